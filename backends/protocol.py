@@ -1,0 +1,89 @@
+"""The adapter protocol. An adapter calls its framework as users would, and never grades it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from sbpcheck.oracle.tensor import Sharded
+
+Tensor = TypeVar("Tensor")
+# A case's steps: from its native inputs to its native outputs.
+Program = Callable[[Sequence[Tensor]], list[Tensor]]
+
+
+class UnsupportedError(Exception):
+    """Raised by an adapter, with the reason, for what its framework does not claim to do."""
+
+
+@dataclass(frozen=True)
+class World:
+    """The ranks 0 to `size` - 1 that run cases together, as one process sees them."""
+
+    size: int
+    ranks: tuple[int, ...]  # the ones that this process serves
+    device: str
+    mode: str
+    folder: Path  # new and empty, and shared by the world's processes, so that they can meet
+
+
+class Backend(ABC, Generic[Tensor]):
+    """An adapter for a framework whose native tensors are `Tensor`.
+
+    It is made once, without arguments, and that process is then forked for each world. So import
+    the framework up front, but leave threads, devices and connections to `start`.
+    """
+
+    name: str
+    split_rule: str = "balanced"
+    # Whether each rank is a process of its own, or one process serves them all.
+    process_per_rank: bool = False
+    devices: tuple[str, ...] = ("cpu",)
+    modes: tuple[str, ...] = ("eager",)
+    default_modes: tuple[str, ...] = ()  # none named: the first of `modes`
+
+    world: World  # set before `start` is called
+
+    def version(self) -> str:
+        """The framework's version."""
+        return "unknown"
+
+    def start(self) -> None:
+        """Join `self.world`. By default there is nothing to join."""
+
+    @abstractmethod
+    def place(self, tensor: Sharded) -> Tensor:
+        """One native tensor, made of exactly these shards of the ranks served here."""
+
+    @abstractmethod
+    def read(self, tensor: Tensor) -> Sharded:
+        """The type that the framework claims, and the raw shards of the ranks served here.
+
+        Give the layout as None if SBP cannot say it. The value is then judged after a cast to B.
+        """
+
+    @abstractmethod
+    def ops(self) -> Mapping[str, Callable[..., Tensor]]:
+        """By op name, a function of the operands and of the arguments that the case id names.
+
+        A missing op, or an argument that its function does not take, makes a case unsupported.
+        """
+
+    def forward(self, program: Program[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The program's outputs. A mode that compiles does so here."""
+        return program(inputs)
+
+    def backward(
+        self,
+        program: Program[Tensor],
+        inputs: Sequence[Tensor],
+        wanted: Sequence[int],
+        cotangent: Tensor,
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """The outputs, and from a cotangent of the last one the gradients of `inputs[wanted]`."""
+        raise UnsupportedError("the adapter has no backward")
+
+    def refusal(self, error: Exception) -> str | None:
+        """The reason, if `error` is the framework saying no on purpose and not failing."""
+        return None

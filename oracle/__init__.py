@@ -1,0 +1,24 @@
+"""The exact reference: numpy in, numpy out, with no processes and no framework.
+
+The names below are public. The submodules are not.
+"""
+
+from sbpcheck.oracle.errors import InputError, ShardError
+from sbpcheck.oracle.layout import Broadcast, Layout, Partial, Split
+from sbpcheck.oracle.mesh import Mesh
+from sbpcheck.oracle.sharding import assemble, scatter
+from sbpcheck.oracle.tensor import Sharded, TensorType
+
+__all__ = [
+    "Broadcast",
+    "InputError",
+    "Layout",
+    "Mesh",
+    "Partial",
+    "ShardError",
+    "Sharded",
+    "Split",
+    "TensorType",
+    "assemble",
+    "scatter",
+]

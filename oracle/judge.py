@@ -1,0 +1,136 @@
+"""The judge: are the shards that came back a valid form of the right values?"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from sbpcheck.oracle.case import Case
+from sbpcheck.oracle.differences import describe_difference, describe_overwrite
+from sbpcheck.oracle.dtypes import Array, differs, dtype_name
+from sbpcheck.oracle.errors import InputError
+from sbpcheck.oracle.evaluation import Feed, evaluate
+from sbpcheck.oracle.layout import PAVG, P
+from sbpcheck.oracle.sharding import misfits, reduced_groups, unequal_replicas
+from sbpcheck.oracle.splits import regions, window
+from sbpcheck.oracle.tensor import Sharded, TensorType, shape_name
+from sbpcheck.oracle.verdict import Status, Verdict
+
+
+@dataclass(frozen=True, eq=False)
+class Claim:
+    """What one rank says a tensor is, and its raw shard if it is on that tensor's mesh."""
+
+    type: TensorType
+    shard: Array | None
+    indirect: bool = False
+
+
+# By rank, for every rank of the world.
+Claims = dict[int, Claim]
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """All that is read after a program has run."""
+
+    outputs: Sequence[Claims]
+    gradients: Sequence[Claims]
+    fed: Sequence[Claims]
+
+
+def judge(case: Case, feed: Feed, seen: Observation) -> Verdict:
+    """`pass`, or `wrong` with the first thing that is."""
+    read = [*seen.outputs, *seen.gradients]
+    indirect = any(claim.indirect for claims in read for claim in claims.values())
+    return replace(next(_faults(case, feed, seen), Verdict(Status.PASS)), indirect=indirect)
+
+
+def _faults(case: Case, feed: Feed, seen: Observation) -> Iterator[Verdict]:
+    """Lazily, so that each check may rely on those before it having passed."""
+    outputs, gradients = evaluate(case, feed)
+    several = len(case.inputs) > 1
+    inputs = {n: f"input _{n}" if several else "input" for n in case.inputs}
+    names = [*inputs.values(), "cotangent"][: len(feed.tensors)]
+    sources = list(zip(names, feed.values, feed.tensors, strict=True))
+    describe = partial(describe_difference, sources=sources, rule=feed.rule)
+
+    results = [
+        ("result", "the result" if len(outputs) == 1 else f"result _{n}", want, claims)
+        for n, want, claims in zip(case.outputs, outputs, seen.outputs, strict=True)
+    ] + [
+        (
+            "gradient",
+            f"the gradient of {inputs[n]}" if several else "the gradient",
+            replace(want, type=case.gradient_type(n)),
+            claims,
+        )
+        for n, want, claims in zip(case.differentiated, gradients, seen.gradients, strict=True)
+    ]
+    for role, name, want, claims in results:
+        yield from _form_faults(role, name, want.type, claims, feed.rule)
+        got = _joined(claims, want.type)
+        shares = got.type.known_layout.parts(got.type.mesh, P, PAVG)
+        if want.type.layout is None and shares.bit_count() > 1:
+            # The backend chose summands, and may have made them by a division that rounds.
+            want = want.shared_out(shares)
+        for ranks, value in sorted(reduced_groups(got), key=lambda group: group[0]):
+            region = regions(got.type, feed.rule)[ranks[0]]
+            wrong = want.rejects(value, partial(window, region=region))
+            if wrong.any():
+                reason, *details = describe(name, got, ranks, value, want, wrong)
+                yield Verdict(Status.WRONG, reason, tuple(details), f"{role} values")
+        for problem in unequal_replicas(got):
+            yield _wrong(f"{role} replicas", f"in {name} ({got.type.layout}), {problem}")
+
+    for (name, _, before), claims in zip(sources, seen.fed, strict=True):
+        name = name if "_" in name else f"the {name}"
+        yield from _form_faults("input", f"{name} after the call", before.type, claims, feed.rule)
+        for rank, after in sorted(_joined(claims, before.type).shards.items()):
+            changed = differs(after, before.shards[rank])
+            if changed.any():
+                reason, *details = describe_overwrite(name, before, rank, after, changed, feed.rule)
+                yield Verdict(Status.WRONG, reason, tuple(details), "input values")
+
+
+def _form_faults(
+    role: str, name: str, want: TensorType, claims: Claims, rule: str
+) -> Iterator[Verdict]:
+    """Faults in everything but the numbers: mesh, dtype, shape and layout, global and local."""
+    first = want.mesh.ranks[0]
+    for rank in sorted(want.mesh.ranks):
+        got = claims[rank].type
+        layout = None if claims[rank].indirect else want.layout
+        for aspect, seen, wanted in (
+            ("mesh", str(got.mesh), str(want.mesh)),
+            ("dtype", dtype_name(got.dtype), dtype_name(want.dtype)),
+            ("shape", shape_name(got.shape), shape_name(want.shape)),
+            ("layout", got.layout, layout or got.layout),
+        ):
+            if seen != wanted:
+                reason = f"on rank {rank}, {name} has {aspect} {seen}, want {wanted}"
+                yield _wrong(f"{role} {aspect}", reason)
+        if got.layout != claims[first].type.layout:
+            yield _wrong(
+                f"{role} layout",
+                f"{name} has layout {got.layout} on rank {rank}, "
+                f"but {claims[first].type.layout} on rank {first}",
+            )
+
+    joined = _joined(claims, want)
+    try:
+        regions(want.laid_out(joined.type.known_layout), rule)
+    except InputError as error:
+        cause = str(error).partition(";")[0]
+        yield _wrong(f"{role} layout", f"on rank {first}, {name} is in no valid layout: {cause}")
+    for problem in misfits(joined, rule):
+        yield _wrong(f"{role} shards", f"in {name}, {problem}")
+
+
+def _joined(claims: Claims, want: TensorType) -> Sharded:
+    shards = {rank: claims[rank].shard for rank in want.mesh.ranks}
+    held = {rank: shard for rank, shard in shards.items() if shard is not None}
+    return Sharded(claims[want.mesh.ranks[0]].type, held)
+
+
+def _wrong(symptom: str, reason: str) -> Verdict:
+    return Verdict(Status.WRONG, reason, symptom=symptom)

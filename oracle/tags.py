@@ -1,0 +1,70 @@
+"""Tags: the conditions of a case that no glob over its id can express."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from sbpcheck.oracle.case import Case
+from sbpcheck.oracle.layout import Split
+from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.splits import UNEVEN_RULES, region_shape, regions
+from sbpcheck.oracle.tensor import TensorType
+
+TAGS = {
+    "chain": "the program has more than one step",
+    "empty": "a tensor has no elements",
+    "empty_shard": "a rank holds nothing of a tensor that has elements",
+    "grad": "backward runs too",
+    "mesh_change": "a value moves to another mesh",
+    "named_ranks": "a mesh is not on ranks 0, 1, 2, ... in order",
+    "negative_axis": "an axis is counted from the end",
+    "nested_split": "two mesh axes split one dimension",
+    "nonsquare": "a mesh has axes of different sizes",
+    "partial_input": "an input or the cotangent is partial",
+    "partial_output": "a step asks for a partial layout",
+    "permuted_ranks": "a mesh names its ranks out of order",
+    "scalar": "a tensor is 0-d",
+    "split_axis": "the axis that an op works along is split",
+    "uneven": "a mesh axis does not divide the dimension that it splits",
+    "unit_axis": "a mesh has an axis of size 1",
+}
+
+
+def tags_of(case: Case, rule: str | None = None) -> list[str]:
+    """A case's tags, sorted. `empty_shard` depends on the split rule; with none, any counts."""
+    fed, requested = case.fed_types, case.requested_types
+    conditions = {
+        "chain": len(case.steps) > 1,
+        "grad": case.grad is not None,
+        "mesh_change": any(value.type.mesh != case.mesh for value in case.values),
+        "partial_input": any(tensor.known_layout.partial_axes() for tensor in fed),
+        "partial_output": any(tensor.known_layout.partial_axes() for tensor in requested),
+    }
+    found = {tag for tag, holds in conditions.items() if holds}
+    for tensor in fed + requested:
+        found.update(_tensor_tags(tensor, rule))
+    for step in case.steps:
+        found.update(OPS[step.op].tags(*case.operand_types(step), **step.keywords))
+    return sorted(found)
+
+
+@lru_cache(maxsize=4096)
+def _tensor_tags(tensor: TensorType, rule: str | None) -> tuple[str, ...]:
+    mesh, layout = tensor.mesh, tensor.known_layout
+    splits = [Split(dim) for dim in range(tensor.ndim)]
+    conditions = {
+        "empty": tensor.size == 0,
+        "empty_shard": tensor.size > 0 and any(_empty_shards(tensor, rule)),
+        "named_ranks": mesh.ranks != tuple(range(mesh.size)),
+        "nested_split": any(len(layout.axes(split)) > 1 for split in splits),
+        "nonsquare": len(set(mesh.shape)) > 1,
+        "permuted_ranks": mesh.ranks != tuple(sorted(mesh.ranks)),
+        "scalar": tensor.ndim == 0,
+        "uneven": any(tensor.shape[split.dim] % layout.parts(mesh, split) for split in splits),
+        "unit_axis": 1 in mesh.shape,
+    }
+    return tuple(tag for tag, holds in conditions.items() if holds)
+
+
+def _empty_shards(tensor: TensorType, rule: str | None) -> Iterator[bool]:
+    for each in [rule] if rule in UNEVEN_RULES else UNEVEN_RULES:
+        yield from (0 in region_shape(region) for region in regions(tensor, each).values())

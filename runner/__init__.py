@@ -1,0 +1,1 @@
+"""A conformance suite and exact reference oracle for distributed tensors."""

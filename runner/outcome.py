@@ -1,0 +1,92 @@
+"""From the workers' replies to either shards for the judge, or a verdict that needs no judge."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from sbpcheck.oracle.judge import Claim, Claims, Observation
+from sbpcheck.oracle.mesh import name_ranks
+from sbpcheck.oracle.verdict import Status, Verdict
+from sbpcheck.ranks.messages import Finished, PackedTensor, Raised
+from sbpcheck.ranks.pool import Died, Replies, Silent
+
+
+def trouble(replies: Replies, involved: set[int], timeout: float) -> Verdict | None:
+    """The verdict, unless every worker finished. Ranks not `involved` are on no mesh of the case."""
+    by_rank = {rank: reply for ranks, reply in replies.items() for rank in ranks}
+    died = {rank: reply for rank, reply in by_rank.items() if isinstance(reply, Died)}
+    raised = {rank: reply for rank, reply in by_rank.items() if isinstance(reply, Raised)}
+    silent = {rank for rank, reply in by_rank.items() if isinstance(reply, Silent)}
+    finished = by_rank.keys() - died.keys() - raised.keys() - silent
+
+    if died:
+        first = died[min(died)]
+        ranks = [rank for rank, death in died.items() if death.how == first.how]
+        reason = f"{name_ranks(ranks)} {first.how}"
+        return Verdict(Status.CRASH, reason, tuple(first.last_words), first.how)
+    if broken := {rank: reply for rank, reply in raised.items() if reply.kind == "adapter"}:
+        return _about(Status.ADAPTER_ERROR, broken, "on {ranks}, {reason}")
+    others = [
+        *([f"{name_ranks(silent)} did not answer"] if silent else []),
+        *([f"{name_ranks(finished)} finished"] if finished else []),
+    ]
+    if not raised:
+        reason = f"no answer from {name_ranks(silent)} in {timeout:g} s"
+        return Verdict(Status.HANG, reason, tuple(others[1:]), "no answer") if silent else None
+    if silent or finished & involved:
+        return _about(Status.DIVERGED, raised, "{ranks} raised {reason}", others)
+    if any(reply.kind == "error" for reply in raised.values()):
+        return _about(Status.ERROR, raised, "{ranks} raised {reason}")
+    reason = raised[min(raised)].reason
+    return Verdict(Status.UNSUPPORTED, reason, symptom=_pattern(reason))
+
+
+def steps_done(replies: Replies) -> int:
+    """How many steps ran on every rank before one of them raised."""
+    return min(reply.steps_done for reply in replies.values() if isinstance(reply, Raised))
+
+
+def observation(replies: Replies) -> Observation:
+    """All that the workers read, once each has finished."""
+    done = {ranks: reply for ranks, reply in replies.items() if isinstance(reply, Finished)}
+    return Observation(
+        outputs=_claims({ranks: reply.outputs for ranks, reply in done.items()}),
+        gradients=_claims({ranks: reply.gradients for ranks, reply in done.items()}),
+        fed=_claims({ranks: reply.fed for ranks, reply in done.items()}),
+    )
+
+
+def _claims(tensors: Mapping[tuple[int, ...], list[PackedTensor]]) -> list[Claims]:
+    return [
+        {
+            rank: claim
+            for ranks, packed in zip(tensors, views, strict=True)
+            for rank, claim in _claims_of_worker(ranks, packed)
+        }
+        for views in zip(*tensors.values(), strict=True)
+    ]
+
+
+def _claims_of_worker(ranks: Sequence[int], packed: PackedTensor) -> Iterator[tuple[int, Claim]]:
+    claimed = packed.unpack_type()
+    for rank in ranks:
+        shard = packed.shards[rank].unpack() if rank in packed.shards else None
+        yield rank, Claim(claimed, shard, packed.indirect)
+
+
+def _about(
+    status: Status, raised: Mapping[int, Raised], form: str, more: Sequence[str] = ()
+) -> Verdict:
+    """A verdict with one line for each different exception, errors before refusals."""
+    ranks: dict[str, list[int]] = {}
+    for rank in sorted(raised, key=lambda rank: (raised[rank].kind == "refusal", rank)):
+        ranks.setdefault(raised[rank].reason, []).append(rank)
+    headline, *rest = (form.format(ranks=name_ranks(r), reason=text) for text, r in ranks.items())
+    first = raised[next(iter(ranks.values()))[0]]
+    where = [f"at {first.where}"] if first.where else []
+    return Verdict(status, headline, (*where, *rest[:3], *more), _pattern(first.reason))
+
+
+def _pattern(message: str) -> str:
+    """A message without the numbers, shapes and placements that change from case to case."""
+    changing = r"\w*\((?:[^()]|\([^()]*\))*\)|\[[^][]*\]|\b(?:R|-?\d+)\b"
+    return re.sub(changing, "_", message)[:200]

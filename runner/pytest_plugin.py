@@ -1,0 +1,62 @@
+"""The cases as pytest items.
+
+pytest loads this in every project of an environment, so the rest of sbpcheck is imported only
+once an item of `sbpcheck.suites` is collected.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from sbpcheck.pytest_items import Items
+
+_ITEMS = pytest.StashKey["Items"]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("sbpcheck", "sbpcheck (with --pyargs sbpcheck.suites)").addoption
+    add("--sbp-backend", default="sim", metavar="NAME", help="sim, dtensor, or module:Class")
+    add("--sbp-level", default="standard", metavar="NAME", help="smoke, standard or full")
+    add("--sbp-device", default="cpu", metavar="NAME", help="cpu or cuda")
+    add("--sbp-timeout", type=float, metavar="SECONDS", help="a case that takes longer is a hang")
+    add("--sbp-cases", action="append", default=[], type=Path, metavar="FILE", help="ids to run")
+    for name, metavar, text in (
+        ("case", "ID_OR_GLOB", "any legal case id, or a glob over the listed ones"),
+        ("suite", "A,B", "only these suites"),
+        ("mesh", "2x2,4", "only cases that start on these meshes"),
+        ("tag", "A,B", "only cases with all of these tags"),
+        ("mode", "A,B", "these modes, not the default ones"),
+    ):
+        add(f"--sbp-{name}", action="append", default=[], metavar=metavar, help=text)
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "sbp_check" not in metafunc.fixturenames:
+        return
+    from sbpcheck.pytest_items import Items
+
+    config = metafunc.config
+    if _ITEMS not in config.stash:
+        config.stash[_ITEMS] = Items(config)
+    items = config.stash[_ITEMS]
+    metafunc.parametrize("sbp_check", items.work, ids=items.names, indirect=True)
+
+
+def pytest_collection_modifyitems(config: pytest.Config) -> None:
+    # Raised during collection, these would come out as a traceback.
+    if _ITEMS in config.stash and (problem := config.stash[_ITEMS].problem):
+        raise problem
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    if _ITEMS in session.config.stash and session.exitstatus == pytest.ExitCode.OK:
+        session.exitstatus = session.config.stash[_ITEMS].exit_code()
+
+
+@pytest.fixture
+def sbp_check(request: pytest.FixtureRequest) -> Callable[[], None]:
+    """Runs this item's case. It fails on a failure, and skips what is unsupported."""
+    return lambda: request.config.stash[_ITEMS].check(*request.param)

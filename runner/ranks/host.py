@@ -1,0 +1,98 @@
+"""The host process. It imports the framework once, so that starting a rank costs only a fork."""
+
+import contextlib
+import gc
+import os
+import shutil
+import signal
+import socket
+import sys
+import traceback
+from pathlib import Path
+from typing import Any, NoReturn
+
+from sbpcheck.backends import Backend, World
+from sbpcheck.backends.registry import CannotRunError, load
+from sbpcheck.oracle import InputError
+from sbpcheck.ranks import worker
+from sbpcheck.ranks.channel import Channel
+from sbpcheck.ranks.messages import Fork, Loaded, NotLoaded, Stopped
+
+
+def main(name: str, descriptor: str, folder: str) -> None:
+    """Serve the runner. When it goes, however it goes, so do the workers and the folder."""
+    runner = Channel(socket.socket(fileno=int(descriptor)))
+    runner.socket.set_inheritable(False)
+    workers: list[int] = []
+    try:
+        with contextlib.suppress(ConnectionError):
+            _serve(name, runner, workers)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        _stop(workers)
+        shutil.rmtree(folder, ignore_errors=True)
+        os.killpg(0, signal.SIGKILL)  # This process, and any that the workers started.
+
+
+def _serve(name: str, runner: Channel, workers: list[int]) -> None:
+    try:
+        backend = load(name)
+        declared = _declarations(backend)
+    except (InputError, CannotRunError) as error:
+        runner.send(NotLoaded(str(error), bad_input=isinstance(error, InputError)))
+        return
+    except (Exception, SystemExit) as error:
+        cause = f"{worker.summary(error)} ({worker.location(error)})"
+        runner.send(NotLoaded(f"backend {name} fails to load: {cause}; mend that first", False))
+        return
+    runner.send(declared)
+    gc.freeze()  # Or each worker's collector would walk, and so copy, all of the framework.
+
+    while True:
+        request = runner.receive()
+        if not isinstance(request, Fork):
+            runner.send(Stopped(_stop(workers)))
+            continue
+        with runner.receive_socket() as connection:
+            if (pid := os.fork()) == 0:
+                runner.socket.close()
+                _become_worker(backend, request, connection)
+        workers.append(pid)
+
+
+def _declarations(backend: Backend[Any]) -> Loaded:
+    modes = tuple(map(str, backend.modes))
+    return Loaded(
+        name=str(backend.name),
+        version=str(backend.version()),
+        split_rule=backend.split_rule,
+        process_per_rank=bool(backend.process_per_rank),
+        devices=tuple(map(str, backend.devices)),
+        modes=modes,
+        default_modes=tuple(map(str, backend.default_modes)) or (modes[0],),
+    )
+
+
+def _become_worker(backend: Backend[Any], fork: Fork, connection: socket.socket) -> NoReturn:
+    code = 1
+    try:
+        with open(fork.log, "ab") as log:
+            os.dup2(log.fileno(), sys.stdout.fileno())
+            os.dup2(log.fileno(), sys.stderr.fileno())
+        backend.world = World(fork.size, fork.ranks, fork.device, fork.mode, Path(fork.folder))
+        worker.serve(backend, Channel(connection))
+    except SystemExit as request:
+        code = request.code if isinstance(request.code, int) else 1
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(code)  # Never return into the host's own loop and clean-up.
+
+
+def _stop(workers: list[int]) -> list[int]:
+    for pid in workers:
+        os.kill(pid, signal.SIGKILL)
+    codes = [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in workers]
+    workers.clear()
+    return codes

@@ -1,0 +1,113 @@
+"""The runner's handle on the host process."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from sbpcheck.backends.registry import CannotRunError, locate
+from sbpcheck.oracle import InputError
+from sbpcheck.ranks.channel import Channel
+from sbpcheck.ranks.messages import Fork, Loaded, NotLoaded, Stop, Stopped
+
+_IMPORT_SECONDS = 600
+_STOP_SECONDS = 60
+# The runner's own import path comes first, then the folder that `module:Class` may be in.
+_BOOT = (
+    "import os, sys; sys.path[:] = [*sys.argv[4:], os.getcwd()];"
+    "from sbpcheck.ranks.host import main; main(*sys.argv[1:4])"
+)
+# Ranks outnumber cores, and a thread pool does not survive a fork.
+_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+
+
+class Launcher:
+    """Loads a backend in a host process, and has that start and stop workers."""
+
+    def __init__(self, backend: str) -> None:
+        locate(backend)
+        self.folder = Path(tempfile.mkdtemp(prefix="sbpcheck-"))
+        ours, theirs = socket.socketpair()
+        self._host = Channel(ours)
+        log = self.folder / "host.log"
+        with theirs, log.open("wb") as output:
+            arguments = [backend, str(theirs.fileno()), str(self.folder), *sys.path]
+            self._process = subprocess.Popen(
+                [sys.executable, "-u", "-c", _BOOT, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs.fileno()],
+                env={**_ONE_THREAD, **os.environ},
+                start_new_session=True,  # Ctrl-C is for the runner, and must not look like a crash.
+            )
+        try:
+            self.backend = self._declarations(backend, log)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def fork(self, request: Fork) -> Channel:
+        """Start a worker, and return the channel to it."""
+        ours, theirs = socket.socketpair()
+        # If the host is gone, the channel reads as that of a worker that died.
+        with theirs, contextlib.suppress(OSError):
+            self._host.send(request)
+            self._host.send_socket(theirs)
+        return Channel(ours)
+
+    def stop_workers(self) -> list[int]:
+        """End all workers, and return their exit codes; none if the host has died too."""
+        with contextlib.suppress(OSError):
+            self._host.send(Stop())
+            if isinstance(reply := self._host.receive(), Stopped):
+                return reply.codes
+        self.close()
+        return []
+
+    def close(self) -> None:
+        if self._host.socket.fileno() < 0:
+            return
+        self._host.socket.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)  # Time to reap its workers, which nobody else may do.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _declarations(self, backend: str, log: Path) -> Loaded:
+        self._host.socket.settimeout(_IMPORT_SECONDS)
+        try:
+            reply = self._host.receive()
+        except OSError as error:
+            how = "hangs" if isinstance(error, TimeoutError) else "dies"
+            said = "".join(f" ({line})" for line in last_lines(log, 1))
+            raise CannotRunError(
+                f"backend {backend} {how} while it is imported{said}; check its installation"
+            ) from None
+        if isinstance(reply, NotLoaded):
+            raise (InputError if reply.bad_input else CannotRunError)(reply.reason)
+        assert isinstance(reply, Loaded)
+        self._host.socket.settimeout(_STOP_SECONDS)
+        return reply
+
+
+def last_lines(log: Path, count: int, since: int = 0) -> list[str]:
+    """The end of what a process wrote after byte `since` of its log."""
+    try:
+        with log.open("rb") as file:
+            file.seek(max(since, log.stat().st_size - 4096))
+            text = file.read().decode(errors="replace")
+    except OSError:
+        return []
+    return [line.strip()[:300] for line in text.splitlines() if line.strip()][-count:]

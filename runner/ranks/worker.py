@@ -1,0 +1,139 @@
+"""A worker process: it runs cases through the adapter and sends back raw shards."""
+
+import inspect
+import traceback
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sbpcheck.backends import Backend, UnsupportedError
+from sbpcheck.oracle import Layout, Sharded
+from sbpcheck.oracle.case import Case, Step
+from sbpcheck.oracle.dtypes import Array
+from sbpcheck.oracle.ids import parse_id
+from sbpcheck.oracle.tensor import Shape
+from sbpcheck.ranks.channel import Channel
+from sbpcheck.ranks.messages import Finished, Job, PackedTensor, Raised, Started
+from sbpcheck.ranks.readings import AdapterError, check_count, check_reading, pack
+
+_FILLER = 0x55  # The byte between the elements of a strided input.
+
+
+def serve(backend: Backend[Any], runner: Channel) -> None:
+    try:
+        backend.start()
+        ops = dict(backend.ops())
+    except Exception as error:
+        ops = {}
+        runner.send(Raised("error", summary(error), location(error)))
+    else:
+        runner.send(Started())
+    while isinstance(job := runner.receive(), Job):
+        runner.send(_Execution(backend, ops, parse_id(job.case)).reply(job))
+
+
+def summary(error: BaseException) -> str:
+    """An exception in one line."""
+    first = str(error).strip().partition("\n")[0][:500]
+    return f"{type(error).__name__}: {first}" if first else type(error).__name__
+
+
+def location(error: BaseException) -> str:
+    """Where an exception was raised."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{'/'.join(Path(frame.filename).parts[-3:])}:{frame.lineno}, in {frame.name}"
+
+
+class _Execution:
+    """One run of one case."""
+
+    def __init__(
+        self, backend: Backend[Any], ops: dict[str, Callable[..., Any]], case: Case
+    ) -> None:
+        self._backend, self._ops, self._case = backend, ops, case
+        self._steps_done = 0
+
+    def reply(self, job: Job) -> Finished | Raised:
+        try:
+            return self._run(job)
+        except AdapterError as error:
+            return Raised("adapter", str(error))
+        except Exception as error:
+            declared = isinstance(error, UnsupportedError)
+            reason = error if declared else self._backend.refusal(error)
+            if reason:
+                return Raised("refusal", str(reason), steps_done=self._steps_done)
+            return Raised("error", summary(error), location(error), self._steps_done)
+
+    def _run(self, job: Job) -> Finished:
+        backend, case = self._backend, self._case
+        fed = []
+        for spec, packed, strides in zip(case.fed_types, job.shards, job.strides, strict=True):
+            shards = {rank: _in_memory(shard.unpack(), strides) for rank, shard in packed.items()}
+            fed.append(backend.place(Sharded(spec, shards, strides)))
+
+        if case.grad:
+            wanted = [case.inputs.index(number) for number in case.differentiated]
+            both = backend.backward(self._program, fed[:-1], wanted, fed[-1])
+            outputs, gradients = check_count(both, 2, "backward", "lists")
+            check_count(gradients, len(wanted), "backward", "gradients")
+        else:
+            outputs, gradients = backend.forward(self._program, list(fed)), []
+        check_count(outputs, len(case.outputs), "backward" if case.grad else "forward", "outputs")
+        return Finished(*([self._read(t) for t in group] for group in (outputs, gradients, fed)))
+
+    def _program(self, inputs: Sequence[Any]) -> list[Any]:
+        self._steps_done = 0
+        return self._case.run(inputs, self._step)
+
+    def _step(self, step: Step, operands: list[Any]) -> Any:
+        result = self._call(step.op, operands, step.keywords)
+        self._steps_done += 1
+        return result
+
+    def _call(self, op: str, operands: list[Any], arguments: dict[str, Any]) -> Any:
+        if op not in self._ops:
+            raise UnsupportedError(f"the adapter has no {op}")
+        for name in arguments:
+            if not _takes(self._ops[op], name):
+                raise UnsupportedError(f"the adapter's {op} does not take {name}=")
+        result = self._ops[op](*operands, **arguments)
+        if result is None:
+            raise AdapterError(f"{op} returned None, not a tensor")
+        return result
+
+    def _read(self, native: Any) -> PackedTensor:
+        ranks = self._backend.world.ranks
+        reading = check_reading(self._backend.read(native), ranks)
+        if reading.type.layout is not None:
+            return pack(reading, indirect=False)
+        whole = self._call("cast", [native], {"to": Layout.broadcast(reading.type.mesh)})
+        reading = check_reading(self._backend.read(whole), ranks)
+        if reading.type.layout is None:
+            raise AdapterError("read gave no layout for the result of a cast to B")
+        return pack(reading, indirect=True)
+
+
+@lru_cache(maxsize=1024)
+def _takes(function: Callable[..., Any], name: str) -> bool:
+    try:
+        inspect.signature(function).bind_partial(**{name: None})
+    except TypeError:
+        return False
+    return True
+
+
+def _in_memory(shard: Array, strides: Shape | None) -> Array:
+    """A writable copy, whose dimensions lie in memory in the order and spacing of `strides`."""
+    if not strides:
+        return shard.copy()
+    order, gap = sorted(range(shard.ndim), key=lambda dim: -strides[dim]), min(strides)
+    slots = np.empty([*(shard.shape[dim] for dim in order), gap], shard.dtype)
+    slots.view(np.uint8)[...] = True if shard.dtype == bool else _FILLER
+    # The last slot, so that a gap also gives the first element an offset.
+    view = slots[..., -1].transpose(np.argsort(order))
+    view[...] = shard
+    return view

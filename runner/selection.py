@@ -1,0 +1,114 @@
+"""From ids, globs and filters to the cases to run."""
+
+import fnmatch
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from sbpcheck.casefiles import read_case_file
+from sbpcheck.fixtures.recipes import recipe_of
+from sbpcheck.oracle import InputError, Mesh
+from sbpcheck.oracle.case import Case
+from sbpcheck.oracle.ids import case_id, parse_id
+from sbpcheck.oracle.tags import TAGS, tags_of
+from sbpcheck.suites.axes import Level
+from sbpcheck.suites.catalog import SUITES, listed
+
+LEVELS = {level.name.lower(): level for level in Level}
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What the user asked for, as typed. Each filter is a list of comma-separated lists."""
+
+    patterns: Sequence[str] = ()
+    files: Sequence[Path] = ()
+    suites: Sequence[str] = ()
+    meshes: Sequence[str] = ()
+    tags: Sequence[str] = ()
+    level: str = "standard"
+
+    def cases(self) -> list[Case]:
+        """Each selected case once, in the order asked for. Raises if there are none."""
+        suites = _known("suite", split_names(self.suites), SUITES)
+        tags = set(_known("tag", split_names(self.tags), TAGS))
+        meshes = [mesh for text in self.meshes for mesh in _parse_meshes(text)]
+        _known("level", [self._level], LEVELS)
+
+        asked = [("", pattern) for pattern in self.patterns]
+        asked += [entry for path in self.files for entry in read_case_file(path)]
+        found: dict[str, Case] = {}
+        for place, pattern in asked or [("", "*")]:
+            try:
+                found |= self._expand(pattern.strip())
+            except InputError as error:
+                raise InputError(f"{place}: {error}" if place else str(error)) from None
+
+        cases = [case for case in found.values() if not suites or case.suite in suites]
+        present = dict.fromkeys(case.mesh for case in cases)
+        for mesh in meshes:
+            if cases and mesh not in present:
+                raise InputError(
+                    f"--mesh {mesh} matches no selected case; use one of "
+                    f"{' '.join(map(str, present))}, or give a whole id on that mesh"
+                )
+        cases = [case for case in cases if not meshes or case.mesh in meshes]
+        cases = [case for case in cases if not tags or tags <= set(tags_of(case))]
+        if not cases:
+            raise InputError("no case matches all of the filters; drop one, or try --level full")
+        return cases
+
+    @property
+    def _level(self) -> str:
+        return self.level.strip().lower()
+
+    @cached_property
+    def _listed(self) -> list[str]:
+        return listed(LEVELS[self._level], split_names(self.suites) or SUITES)
+
+    def _expand(self, pattern: str) -> dict[str, Case]:
+        if "*" not in pattern and "?" not in pattern:
+            case = parse_id(pattern)
+            recipe_of(case)
+            return {case_id(case): case}
+        glob = re.compile(fnmatch.translate(pattern), re.IGNORECASE)
+        matches = {name: parse_id(name) for name in self._listed if glob.match(name)}
+        if not matches:
+            raise InputError(
+                f"{pattern!r} matches no case at the {self._level} level"
+                f"{' of those suites' if self.suites else ''}; see them with `sbpcheck list`"
+            )
+        return matches
+
+
+def split_names(lists: Iterable[str]) -> list[str]:
+    """The names in options like `--suite cast,gather`. An empty list is a mistake."""
+    names = []
+    for text in lists:
+        names += [name.strip().lower() for name in text.split(",") if name.strip()] or [""]
+    return names
+
+
+def _known(what: str, names: list[str], known: Collection[str]) -> list[str]:
+    for name in names:
+        if name not in known:
+            raise InputError(f"unknown {what} {name!r}; use one of {', '.join(known)}")
+    return names
+
+
+def _parse_meshes(text: str) -> list[Mesh]:
+    """A list like `2x2,(2, 3),4@3,2,1,0`: a mesh takes as many commas as it needs."""
+    pieces, meshes = text.strip().removesuffix(",").split(","), []
+    while pieces:
+        for count in range(1, len(pieces) + 1):
+            try:
+                meshes.append(Mesh.parse(",".join(pieces[:count])))
+            except InputError:
+                if count == len(pieces) or not re.search(r"[@(\[]", pieces[0]):
+                    raise
+            else:
+                del pieces[:count]
+                break
+    return meshes

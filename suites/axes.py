@@ -1,0 +1,68 @@
+"""What the matrices are made of: levels, meshes, layouts, and stable draws."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from functools import cache
+from itertools import product
+from typing import TypeVar
+
+from sbpcheck.oracle.dtypes import DTYPES
+from sbpcheck.oracle.layout import B, Entry, Layout, P, Split, partials_of
+from sbpcheck.oracle.mesh import Mesh
+from sbpcheck.oracle.tensor import parse_shape
+
+T = TypeVar("T")
+
+
+class Level(IntEnum):
+    """Each level holds all cases of those before it."""
+
+    SMOKE = 0
+    STANDARD = 1
+    FULL = 2
+
+
+LINES = ("1", "2", "3", "4")
+STANDARD_MESHES = (*LINES, "2x2", "2x3", "1x2")
+FULL_MESHES = (*STANDARD_MESHES, "3x2", "2x4", "4x2")
+# Named here, and not taken from the oracle's table, so that a new dtype changes no draw.
+FLOATS = ("f16", "bf16", "f32", "f64")
+ALL_DTYPES = ("bool", "u8", "i8", "i16", "i32", "i64", *FLOATS)
+
+
+def ndim(shape: str) -> int:
+    return len(parse_shape(shape))
+
+
+@cache
+def layouts(mesh: str, dims: int, dtype: str | None = None) -> tuple[str, ...]:
+    """Every layout over S, B and P; or with a dtype, every layout that is legal for it."""
+    partials = partials_of(DTYPES[dtype]) if dtype else (P,)
+    entries: list[Entry] = [*map(Split, range(dims)), B, *partials]
+    crossed = map(Layout, product(entries, repeat=Mesh.parse(mesh).ndim))
+    return tuple(str(layout) for layout in crossed if not layout.mixes_reductions())
+
+
+class Draw:
+    """Choices that depend on a name alone, and so are the same in every release."""
+
+    def __init__(self, name: str) -> None:
+        self._entropy = int.from_bytes(hashlib.blake2b(name.encode()).digest(), "little")
+
+    def pick(self, options: Sequence[T]) -> T:
+        self._entropy, index = divmod(self._entropy, len(options))
+        return options[index]
+
+    def one_in(self, count: int) -> bool:
+        return self.pick(range(count)) == 0
+
+
+def draws(name: str, count: int) -> Iterator[Draw]:
+    """The cases of a cover. A higher count only adds cases; other options need another name."""
+    return (Draw(f"{name}/{number}") for number in range(count))
+
+
+def data_part(recipe: str) -> str:
+    """The end of an id that names a recipe; nothing for the default one."""
+    return f"/data={recipe}" if recipe else ""

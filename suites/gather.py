@@ -1,0 +1,96 @@
+"""The gather suite."""
+
+from collections.abc import Iterable, Iterator
+from itertools import product
+
+from sbpcheck.suites.axes import (
+    ALL_DTYPES,
+    FLOATS,
+    FULL_MESHES,
+    STANDARD_MESHES,
+    Draw,
+    Level,
+    data_part,
+    draws,
+    layouts,
+    ndim,
+)
+
+# Shapes of x and of the indices. There are enough indices for every shard's edges and a repeat.
+EVEN, UNEVEN, TINY, GRID = ("4x8", "12"), ("5x7", "9"), ("1x2", "3"), ("5x7", "3x5")
+# On one mesh axis, the layouts of x and the indices that give S0, S1, P and B for free.
+_SIGNATURES = (("B", "S0"), ("S1", "B"), ("S0", "B"), ("B", "B"))
+
+
+def smoke() -> Iterator[str]:
+    yield from _crossed(["2"], [UNEVEN])
+    yield from _gather_then_cast("8x12", "8", ["S0,S1"])
+    yield from _backward(["2"], [UNEVEN])
+
+
+def standard() -> Iterator[str]:
+    targets = [",".join(pair) for pair in product(["S0", "S1", "B"], repeat=2)]
+    yield from _gather_then_cast("1024x1024", "64", targets)
+    yield from _crossed(["2", "2x2"], [EVEN, UNEVEN])
+    yield from _crossed(["1", "3", "4"], [UNEVEN, TINY])
+    yield from _crossed(["2"], [GRID, TINY, ("3x4x5", "7"), ("7", "9")])
+    yield from _backward(["3", "4"], [UNEVEN])
+    yield from _cover(700)
+
+
+def full() -> Iterator[str]:
+    yield from _crossed(FULL_MESHES, [("24x48", "24"), UNEVEN, TINY, GRID, ("3x4x5", "7")])
+    yield from _backward(["2x2", "2x3"], [UNEVEN, GRID])
+    yield from _cover(5000)
+
+
+MATRICES = {Level.SMOKE: smoke, Level.STANDARD: standard, Level.FULL: full}
+
+
+def _gather_then_cast(shape: str, count: str, targets: Iterable[str]) -> Iterator[str]:
+    """Every pair of signatures on 2x2, cast to each target; and each again, then onto a 1-D mesh."""
+    for ((x0, i0), (x1, i1)), target in product(product(_SIGNATURES, repeat=2), targets):
+        case = f"gather/2x2/f32:{shape}:{x0},{x1}/i32:{count}:{i0},{i1}/axis=0/+cast/to={target}"
+        yield case
+        yield f"{case}/+cast/to=B/mesh=4"
+
+
+def _crossed(meshes: Iterable[str], shapes: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """Every layout of x, with every layout of the indices, along every axis."""
+    for mesh, (shape, count) in product(meshes, shapes):
+        dims = ndim(shape)
+        for x, i, axis in product(layouts(mesh, dims), layouts(mesh, ndim(count)), range(dims)):
+            yield f"gather/{mesh}/f32:{shape}:{x}/i64:{count}:{i}/axis={axis}"
+
+
+def _backward(meshes: Iterable[str], shapes: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """The crossed cases, each from a cotangent in a drawn layout."""
+    for mesh, (shape, count) in product(meshes, shapes):
+        options = layouts(mesh, ndim(shape) + ndim(count) - 1)
+        for case in _crossed([mesh], [(shape, count)]):
+            yield f"{case}/grad={Draw(case).pick(options)}"
+
+
+def _cover(count: int) -> Iterator[str]:
+    """Drawn cases, among which every two of layout entry, tag, recipe and kind of dtype meet."""
+    for draw in draws("gather", count):
+        mesh = draw.pick([*STANDARD_MESHES, "2", "3", "2x2"])
+        dtype = draw.pick(["bool", "bool", *ALL_DTYPES, *FLOATS])
+        shape = draw.pick(["12x12", "5x7", "5x7", "1x2", "7", "3x4x5", "2x3x4x5", "4x0"])
+        lengths = shape.split("x")
+        axis = draw.pick(range(-len(lengths), len(lengths)))
+        picked = draw.pick(["9", "9", "9", "12", "1", "0", "3x2", "0d"])
+        picked = "0" if lengths[axis] == "0" else picked
+        index = draw.pick(["i32", "i64"])
+        recipes = ["", "extremes", "one-index", "strided", "transposed"]
+        recipe = draw.pick([*recipes, "nan", "inf"] if dtype in FLOATS else recipes)
+
+        x = f"{dtype}:{shape}:{draw.pick(layouts(mesh, len(lengths), dtype))}"
+        indices = f"{index}:{picked}:{draw.pick(layouts(mesh, ndim(picked)))}"
+        case = f"gather/{mesh}/{x}/{indices}/axis={axis}"
+        dims = len(lengths) + ndim(picked) - 1
+        if draw.one_in(3):
+            case += f"/+cast/to={draw.pick(layouts(mesh, dims, dtype))}"
+        if dtype in FLOATS and draw.one_in(2):
+            case += f"/grad={draw.pick(layouts(mesh, dims))}"
+        yield case + data_part(recipe)

@@ -24,7 +24,6 @@ from sbpcheck.oracle.tensor import Sharded, TensorType
 _REFUSALS = re.compile(
     "redistributing to Partial is for internal use only"
     r"|Redistribution from one partial type .* is unsupported"
-    "|^Invalid scalar type$"  # gloo has no i16
 )
 
 
@@ -36,28 +35,17 @@ def cast(
         raise UnsupportedError(
             "DTensor redistributes within one DeviceMesh: Cross device mesh comm not supported yet"
         )
-    if gradto is not None:
-        x = _ForceGradient.apply(x, _placements(gradto))  # type: ignore[no-untyped-call]
-    return x.redistribute(placements=_placements(to))
+    y = x.redistribute(placements=_placements(to))
+    if gradto is not None and y.grad_fn is not None:
+        forced = _placements(gradto)
+        y.grad_fn.register_hook(lambda flowing, _: (flowing[0].redistribute(placements=forced),))
+    return y
 
 
 def gather(x: DTensor, indices: DTensor, axis: int) -> torch.Tensor:
     if indices.ndim == 1:
         return torch.index_select(x, axis, indices)
-    return x[(*[slice(None)] * (axis % x.ndim), indices)]
-
-
-class _ForceGradient(torch.autograd.Function):
-    """The identity, with a redistribute for its backward."""
-
-    @staticmethod
-    def forward(ctx: Any, x: DTensor, placements: list[Placement]) -> DTensor:
-        ctx.placements = placements
-        return x
-
-    @staticmethod
-    def backward(ctx: Any, gradient: DTensor) -> tuple[DTensor, None]:  # type: ignore[override]
-        return gradient.redistribute(placements=ctx.placements), None
+    return x[(slice(None),) * (axis % x.ndim) + (indices,)]
 
 
 class DTensorBackend(Backend[Any]):
@@ -72,10 +60,9 @@ class DTensorBackend(Backend[Any]):
         # A file store and the loopback interface: nothing listens where another host can reach.
         os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
         torch.set_num_threads(1)
-        store = dist.FileStore(str(self.world.folder / "store"), self.world.size)
-        dist.init_process_group(
-            "gloo", store=store, rank=self.world.ranks[0], world_size=self.world.size
-        )
+        world = self.world
+        store = dist.FileStore(str(world.folder / "store"), world.size)  # type: ignore[attr-defined]
+        dist.init_process_group("gloo", store=store, rank=world.ranks[0], world_size=world.size)
 
     def ops(self) -> Mapping[str, Callable[..., Any]]:
         return {"cast": cast, "gather": gather}
@@ -104,11 +91,13 @@ class DTensorBackend(Backend[Any]):
     ) -> tuple[list[Any], list[Any]]:
         leaves = [inputs[position].requires_grad_() for position in wanted]
         outputs = program(inputs)
-        outputs[-1].backward(cotangent)
-        return outputs, [leaf.grad for leaf in leaves]
+        # Not `.grad`: storing a gradient may copy it into the leaf's strides and another layout.
+        return outputs, list(torch.autograd.grad(outputs[-1], leaves, cotangent))
 
     def refusal(self, error: Exception) -> str | None:
         message = str(error).partition("\n")[0]
+        if message == "Invalid scalar type":  # i16
+            return f"gloo has no collectives for this dtype: {message}"
         return message if _REFUSALS.search(message) else None
 
 

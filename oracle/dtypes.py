@@ -52,7 +52,7 @@ def kind_of(dtype: DType) -> Kind:
 @cache
 def float_info(dtype: DType) -> Any:
     """`numpy.finfo`, for bfloat16 too."""
-    return ml_dtypes.finfo(dtype)
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call, unused-ignore]
 
 
 def precision(dtype: DType) -> int:
@@ -69,6 +69,11 @@ def bounds(dtype: DType) -> tuple[Any, Any]:
             return np.iinfo(dtype).min, np.iinfo(dtype).max
         case _:
             return -np.inf, np.inf
+
+
+def index(*parts: object) -> Any:
+    """An index into an array. Its ellipsis keeps a 0-d result an array, and a view."""
+    return (*parts, ...)
 
 
 def widen(array: Array) -> Array:

@@ -140,7 +140,7 @@ _ENTRY = re.compile(
 
 @lru_cache(maxsize=4096)
 def _parse(text: str) -> Layout:
-    body = re.sub(r"""[\s"']""", "", text)
+    body = re.sub(r"""\s*([][(),=])\s*""", r"\1", re.sub("[\"']", "", text).strip())
     if body[:1] + body[-1:] in ("()", "[]"):
         body = body[1:-1].removesuffix(",")
     return Layout(_parse_entry(entry, text) for entry in body.split(","))

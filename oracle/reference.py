@@ -57,7 +57,7 @@ class Reference:
     def summed(self, result: TensorType, add: Callable[[Array], Array], most: int) -> "Reference":
         """After an op that adds up to `most` float elements into each element of its result."""
         t = self.terms or _single_terms(self.value)
-        grain = np.full(result.shape, t.grain.min(initial=np.inf))
+        grain = np.full(result.shape, t.grain.min(initial=np.inf)) if most > 1 else add(t.grain)
         with np.errstate(invalid="ignore"):  # inf - inf is NaN in any order
             total = Reference(result, add(widen(self.value)))
         return total._rounded(Terms(add(t.size), grain, add(t.error)), most + result.mesh.size)
@@ -88,8 +88,9 @@ class Reference:
         value = np.abs(widen(self.value))
         # No partial sum is larger than the terms of one sign together. If that is a whole
         # number of grains which the dtype can hold, no order of adding rounds.
-        one_sign = terms.size / 2 + np.where(np.isfinite(value), value, terms.size) / 2
+        one_sign = terms.size / 2 + value / 2
         exact = (terms.error == 0) & (np.ldexp(one_sign, -bits) <= terms.grain)
+        exact |= ~np.isfinite(value)
         # The second unit is for the reference's own float64 sum; `flushed` is for subnormals.
         relative = np.expm1(roundings * np.log1p(2.0**-bits + 2.0**-53))
         flushed = roundings * float(float_info(self.type.dtype).tiny)

@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import TypeAlias
 
-from sbpcheck.oracle.dtypes import Array
+import numpy as np
+
+from sbpcheck.oracle.dtypes import Array, index
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.layout import Split
 from sbpcheck.oracle.tensor import Shape, TensorType, shape_name
@@ -82,5 +84,4 @@ def window(array: Array, region: Region, within: Region | None = None) -> Array:
     """A view of `region` in an array that holds `within` (by default, the whole tensor)."""
     starts = [held.start for held in within] if within else [0] * len(region)
     slices = (slice(r.start - at, r.stop - at) for r, at in zip(region, starts, strict=True))
-    # The ellipsis keeps a 0-d array an array.
-    return array[(*slices, ...)]
+    return np.asarray(array[index(*slices)])

@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 
 from sbpcheck.oracle import stream
-from sbpcheck.oracle.dtypes import Array, bounds, float_info, kind_of, precision, widen
+from sbpcheck.oracle.dtypes import Array, bounds, float_info, index, kind_of, precision, widen
 from sbpcheck.oracle.layout import PAVG, PMAX, PMIN, Layout, P
 from sbpcheck.oracle.mesh import Mesh
 
@@ -36,7 +36,7 @@ def make_summands(
         stack = _float_terms(flat, layout.parts(mesh, P), layout.parts(mesh, PAVG), key, bits)
     grid = stack.reshape(*(mesh.shape[axis] for axis in axes), *x.shape)
     return {
-        rank: grid[(*(position[axis] for axis in axes), ...)]
+        rank: grid[index(*(position[axis] for axis in axes))]
         for rank, position in mesh.coordinates.items()
     }
 

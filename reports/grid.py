@@ -53,7 +53,8 @@ def _grid(title: str, cells: _Cells) -> Iterator[str]:
         line = "".join(marks.get((row, column), "").rjust(width) for column in columns)
         yield f"  {','.join(row):{margin}}{line}".rstrip()
     if outside:
-        yield f"  not shown: {len(outside)} in other layouts, {sum(map(is_failure, outside))} failed"
+        failed = sum(map(is_failure, outside))
+        yield f"  not shown: {len(outside)} in other layouts, of which {failed} failed"
     yield ""
 
 

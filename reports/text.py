@@ -54,7 +54,8 @@ def summary_lines(results: Results) -> Iterator[str]:
         counts = Counter(case.status for case in results.cases if case.suite == suite)
         yield f"{suite:8}{count_line(counts)}"
     total = count_line(Counter(case.status for case in results.cases))
-    yield f"{'all':8}{total} in {results.seconds:.1f} s{'' if results.complete else ', interrupted'}"
+    ending = "" if results.complete else ", interrupted"
+    yield f"{'all':8}{total} in {results.seconds:.1f} s{ending}"
 
 
 def _reasons(status: str, cases: Sequence[CaseResult]) -> Iterator[str]:

@@ -12,7 +12,7 @@ from sbpcheck.session import Session
 
 
 def group_failures(session: Session, results: Iterable[CaseResult]) -> list[FailureGroup]:
-    """Groups of one suite, mode, status and symptom. Wrong numbers come first, then large groups."""
+    """Groups of one suite, mode, status and symptom. `wrong` comes first, then large groups."""
     members: dict[tuple[str, ...], list[CaseResult]] = {}
     for result in results:
         if is_failure(result.status):

@@ -11,7 +11,7 @@ from sbpcheck.ranks.pool import Died, Replies, Silent
 
 
 def trouble(replies: Replies, involved: set[int], timeout: float) -> Verdict | None:
-    """The verdict, unless every worker finished. Ranks not `involved` are on no mesh of the case."""
+    """The verdict, unless every worker finished. The `involved` ranks are those on a mesh."""
     by_rank = {rank: reply for ranks, reply in replies.items() for rank in ranks}
     died = {rank: reply for rank, reply in by_rank.items() if isinstance(reply, Died)}
     raised = {rank: reply for rank, reply in by_rank.items() if isinstance(reply, Raised)}
@@ -88,5 +88,5 @@ def _about(
 
 def _pattern(message: str) -> str:
     """A message without the numbers, shapes and placements that change from case to case."""
-    changing = r"\w*\((?:[^()]|\([^()]*\))*\)|\[[^][]*\]|\b(?:R|-?\d+)\b"
+    changing = r"\w*\((?:[^()]|\([^()]*\))*\)|\[[^][]*\]|\bR\b|-?\b\d+\b"
     return re.sub(changing, "_", message)[:200]

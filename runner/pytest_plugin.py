@@ -13,7 +13,7 @@ import pytest
 if TYPE_CHECKING:
     from sbpcheck.pytest_items import Items
 
-_ITEMS = pytest.StashKey["Items"]()
+_ITEMS: "pytest.StashKey[Items]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -50,6 +50,8 @@ def standard() -> Iterator[str]:
         yield from _crossed(["2", "3"], [UNEVEN], dtype)
         yield from _recipes(["3"], dtype)
     yield from _crossed(["2x2"], ["7"], "f32")
+    for dtype, kept in product(FLOATS, ["Pmax", "Pmin"]):
+        yield f"cast/2x2/{dtype}:{UNEVEN}:{kept},S0/to={kept},S1/data=nan"
     yield from _backward(LINES)
     yield from _backward_in_kind(["2x2", "2x3", "1x2"])
     yield from _between(_MOVES, [UNEVEN, TINY])

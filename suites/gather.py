@@ -34,6 +34,7 @@ def standard() -> Iterator[str]:
     yield from _crossed(["2", "2x2"], [EVEN, UNEVEN])
     yield from _crossed(["1", "3", "4"], [UNEVEN, TINY])
     yield from _crossed(["2"], [GRID, TINY, ("3x4x5", "7"), ("7", "9")])
+    yield from (f"gather/1x2/f32:1x2:S1,S0/i64:1:B,S0/axis={axis}" for axis in (0, 1))
     yield from _backward(["3", "4"], [UNEVEN])
     yield from _cover(700)
 
@@ -48,7 +49,7 @@ MATRICES = {Level.SMOKE: smoke, Level.STANDARD: standard, Level.FULL: full}
 
 
 def _gather_then_cast(shape: str, count: str, targets: Iterable[str]) -> Iterator[str]:
-    """Every pair of signatures on 2x2, cast to each target; and each again, then onto a 1-D mesh."""
+    """Every pair of signatures on 2x2, cast to each target; and again, ending on a 1-D mesh."""
     for ((x0, i0), (x1, i1)), target in product(product(_SIGNATURES, repeat=2), targets):
         case = f"gather/2x2/f32:{shape}:{x0},{x1}/i32:{count}:{i0},{i1}/axis=0/+cast/to={target}"
         yield case

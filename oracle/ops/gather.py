@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sbpcheck.oracle.dtypes import DTYPES, Array, dtype_name
+from sbpcheck.oracle.dtypes import DTYPES, Array, dtype_name, index
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.layout import PAVG, PMAX, B, Entry, Layout, P, Split, partials_of
 from sbpcheck.oracle.ops.definition import (
@@ -24,7 +24,7 @@ from sbpcheck.oracle.tensor import Shape, TensorType
 
 
 def _take(x: Array, indices: Array, axis: int) -> Array:
-    return x[(*[slice(None)] * (axis % x.ndim), indices, ...)]
+    return np.asarray(np.take(x, indices, axis))
 
 
 def _result(x: TensorType, indices: TensorType, *, axis: int) -> TensorType:
@@ -78,7 +78,7 @@ def _local(site: Site, x: Array, indices: Array, *, axis: int) -> Array:
     rows = site.region(site.operands[0])[axis]
     result = np.zeros(region_shape(site.region(site.result)), x.dtype)
     held = (rows.start <= indices) & (indices < rows.stop)
-    result[(*[slice(None)] * axis, held)] = _take(x, indices[held] - rows.start, axis)
+    result[index(*[slice(None)] * axis, held)] = _take(x, indices[held] - rows.start, axis)
     return result
 
 

@@ -1,0 +1,62 @@
+"""The docs' examples run, and their tables are current."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from sbpcheck import backends, oracle
+from sbpcheck.fixtures.recipes import RECIPES
+from sbpcheck.oracle.ids import case_id, parse_id
+from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.tags import TAGS
+from sbpcheck.oracle.verdict import Status
+
+ROOT = Path(__file__).parent.parent
+PAGES = {path.stem: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+
+
+def block(page, language):
+    return re.search(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)[1]
+
+
+def test_the_readmes_python_example():
+    names = {}
+    exec(block("README", "python"), names)
+    assert len(names["shards"]) == 4
+
+
+def test_ci_runs_the_readmes_test_command():
+    command = (ROOT / ".ci" / "run").read_text().splitlines()[-1]
+    assert f"```sh\n{command}\n```" in PAGES["README"]
+
+
+def test_the_example_adapter(sbpcheck, tmp_path):
+    (tmp_path / "mine.py").write_text(block("adapters", "python"))
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
+    done = sbpcheck("run", "--backend", "mine:Replicated", "--level", "smoke", env=environment)
+    assert done.returncode == 0
+    assert {case["status"] for case in sbpcheck.results()["cases"]} == {"pass", "unsupported"}
+
+
+def test_ids_in_the_docs_are_canonical():
+    text = "\n".join(PAGES.values())
+    names = [n for n in re.findall(r"\b(?:cast|gather)/\d[^\s`'\"]*", text) if "*" not in n]
+    assert len(names) > 5
+    assert [case_id(parse_id(name)) for name in names] == names
+
+
+@pytest.mark.parametrize(
+    ("page", "entries"),
+    [
+        ("cases", [f"| `{tag}` | {meaning} |" for tag, meaning in TAGS.items()]),
+        ("cases", [f"| `{recipe}` |" for recipe in RECIPES]),
+        ("running", [f"`{status}`" for status in Status]),
+        ("oracle", [f"### {op}\n" for op in OPS]),
+        ("oracle", [f"`{name}" for name in oracle.__all__]),
+        ("adapters", backends.__all__),
+    ],
+)
+def test_nothing_is_left_out(page, entries):
+    assert [entry for entry in entries if entry not in PAGES[page]] == []

@@ -1,0 +1,141 @@
+"""The DTensor adapter on real gloo ranks, and the oracle against plain torch."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+
+from sbpcheck.fixtures.feeds import make_feed
+from sbpcheck.fixtures.strategies import cases
+from sbpcheck.oracle.dtypes import widen
+from sbpcheck.oracle.evaluation import evaluate
+from sbpcheck.oracle.ids import parse_id
+from sbpcheck.session import Session
+
+torch = pytest.importorskip("torch")
+
+
+@pytest.fixture(scope="module")
+def dtensor():
+    with Session("dtensor") as session:
+        yield lambda name: session.run(parse_id(name), "eager")
+
+
+@given(cases())
+def test_the_oracle_agrees_with_torch_on_one_device(case):
+    feed = make_feed(case, "chunk")
+    fed = [torch.tensor(widen(value)).reshape(value.shape) for value in feed.values]
+
+    def apply(step, operands):
+        if step.op == "cast":
+            return operands[0].clone()
+        x, indices = operands
+        picked = x.index_select(step.keywords["axis"], indices.flatten())
+        return picked.reshape(step.type.shape)
+
+    leaves = [fed[case.inputs.index(n)].requires_grad_() for n in case.differentiated]
+    got = case.run(fed, apply)
+    got += torch.autograd.grad(got[-1], leaves, fed[-1]) if case.grad else []
+    outputs, gradients = evaluate(case, feed)
+    for tensor, want in zip(got, outputs + gradients, strict=True):
+        np.testing.assert_array_equal(tensor.detach().numpy(), widen(want.value))
+
+
+def test_smoke_level(sbpcheck):
+    done = sbpcheck("run", "--backend", "dtensor", "--level", "smoke")
+    assert done.returncode == 0, done.stdout
+    results = sbpcheck.results()
+    assert results["backend"]["version"] == torch.__version__
+    assert sum(case["status"] == "pass" for case in results["cases"]) > 400
+    for case in results["cases"]:
+        if case["status"] == "unsupported":
+            excuses = {"partial_output", "mesh_change"} & set(case["tags"])
+            assert excuses or re.search(r"i16|P(avg|max|min).*grad=.*P", case["id"]), case
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "cast/2@2-3/f32:5:S0/to=B/grad=P",
+        "cast/4/f64:1x2:P/to=B/gradto=P/grad=P/data=strided",
+        "cast/2x2/f16:4x0x2:S2,S1/to=S2,S0/gradto=S1,B/grad=S1,S0",
+        "cast/2x2/bf16:5x7:S0,P/to=S1,S1/data=transposed",
+        "gather/2x2/f32:1024x1024:S0,B/i32:64:B,S0/axis=0/+cast/to=S0,S1",
+        "gather/2x2/f32:5x7:S0,S1/i32:3x3:B,S0/axis=-2/grad=S0,P",
+        "cast/2x2x2/f32:5x7:S0,P,S0/to=S1,S0,B",
+    ],
+)
+def test_passes(dtensor, name):
+    assert dtensor(name).status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("cast/2/f32:4:S0/to=P", "redistributing to Partial is for internal use only"),
+        ("cast/2/f32:4:Pmax/to=B/grad=P", "from one partial type"),
+        ("cast/2/i16:4:S0/to=B", "Invalid scalar type"),
+        ("cast/2x2/f32:4:S0,B/to=B/mesh=4", "Cross device mesh comm not supported"),
+    ],
+)
+def test_refusals_carry_their_reason(dtensor, name, reason):
+    result = dtensor(name)
+    assert result.status == "unsupported"
+    assert reason in result.reason
+
+
+def test_known_faults_are_found_and_are_there_without_sbpcheck(dtensor):
+    assert dtensor("cast/2@1,0/f32:4:S0/to=B").status == "wrong"
+    assert dtensor("cast/2/f32:5x7:Pmax/to=B/data=nan").status == "wrong"
+    assert dtensor("gather/2/f32:4:B/i64:0d:P/axis=0").status == "error"
+    script = Path(__file__).with_name("dtensor_alone.py")
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=300)
+    assert done.stdout.splitlines() == [
+        "permuted mesh: [2.0, 3.0, 0.0, 1.0]",
+        "NaN under max: 1 of 2 kept",
+        "0-d partial index: 11.0",
+        "other mesh, other placements: Cross device mesh comm not supported yet!",
+        "other mesh, same placements: on ranks [0, 1]",
+    ], done.stderr
+
+
+def test_a_misbehaving_rank_costs_only_its_own_case():
+    lengths = {11: "diverged", 12: "hang", 13: "crash", 14: "wrong"}
+    with Session("planted_dtensor:Planted", timeout=5) as session:
+        for length, status in lengths.items():
+            bad, good = (
+                session.run(parse_id(f"cast/3/f32:{n}:S0/to=B"), "eager") for n in (length, 5)
+            )
+            assert (bad.status, good.status) == (status, "pass")
+            assert "rank 1" in " ".join([bad.reason, *bad.details])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_ranks_listen_on_loopback_only(dtensor):
+    assert dtensor("cast/2x2/f32:4:S0,P/to=B,B").status == "pass"
+    sockets = {
+        os.readlink(link)
+        for pid in descendants(os.getpid())
+        for link in Path(f"/proc/{pid}/fd").iterdir()
+    }
+    tables = [Path("/proc/net", name) for name in ("tcp", "tcp6")]
+    rows = [row.split() for t in tables if t.exists() for row in t.read_text().splitlines()[1:]]
+    addresses = {row[1].partition(":")[0] for row in rows if f"socket:[{row[9]}]" in sockets}
+    assert addresses
+    assert addresses <= {"0100007F", "00000000000000000000000001000000"}
+
+
+def descendants(pid):
+    for status in Path("/proc").glob("[0-9]*/status"):
+        try:
+            is_child = f"PPid:\t{pid}\n" in status.read_text()
+        except OSError:
+            continue
+        if is_child:
+            yield int(status.parent.name)
+            yield from descendants(int(status.parent.name))

@@ -1,0 +1,139 @@
+"""A rank that raises, hangs or dies gives its case a status, and the run goes on."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from unruly import act
+
+from sbpcheck.oracle.ids import parse_id
+from sbpcheck.session import Session
+
+
+@pytest.fixture
+def started(tmp_path, monkeypatch):
+    """Gives the pid of every rank of `unruly:Ranks` so far."""
+    path = tmp_path / "pids"
+    path.touch()
+    monkeypatch.setenv("UNRULY_PIDS", str(path))
+    return lambda: [int(pid) for pid in path.read_text().split()]
+
+
+def run(session, name):
+    return session.run(parse_id(name), "eager")
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def running(pid):
+    try:
+        os.kill(pid, 0)
+        stat = Path(f"/proc/{pid}/stat")
+        return not stat.exists() or stat.read_text().rpartition(")")[2].split()[0] != "Z"
+    except (ProcessLookupError, FileNotFoundError):
+        return False
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "words", "restarts"),
+    [
+        ("pass", "pass", "", False),
+        ("all refuse", "unsupported", "no", False),
+        ("one is slow to refuse", "unsupported", "no", False),
+        ("all raise", "error", "ranks 0, 1, 2 raised RuntimeError: planted", True),
+        ("one raises, the rest refuse", "error", "rank 1 raised RuntimeError", True),
+        ("one raises", "diverged", "ranks 0, 2 finished", True),
+        ("one refuses", "diverged", "rank 1 raised no", True),
+        ("one raises, the rest block", "diverged", "ranks 0, 2 did not answer", True),
+        ("one hangs", "hang", "no answer from rank 1 in 3 s", True),
+        ("one aborts", "crash", "rank 1 died of SIGABRT last words", True),
+        ("one is killed", "crash", "rank 1 died of SIGKILL", True),
+        ("one exits", "crash", "rank 1 exited with code 7", True),
+        ("the host is killed", "crash", "rank 1 died", True),
+    ],
+)
+def test_status_and_what_follows(started, name, status, words, restarts):
+    with Session("unruly:Ranks", timeout=3) as session:
+        before, result, after = (run(session, act(each)) for each in ("pass", name, "pass"))
+    assert [before.status, result.status, after.status] == ["pass", status, "pass"]
+    assert words in " ".join([result.reason, *result.details])
+    assert len(started()) == (6 if restarts else 3)
+    wait_until(lambda: not any(map(running, started())))
+
+
+def test_ranks_off_the_mesh_need_not_raise():
+    with Session("unruly:Ranks") as session:
+        assert run(session, act("all refuse", "2@2-3")).status == "unsupported"
+        assert run(session, act("all raise", "2@2-3")).status == "error"
+
+
+def test_a_death_between_cases_is_blamed_on_neither(started):
+    with Session("unruly:Ranks") as session:
+        assert run(session, act("pass")).status == "pass"
+        os.kill(started()[0], signal.SIGKILL)
+        wait_until(lambda: not running(started()[0]))
+        assert run(session, act("pass")).status == "pass"
+
+
+def test_a_world_that_cannot_start_is_not_run():
+    with Session("unruly:TooFewDevices") as session:
+        large, small = (run(session, f"cast/{mesh}/f32:4:S0/to=B") for mesh in (3, 2))
+    assert (large.status, small.status) == ("not_run", "pass")
+    assert "only 2 devices" in large.reason
+
+
+@pytest.mark.parametrize(
+    ("backend", "words"),
+    [
+        ("ReadsArrays", "read returned list, not Sharded"),
+        ("ReadsLists", "rank 0's shard as list"),
+        ("MissesARank", "no shard for rank 1"),
+        ("ReadsNoType", "malformed type"),
+        ("ReturnsNothing", "cast returned None"),
+        ("ReturnsOneOutput", "forward must return 1 outputs, and returned Sharded"),
+    ],
+)
+def test_an_adapters_mistake_is_the_adapters(backend, words):
+    with Session(f"unruly:{backend}") as session:
+        result = run(session, "cast/2/f32:4:S0/to=B")
+    assert result.status == "adapter_error"
+    assert words in result.reason
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("gather/2/f32:4:B/i32:2:B/axis=0", "the adapter has no gather"),
+        ("cast/2/f32:1:B/to=B/mesh=3", "the adapter's cast does not take mesh="),
+        ("cast/2/f32:1:B/to=B/grad=B", "the adapter has no backward"),
+    ],
+)
+def test_what_an_adapter_lacks_is_unsupported(name, reason):
+    with Session("unruly:Ranks") as session:
+        result = run(session, name)
+    assert (result.status, result.reason) == ("unsupported", reason)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_run_leaves_no_ranks_or_files(sbpcheck, started, tmp_path, how):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    names = [act("pass", 2), act("one hangs"), act("pass", 4)]
+    environment = {**os.environ, "TMPDIR": str(scratch)}
+    with sbpcheck.start("run", *names, "--backend", "unruly:Ranks", env=environment) as process:
+        wait_until(lambda: len(started()) == 5)
+        process.send_signal(how)
+        _, errors = process.communicate(timeout=60)
+    wait_until(lambda: not any(map(running, started())) and not list(scratch.iterdir()))
+    assert "Traceback" not in errors
+    if how != signal.SIGKILL:
+        results = sbpcheck.results()
+        assert (process.returncode, results["complete"]) == (3, False)
+        assert [case["status"] for case in results["cases"]] == ["pass", "not_run", "not_run"]

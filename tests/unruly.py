@@ -1,0 +1,140 @@
+"""Backends that raise, hang, die or break the protocol, as `--backend unruly:NAME`."""
+
+import os
+import signal
+import sys
+import time
+from dataclasses import replace
+
+from sbpcheck.backends import Backend, Sim, UnsupportedError
+from sbpcheck.oracle import Layout, Sharded
+
+
+def hang():
+    time.sleep(3600)
+
+
+def fail():
+    raise RuntimeError("planted \x1b[2J[bold]")
+
+
+def refuse():
+    raise UnsupportedError("no")
+
+
+def abort():
+    print("last words", file=sys.stderr)
+    os.abort()
+
+
+def nothing():
+    pass
+
+
+# By name, what rank 1 does in a cast and what the others do.
+ACTS = {
+    "pass": (nothing, nothing),
+    "all raise": (fail, fail),
+    "all refuse": (refuse, refuse),
+    "one raises, the rest refuse": (fail, refuse),
+    "one raises": (fail, nothing),
+    "one refuses": (refuse, nothing),
+    "one raises, the rest block": (fail, hang),
+    "one hangs": (hang, nothing),
+    "one aborts": (abort, hang),
+    "one is killed": (lambda: os.kill(os.getpid(), signal.SIGKILL), fail),
+    "one exits": (lambda: sys.exit(7), nothing),
+    "the host is killed": (lambda: (os.kill(os.getppid(), signal.SIGKILL), os._exit(1)), nothing),
+    "one is slow to refuse": (lambda: (time.sleep(1.5), refuse()), refuse),
+}
+
+
+def act(name, mesh=3):
+    """The id of a case in which `Ranks` does that. The tensor's length tells it what to do."""
+    return f"cast/{mesh}/f32:{list(ACTS).index(name) + 1}:B/to=B"
+
+
+class Ranks(Backend):
+    """A process for each rank, with casts that change nothing."""
+
+    name = "ranks"
+    process_per_rank = True
+
+    def start(self):
+        if path := os.environ.get("UNRULY_PIDS"):
+            with open(path, "a") as file:
+                print(os.getpid(), file=file)
+
+    def place(self, tensor):
+        return tensor
+
+    def read(self, tensor):
+        return tensor
+
+    def ops(self):
+        return {"cast": self.cast}
+
+    def cast(self, x, to):
+        if x.shards:
+            one, rest = list(ACTS.values())[x.type.shape[0] - 1]
+            (one if self.world.ranks == (1,) else rest)()
+        return x
+
+
+class Disagreeing(Ranks):
+    def ops(self):
+        return {"gather": self.gather}
+
+    def gather(self, x, indices, axis):
+        layout = Layout.parse("P" if self.world.ranks == (1,) else "B")
+        return Sharded(replace(x.type, layout=layout), x.shards)
+
+
+class TooFewDevices(Sim):
+    def start(self):
+        if self.world.size > 2:
+            raise RuntimeError("only 2 devices")
+
+
+class ReadsArrays(Sim):
+    def read(self, tensor):
+        return list(tensor.shards.values())
+
+
+class ReadsLists(Sim):
+    def read(self, tensor):
+        return Sharded(tensor.type, {r: shard.tolist() for r, shard in tensor.shards.items()})
+
+
+class MissesARank(Sim):
+    def read(self, tensor):
+        return Sharded(tensor.type, {0: tensor.shards[0]})
+
+
+class ReadsNoType(Sim):
+    def read(self, tensor):
+        return Sharded(replace(tensor.type, layout="Q"), tensor.shards)
+
+
+class ReturnsNothing(Sim):
+    def ops(self):
+        return {"cast": lambda x, to: None}
+
+
+class ReturnsOneOutput(Sim):
+    def forward(self, program, inputs):
+        return program(inputs)[0]
+
+
+class UnknownRule(Sim):
+    split_rule = "ragged"
+
+
+class DiesOnLoad(Sim):
+    def __init__(self):
+        abort()
+
+
+class RaisesOnLoad(Sim):
+    def __init__(self):
+        fail()

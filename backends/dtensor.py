@@ -4,19 +4,20 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 import torch._dynamo  # DTensor imports it on first use; here, that is once and not once a rank.
 import torch.distributed as dist
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 from sbpcheck.backends.protocol import Backend, Program, UnsupportedError
 from sbpcheck.oracle import layout as sbp
-from sbpcheck.oracle.dtypes import DTYPES, Array, DType
+from sbpcheck.oracle.dtypes import Array, DType, dtype_name, from_numpy_name
 from sbpcheck.oracle.mesh import Mesh
 from sbpcheck.oracle.tensor import Sharded, TensorType
 
@@ -70,21 +71,22 @@ class DTensorBackend(Backend[Any]):
     def place(self, tensor: Sharded) -> DTensor:
         spec = tensor.type
         # A rank that is not on the mesh takes part with an empty tensor.
-        shard = tensor.shards.get(self.world.ranks[0], np.empty(0, spec.dtype))
+        (shard,) = tensor.shards.values() or [np.empty(0, spec.dtype)]
         return DTensor.from_local(
             _to_torch(shard),
             _device_mesh(spec.mesh, self.world.device),
             _placements(spec.known_layout),
             run_check=False,
             shape=torch.Size(spec.shape),
-            stride=tensor.strides or torch.empty(spec.shape, device="meta").stride(),
+            stride=tensor.strides or _contiguous_strides(spec.shape),
         )
 
     def read(self, tensor: DTensor) -> Sharded:
         mesh, rank = _mesh(tensor.device_mesh), self.world.ranks[0]
-        spec = TensorType(_dtype(tensor.dtype), tuple(tensor.shape), mesh, _layout(tensor))
-        with torch.no_grad():
-            return Sharded(spec, {rank: _to_numpy(tensor.to_local())} if rank in mesh.ranks else {})
+        layout = _layout(tensor.placements, getattr(tensor._spec, "shard_order", None))
+        spec = TensorType(_dtype(tensor.dtype), tuple(tensor.shape), mesh, layout)
+        # What `to_local()` returns, without the detour through autograd.
+        return Sharded(spec, {rank: _to_numpy(tensor._local_tensor)} if rank in mesh.ranks else {})
 
     def backward(
         self, program: Program[Any], inputs: Sequence[Any], wanted: Sequence[int], cotangent: Any
@@ -111,8 +113,9 @@ def _mesh(mesh: DeviceMesh) -> Mesh:
     return Mesh(tuple(mesh.mesh.shape), tuple(mesh.mesh.flatten().tolist()))
 
 
-def _placements(layout: sbp.Layout) -> list[Placement]:
-    return [_placement(entry) for entry in layout]
+@cache
+def _placements(layout: sbp.Layout) -> tuple[Placement, ...]:
+    return tuple(map(_placement, layout))
 
 
 def _placement(entry: sbp.Entry) -> Placement:
@@ -121,34 +124,43 @@ def _placement(entry: sbp.Entry) -> Placement:
     return Partial(entry.reduction) if isinstance(entry, sbp.Partial) else Replicate()
 
 
-def _layout(tensor: DTensor) -> sbp.Layout | None:
+@lru_cache(maxsize=4096)
+def _layout(placements: Sequence[Placement], shard_order: Any) -> sbp.Layout | None:
     """None for strided shards, masked, norm and product partials, and reversed axis orders."""
-    orders = [list(entry.mesh_dims) for entry in getattr(tensor._spec, "shard_order", None) or ()]
+    orders = [list(entry.mesh_dims) for entry in shard_order or ()]
     # Exact types: DTensor's other placements are subclasses that mean something else.
     plain = all(
         type(p) in (Shard, Replicate)
         or (type(p) is Partial and p.reduce_op in ("sum", "avg", "max", "min"))
-        for p in tensor.placements
+        for p in placements
     )
     if not plain or any(order != sorted(order) for order in orders):
         return None
-    return sbp.Layout.parse([repr(placement) for placement in tensor.placements])
+    return sbp.Layout.parse([repr(placement) for placement in placements])
 
 
+@lru_cache(maxsize=4096)
+def _contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return torch.empty(shape, device="meta").stride()
+
+
+@cache
 def _dtype(dtype: torch.dtype) -> DType:
-    return np.dtype(str(dtype).removeprefix("torch."))
+    return from_numpy_name(str(dtype).removeprefix("torch."))
 
 
 def _to_torch(array: Array) -> torch.Tensor:
     """A tensor on the array's own memory, with its strides."""
-    if array.dtype == DTYPES["bf16"]:
+    if dtype_name(array.dtype) == "bf16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 
 
 def _to_numpy(local: torch.Tensor) -> Array:
-    local = local.wait() if hasattr(local, "wait") else local  # a collective still under way
-    local = local.detach()
+    if isinstance(local, AsyncCollectiveTensor):
+        local = local.wait()
+    if local.requires_grad:
+        local = local.detach()
     if local.dtype == torch.bfloat16:
-        return local.view(torch.int16).numpy().view(DTYPES["bf16"])
+        return local.view(torch.int16).numpy().view(_dtype(local.dtype))
     return local.numpy()

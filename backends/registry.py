@@ -3,6 +3,7 @@
 import importlib
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from sbpcheck.backends.protocol import Backend
@@ -34,6 +35,12 @@ def locate(name: str) -> _Location:
     if not re.fullmatch(r"\w+(\.\w+)*:\w+", name):
         raise InputError(f"unknown backend {name!r}; use {', '.join(_BUILT_IN)} or module:Class")
     return _Location(name)
+
+
+def shipped_expectations(name: str) -> Path | None:
+    """The expectations file of a built-in backend."""
+    name = name.strip().lower()
+    return Path(__file__).parent / "expectations" / f"{name}.toml" if name in _BUILT_IN else None
 
 
 def load(name: str) -> Backend[Any]:

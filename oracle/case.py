@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from sbpcheck.oracle.errors import InputError
@@ -66,25 +66,22 @@ class Case:
     grad: Layout | None = None
     data: str = DEFAULT_RECIPE
     seed: int = 0
+    # Derived from `values`. The inputs and outputs are numbers of values.
+    steps: tuple[Step, ...] = field(init=False, compare=False, repr=False)
+    inputs: tuple[int, ...] = field(init=False, compare=False, repr=False)
+    # The results that no later step uses. Only these are ever read.
+    outputs: tuple[int, ...] = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
+        steps = tuple(value for value in self.values if isinstance(value, Step))
+        inputs = tuple(n for n, value in enumerate(self.values) if isinstance(value, Input))
+        used = {*inputs, *(n for step in steps for n in step.operands)}
+        outputs = tuple(n for n in range(len(self.values)) if n not in used)
+        for name, derived in (("steps", steps), ("inputs", inputs), ("outputs", outputs)):
+            object.__setattr__(self, name, derived)
         self._check_limits()
         if self.grad is not None:
             self._check_gradient(self.grad)
-
-    @property
-    def steps(self) -> list[Step]:
-        return [value for value in self.values if isinstance(value, Step)]
-
-    @property
-    def inputs(self) -> list[int]:
-        return [n for n, value in enumerate(self.values) if isinstance(value, Input)]
-
-    @property
-    def outputs(self) -> list[int]:
-        """The results that no later step uses. Only these are ever read."""
-        used = {*self.inputs, *(n for step in self.steps for n in step.operands)}
-        return [n for n in range(len(self.values)) if n not in used]
 
     @property
     def differentiated(self) -> list[int]:

@@ -3,7 +3,6 @@
 from functools import cache
 from typing import Any, Literal, TypeAlias
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -13,31 +12,47 @@ Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Kind: TypeAlias = Literal["bool", "int", "float", "other"]
 
-DTYPES: dict[str, DType] = {
-    "bool": np.dtype(np.bool_),
-    "u8": np.dtype(np.uint8),
-    "i8": np.dtype(np.int8),
-    "i16": np.dtype(np.int16),
-    "i32": np.dtype(np.int32),
-    "i64": np.dtype(np.int64),
-    "f16": np.dtype(np.float16),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "f32": np.dtype(np.float32),
-    "f64": np.dtype(np.float64),
+# The name in case ids, and numpy's.
+DTYPES = {
+    "bool": "bool",
+    "u8": "uint8",
+    "i8": "int8",
+    "i16": "int16",
+    "i32": "int32",
+    "i64": "int64",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f32": "float32",
+    "f64": "float64",
 }
-_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+
+@cache
+def from_numpy_name(name: str) -> DType:
+    try:
+        return np.dtype(name)
+    except TypeError:
+        import ml_dtypes  # noqa: F401 - only now, as it takes longer than all other imports
+
+        return np.dtype(name)
+
+
+@cache
+def numpy_name(dtype: DType) -> str:
+    return dtype.name if dtype.isnative else dtype.str
 
 
 def parse_dtype(text: str) -> DType:
-    try:
-        return DTYPES[text.strip().lower()]
-    except KeyError:
-        raise InputError(f"unknown dtype {text!r}; use one of {' '.join(DTYPES)}") from None
+    if (name := text.strip().lower()) not in DTYPES:
+        raise InputError(f"unknown dtype {text!r}; use one of {' '.join(DTYPES)}")
+    return from_numpy_name(DTYPES[name])
 
 
+@cache
 def dtype_name(dtype: DType) -> str:
     """The id's name for a dtype, or numpy's for one that only a faulty backend returns."""
-    return _NAMES.get(dtype) or str(dtype)
+    name = numpy_name(dtype)
+    return next((short for short, long in DTYPES.items() if long == name), name)
 
 
 @cache
@@ -46,12 +61,16 @@ def kind_of(dtype: DType) -> Kind:
         return "bool"
     if dtype.kind in "iu":
         return "int"
-    return "float" if dtype in _NAMES else "other"
+    return "float" if dtype_name(dtype) in DTYPES else "other"
 
 
 @cache
 def float_info(dtype: DType) -> Any:
     """`numpy.finfo`, for bfloat16 too."""
+    if dtype_name(dtype) != "bf16":
+        return np.finfo(dtype)
+    import ml_dtypes
+
     return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call, unused-ignore]
 
 
@@ -86,3 +105,8 @@ def differs(a: Array, b: Array) -> Array:
     with np.errstate(invalid="ignore"):  # bfloat16 warns when it compares NaN
         mask = np.asarray(a != b)
         return np.asarray(mask & ((a == a) | (b == b))) if mask.any() else mask
+
+
+def same(a: Array, b: Array) -> bool:
+    """Whether two arrays of one shape differ nowhere. Equal bytes are the quick way to know."""
+    return (a.dtype == b.dtype and a.tobytes() == b.tobytes()) or not differs(a, b).any()

@@ -20,10 +20,15 @@ class Feed:
     rule: str
 
 
-def evaluate(case: Case, feed: Feed) -> tuple[list[Reference], list[Reference]]:
-    """The references of the case's outputs, and of the gradients that it asks for."""
+def evaluate(
+    case: Case, feed: Feed, strict: bool = False
+) -> tuple[list[Reference], list[Reference]]:
+    """The references of the case's outputs, and of the gradients that it asks for.
+
+    `strict` makes no allowance for the inputs' summands, which is quicker and never more lenient.
+    """
     fed = [
-        Reference.of_input(value, tensor, feed.rule)
+        Reference(tensor.type, value) if strict else Reference.of_input(value, tensor, feed.rule)
         for value, tensor in zip(feed.values, feed.tensors, strict=True)
     ]
     tape = Tape(_apply)

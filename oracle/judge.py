@@ -6,7 +6,7 @@ from functools import partial
 
 from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.differences import describe_difference, describe_overwrite
-from sbpcheck.oracle.dtypes import Array, differs, dtype_name
+from sbpcheck.oracle.dtypes import Array, differs, dtype_name, same
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.evaluation import Feed, evaluate
 from sbpcheck.oracle.layout import PAVG, P
@@ -42,12 +42,15 @@ def judge(case: Case, feed: Feed, seen: Observation) -> Verdict:
     """`pass`, or `wrong` with the first thing that is."""
     read = [*seen.outputs, *seen.gradients]
     indirect = any(claim.indirect for claims in read for claim in claims.values())
-    return replace(next(_faults(case, feed, seen), Verdict(Status.PASS)), indirect=indirect)
+    # Nearly all results are exact, and need no bounds worked out.
+    exact = next(_faults(case, feed, seen, strict=True), None) is None
+    fault = None if exact else next(_faults(case, feed, seen, strict=False), None)
+    return replace(fault or Verdict(Status.PASS), indirect=indirect)
 
 
-def _faults(case: Case, feed: Feed, seen: Observation) -> Iterator[Verdict]:
+def _faults(case: Case, feed: Feed, seen: Observation, strict: bool) -> Iterator[Verdict]:
     """Lazily, so that each check may rely on those before it having passed."""
-    outputs, gradients = evaluate(case, feed)
+    outputs, gradients = evaluate(case, feed, strict)
     several = len(case.inputs) > 1
     inputs = {n: f"input _{n}" if several else "input" for n in case.inputs}
     names = [*inputs.values(), "cotangent"][: len(feed.tensors)]
@@ -73,10 +76,10 @@ def _faults(case: Case, feed: Feed, seen: Observation) -> Iterator[Verdict]:
         if want.type.layout is None and shares.bit_count() > 1:
             # The backend chose summands, and may have made them by a division that rounds.
             want = want.shared_out(shares)
-        for ranks, value in sorted(reduced_groups(got), key=lambda group: group[0]):
-            region = regions(got.type, feed.rule)[ranks[0]]
-            wrong = want.rejects(value, partial(window, region=region))
-            if wrong.any():
+        held = regions(got.type, feed.rule)
+        for ranks, value in sorted(reduced_groups(got), key=lambda group: min(group[0])):
+            pick = partial(window, region=held[ranks[0]])
+            if not same(value, pick(want.value)) and (wrong := want.rejects(value, pick)).any():
                 reason, *details = describe(name, got, ranks, value, want, wrong)
                 yield Verdict(Status.WRONG, reason, tuple(details), f"{role} values")
         for problem in unequal_replicas(got):
@@ -86,8 +89,8 @@ def _faults(case: Case, feed: Feed, seen: Observation) -> Iterator[Verdict]:
         name = name if "_" in name else f"the {name}"
         yield from _form_faults("input", f"{name} after the call", before.type, claims, feed.rule)
         for rank, after in sorted(_joined(claims, before.type).shards.items()):
-            changed = differs(after, before.shards[rank])
-            if changed.any():
+            if not same(after, before.shards[rank]):
+                changed = differs(after, before.shards[rank])
                 reason, *details = describe_overwrite(name, before, rank, after, changed, feed.rule)
                 yield Verdict(Status.WRONG, reason, tuple(details), "input values")
 
@@ -99,6 +102,8 @@ def _form_faults(
     first = want.mesh.ranks[0]
     for rank in sorted(want.mesh.ranks):
         got = claims[rank].type
+        if got == claims[first].type == want:
+            continue
         layout = None if claims[rank].indirect else want.layout
         for aspect, seen, wanted in (
             ("mesh", str(got.mesh), str(want.mesh)),

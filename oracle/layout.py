@@ -3,9 +3,10 @@
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, TypeAlias
+
+from msgspec import Struct
 
 from sbpcheck.oracle.dtypes import DType, dtype_name, kind_of
 from sbpcheck.oracle.errors import InputError
@@ -14,8 +15,8 @@ from sbpcheck.oracle.mesh import Mesh
 Reduction: TypeAlias = Literal["sum", "avg", "max", "min"]
 
 
-@dataclass(frozen=True)
-class Split:
+# Entries are compared and hashed all the time, which a Struct does faster than a dataclass.
+class Split(Struct, frozen=True):
     """Each rank along the axis holds one slice of tensor dimension `dim`."""
 
     dim: int
@@ -24,16 +25,14 @@ class Split:
         return f"S{self.dim}"
 
 
-@dataclass(frozen=True)
-class Broadcast:
+class Broadcast(Struct, frozen=True):
     """The ranks along the axis hold equal arrays."""
 
     def __str__(self) -> str:
         return "B"
 
 
-@dataclass(frozen=True)
-class Partial:
+class Partial(Struct, frozen=True):
     """The ranks along the axis hold summands, whose `reduction` is the value."""
 
     reduction: Reduction = "sum"
@@ -81,7 +80,7 @@ class Layout(tuple[Entry, ...]):
 
     def parts(self, mesh: Mesh, *entries: Entry) -> int:
         """How many different parts the axes with these entries make of a tensor."""
-        return math.prod(mesh.shape[axis] for axis in self.axes(*entries))
+        return math.prod([mesh.shape[axis] for axis, entry in enumerate(self) if entry in entries])
 
     def with_entry(self, axis: int, entry: Entry) -> "Layout":
         return Layout((*self[:axis], entry, *self[axis + 1 :]))
@@ -111,13 +110,18 @@ class Layout(tuple[Entry, ...]):
                 raise InputError(f"{dtype_name(dtype)} cannot be {entry}; use one of {legal}")
 
     def __str__(self) -> str:
-        return ",".join(map(str, self))
+        return _name(self)
 
     def __repr__(self) -> str:
         return f"Layout.parse({str(self)!r})"
 
 
 LayoutLike: TypeAlias = str | Iterable[object]
+
+
+@lru_cache(maxsize=4096)
+def _name(layout: Layout) -> str:
+    return ",".join(map(str, layout))
 
 
 def partials_of(dtype: DType) -> tuple[Partial, ...]:

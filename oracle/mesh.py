@@ -53,15 +53,15 @@ class Mesh:
         """Each rank's position on every axis."""
         return dict(zip(self.ranks, product(*map(range, self.shape)), strict=True))
 
-    def groups(self, axes: Sequence[int]) -> list[list[int]]:
+    def groups(self, axes: Sequence[int]) -> Sequence[Sequence[int]]:
         """The sets of ranks that differ along `axes` only, each in mesh order."""
-        groups: dict[tuple[int, ...], list[int]] = {}
-        for rank, position in self.coordinates.items():
-            others = tuple(at for axis, at in enumerate(position) if axis not in axes)
-            groups.setdefault(others, []).append(rank)
-        return list(groups.values())
+        return _groups(self, tuple(axes))
 
     def __str__(self) -> str:
+        return self._name
+
+    @cached_property
+    def _name(self) -> str:
         grid = "x".join(map(str, self.shape))
         if self.ranks == tuple(range(math.prod(self.shape))):
             return grid
@@ -72,6 +72,15 @@ class Mesh:
 
 
 MeshLike: TypeAlias = Mesh | str | int | Sequence[int]
+
+
+@lru_cache(maxsize=1024)
+def _groups(mesh: Mesh, axes: tuple[int, ...]) -> Sequence[Sequence[int]]:
+    groups: dict[tuple[int, ...], list[int]] = {}
+    for rank, position in mesh.coordinates.items():
+        others = tuple(at for axis, at in enumerate(position) if axis not in axes)
+        groups.setdefault(others, []).append(rank)
+    return list(groups.values())
 
 
 @lru_cache(maxsize=1024)

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 import numpy.typing as npt
 
-from sbpcheck.oracle.dtypes import Array, differs, dtype_name
+from sbpcheck.oracle.dtypes import Array, differs, dtype_name, same
 from sbpcheck.oracle.errors import ShardError
 from sbpcheck.oracle.layout import B, Layout, LayoutLike, Split
 from sbpcheck.oracle.mesh import Mesh, MeshLike
@@ -75,7 +75,7 @@ def combine(tensor: Sharded, rule: str) -> Array:
     return whole
 
 
-def reduced_groups(tensor: Sharded) -> list[tuple[list[int], Array]]:
+def reduced_groups(tensor: Sharded) -> list[tuple[Sequence[int], Array]]:
     """Each set of ranks that hold the summands of one slice, and the value of that slice."""
     mesh, layout = tensor.type.mesh, tensor.type.known_layout
     return [
@@ -106,7 +106,8 @@ def misfits(tensor: Sharded, rule: str) -> list[str]:
 def unequal_replicas(tensor: Sharded) -> list[str]:
     """A sentence for each rank that differs from most of the ranks it should be a copy of."""
     shards, problems = tensor.shards, []
-    for ranks in tensor.type.mesh.groups(tensor.type.known_layout.axes(B)):
+    axes = tensor.type.known_layout.axes(B)
+    for ranks in tensor.type.mesh.groups(axes) if axes else ():
         usual, *others = max(_alike(ranks, shards), key=len)
         for rank in sorted(set(ranks) - {usual, *others}):
             at = tuple(np.argwhere(differs(shards[rank], shards[usual]))[0].tolist())
@@ -120,8 +121,7 @@ def unequal_replicas(tensor: Sharded) -> list[str]:
 def _alike(ranks: Sequence[int], shards: Mapping[int, Array]) -> list[list[int]]:
     classes: list[list[int]] = []
     for rank in ranks:
-        same = (c for c in classes if not differs(shards[rank], shards[c[0]]).any())
-        if (found := next(same, None)) is None:
+        if (found := next((c for c in classes if same(shards[rank], shards[c[0]])), None)) is None:
             classes.append([rank])
         else:
             found.append(rank)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -82,6 +82,10 @@ def overlap(a: Region, b: Region) -> Region | None:
 
 def window(array: Array, region: Region, within: Region | None = None) -> Array:
     """A view of `region` in an array that holds `within` (by default, the whole tensor)."""
+    return np.asarray(array[_slices(region, within)])
+
+
+@lru_cache(maxsize=4096)
+def _slices(region: Region, within: Region | None) -> Any:
     starts = [held.start for held in within] if within else [0] * len(region)
-    slices = (slice(r.start - at, r.stop - at) for r, at in zip(region, starts, strict=True))
-    return np.asarray(array[index(*slices)])
+    return index(*(slice(r.start - at, r.stop - at) for r, at in zip(region, starts, strict=True)))

@@ -4,6 +4,7 @@ The data of every released case id depends on each constant here.
 """
 
 import hashlib
+import math
 
 import numpy as np
 
@@ -24,7 +25,7 @@ def words(key: str, count: int) -> Array:
 
 def below(key: str, bound: Array | int, shape: tuple[int, ...]) -> Array:
     """An int64 array of `shape` whose elements lie in [0, bound)."""
-    drawn = words(key, int(np.prod(shape))).reshape(shape)
+    drawn = words(key, math.prod(shape)).reshape(shape)
     return np.asarray((drawn % np.asarray(bound).astype(_U)).astype(np.int64))
 
 

@@ -114,7 +114,7 @@ def _wrapping_terms(x: Array, count: int, key: str) -> Array:
 
 
 def _float_terms(x: Array, sums: int, avgs: int, key: str, bits: int | None) -> Array:
-    """An (avgs, sums, size) array. Each element is worked on as a whole number of small units."""
+    """An (avgs * sums, size) array. Each element is worked on as a whole number of units."""
     full = precision(x.dtype)
     bits = bits or full
     value = widen(x)
@@ -125,12 +125,14 @@ def _float_terms(x: Array, sums: int, avgs: int, key: str, bits: int | None) -> 
     limit = 2 ** min(bits + 1, full) - 1
 
     terms = _signed_terms(np.ldexp(plain, -unit).astype(np.int64), sums, limit, f"{key}/sum")
-    room = np.minimum(limit, 2**full - 1 - np.abs(terms)).ravel()
-    deviations = _signed_terms(np.zeros(terms.size, np.int64), avgs, room, f"{key}/avg")
-    units = (terms.ravel() + deviations).reshape(avgs * sums, x.size)
-    stack = np.ldexp(units.astype(np.float64), unit)
-    special = ~finite & _holders(x.size, avgs * sums, f"{key}/holder")
-    return np.where(special, value, stack).astype(x.dtype)
+    if avgs > 1:  # Each rank's value departs from the mean by terms that add up to 0.
+        room = np.minimum(limit, 2**full - 1 - np.abs(terms)).ravel()
+        departures = _signed_terms(np.zeros(terms.size, np.int64), avgs, room, f"{key}/avg")
+        terms = (terms.ravel() + departures).reshape(avgs * sums, x.size)
+    stack = np.ldexp(terms.astype(np.float64), unit)
+    if not finite.all():
+        stack = np.where(~finite & _holders(x.size, avgs * sums, f"{key}/holder"), value, stack)
+    return np.asarray(stack.astype(x.dtype))
 
 
 def _signed_terms(total: Array, count: int, limit: Array | int, key: str) -> Array:
@@ -152,6 +154,8 @@ def _signed_terms(total: Array, count: int, limit: Array | int, key: str) -> Arr
 
 def _shares(total: Array, count: int, key: str) -> Array:
     """`count` shares of each total: unequal if it is large enough, and non-zero if it can be."""
+    if count == 1:
+        return total[None]
     steps = np.arange(1, count + 1)[:, None]
     floor = np.where(total >= steps.sum(), steps, steps <= total)
     rest = total - floor.sum(axis=0)

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeAlias
 
 from sbpcheck.oracle.dtypes import Array, DType, Kind, dtype_name, kind_of
@@ -55,12 +56,16 @@ class TensorType:
 
     def laid_out(self, layout: Layout, mesh: Mesh | None = None) -> "TensorType":
         """This type in another layout, which must be legal for it."""
-        mesh = mesh or self.mesh
-        layout.check(mesh, self.ndim, self.dtype)
-        return TensorType(self.dtype, self.shape, mesh, layout)
+        return _checked(self.dtype, self.shape, mesh or self.mesh, layout)
 
     def __str__(self) -> str:
         return f"{dtype_name(self.dtype)}:{shape_name(self.shape)}:{self.layout or '?'}"
+
+
+@lru_cache(maxsize=4096)
+def _checked(dtype: DType, shape: Shape, mesh: Mesh, layout: Layout) -> TensorType:
+    layout.check(mesh, len(shape), dtype)
+    return TensorType(dtype, shape, mesh, layout)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,18 +1,22 @@
 """`results.json`. Readers tolerate fields and statuses that they do not know."""
 
-import os
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import msgspec
 
-from sbpcheck.oracle.verdict import Status, is_failure
+from sbpcheck.oracle import InputError
+from sbpcheck.oracle.verdict import Status
+from sbpcheck.reports.files import decode_json, read_text
 
 FORMAT = 1
 FILE_NAME = "results.json"
+# The cases come last, one a line, so that a run can add to a file that is valid all along.
+CASES_START, CASES_END = b'"cases":[', b"\n]}\n"
 
 
-class CaseResult(msgspec.Struct, omit_defaults=True):
+class CaseResult(msgspec.Struct):
     """What happened to one case in one mode, whatever was expected."""
 
     id: str
@@ -23,8 +27,14 @@ class CaseResult(msgspec.Struct, omit_defaults=True):
     tags: list[str] = []
     reason: str = ""
     details: list[str] = []
-    symptom: str = ""
+    symptom: str = ""  # the same for cases that look alike
     indirect: bool = False
+    expected: str = ""  # the reason of the entry that expects this status
+    surprise: str = ""  # why this case fails the gate, if it does
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.id, self.mode
 
 
 class FailureGroup(msgspec.Struct):
@@ -33,43 +43,95 @@ class FailureGroup(msgspec.Struct):
     id: str
     mode: str
     count: int
-    tags: list[str]  # those that all of them have
-    findings: list[str]  # from running variants of the smallest
-    command: str  # runs the smallest alone
+    tags: list[str] = []  # those that all of them have
+    command: str = ""  # runs the smallest alone
+    rerun: str = ""  # on fresh ranks it "repeats", or is "order-dependent" or "flaky"
+    findings: list[str] = []  # from running it, its parts and its variants again
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.id, self.mode
 
 
 class BackendInfo(msgspec.Struct):
     name: str
     version: str
     device: str
+    option: str = ""  # what `--backend` said
     split_rule: str = ""
+    modes: list[str] = []  # all that it has
+
+
+class Plan(msgspec.Struct):
+    """What a run set out to do."""
+
+    cases: int = 0  # in this part, each mode counted
+    digest: str = ""  # of the ids and modes of all parts
+    part: int = 1
+    parts: int = 1
+    level: str = ""  # the level, if all of it was selected
+    suite_version: int = 0
 
 
 class Results(msgspec.Struct, kw_only=True):
     format: int
     complete: bool
     backend: BackendInfo
-    sbpcheck: str = ""
+    versions: dict[str, str] = {}
+    command: str = ""
+    seed: int = 0
+    started: str = ""
     seconds: float = 0.0
-    cases: list[CaseResult]
+    expectations: str = ""
+    plan: Plan = msgspec.field(default_factory=Plan)
     groups: list[FailureGroup] = []
+    cases: list[CaseResult]
 
 
-def exit_code(statuses: Iterable[str]) -> int:
+def exit_code(cases: Sequence[CaseResult], complete: bool = True) -> int:
     """0: conforms. 1: does not. 3: could not run, which must never be mistaken for 0."""
-    seen = set(statuses)
-    if any(map(is_failure, seen)):
+    if any(case.surprise for case in cases):
         return 1
-    return 0 if Status.PASS in seen and Status.NOT_RUN not in seen else 3
+    statuses = {case.status for case in cases}
+    judged = bool(statuses - {Status.UNSUPPORTED.value})
+    return 0 if complete and judged and Status.NOT_RUN not in statuses else 3
 
 
-def write_results(results: Results, folder: Path) -> Path:
-    """Replace the folder's results in one step, so that a failed write leaves the old ones."""
-    path = folder / FILE_NAME
-    draft = folder / f".{FILE_NAME}.{os.getpid()}"
-    try:
-        draft.write_bytes(msgspec.json.encode(results) + b"\n")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    return path
+def encode_cases(cases: Iterable[CaseResult]) -> bytes:
+    return b",".join(b"\n" + msgspec.json.encode(case) for case in cases)
+
+
+def encode_results(results: Results) -> bytes:
+    head = msgspec.json.encode(msgspec.structs.replace(results, cases=[])).removesuffix(b"]}")
+    return head + encode_cases(results.cases) + CASES_END
+
+
+def read_results(path: Path) -> Results:
+    """The results in a file, or in a run's folder."""
+    path = path / FILE_NAME if path.is_dir() else path
+    text = read_text(path)
+    results = _read_torn(text) or decode_json(
+        path, text, Results, FORMAT, f"give a {FILE_NAME} that sbpcheck wrote"
+    )
+    seen = set()
+    for case in results.cases:
+        case.status = case.status.strip().lower()
+        if case.key in seen:
+            raise InputError(f"{path}: {case.id} is there twice in mode {case.mode}; keep one")
+        seen.add(case.key)
+    return results
+
+
+def _read_torn(text: str) -> Results | None:
+    """The whole lines of an unfinished run's file, if a kill or a power cut tore its last one."""
+    head, _, lines = text.partition("\n")
+    if not head.endswith(CASES_START.decode()) or text.rstrip().endswith("\n]}"):
+        return None
+    with contextlib.suppress(msgspec.DecodeError):
+        results = msgspec.json.decode(head + "]}", type=Results)
+        if results.format == FORMAT and not results.complete:
+            with contextlib.suppress(msgspec.DecodeError):
+                for line in filter(str.strip, lines.split("\n")):
+                    results.cases.append(msgspec.json.decode(line.rstrip(", "), type=CaseResult))
+            return results
+    return None

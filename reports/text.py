@@ -1,76 +1,112 @@
-"""Results as lines of plain text: one failure, and the summary of a run."""
+"""Results as lines of plain text: one failure, and the sections of a run's summary."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from sbpcheck.oracle.verdict import Status
+from sbpcheck.oracle.verdict import Status, is_failure
 from sbpcheck.reports.grid import cast_grids
-from sbpcheck.reports.results import CaseResult, FailureGroup, Results
+from sbpcheck.reports.results import BackendInfo, CaseResult, FailureGroup, Results, exit_code
 
 _GROUPS_SHOWN = 20
-_REASONS_SHOWN = 8
+_LINES_SHOWN = 8
 
 
 def printable(line: str) -> str:
-    """A line in which a backend's words cannot steer the terminal."""
+    """A line in which a backend's words cannot steer a terminal, or break a file's syntax."""
+    if line.isprintable():
+        return line
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line)
 
 
+def backend_line(backend: BackendInfo) -> str:
+    return f"{backend.name} {backend.version} on {backend.device}"
+
+
 def count_line(counts: Counter[str]) -> str:
-    return ", ".join(f"{counts[status]} {status}" for status in _in_order(counts))
+    return ", ".join(f"{counts[status]} {status}" for status in statuses_in_order(counts))
 
 
-def headline(case: CaseResult, show_mode: bool) -> str:
-    return f"{case.status}  {case.id}{f'  [{case.mode}]' if show_mode else ''}"
+def statuses_in_order(present: Iterable[str]) -> list[str]:
+    known = [status.value for status in Status]
+    return sorted(set(present), key=lambda s: (known.index(s) if s in known else len(known), s))
 
 
-def failure_lines(case: CaseResult, group: FailureGroup, show_mode: bool) -> Iterator[str]:
-    """A failure, standing for its group."""
+def case_name(case: CaseResult, backend: BackendInfo) -> str:
+    return f"{case.id}  [{case.mode}]" if len(backend.modes) > 1 else case.id
+
+
+def failure_lines(case: CaseResult, group: FailureGroup, backend: BackendInfo) -> Iterator[str]:
+    """A case, standing for its group."""
     more = f"        and {group.count - 1} more like it" if group.count > 1 else ""
-    yield headline(case, show_mode) + more
-    yield f"  {case.reason}"
+    yield f"{case.status}  {case_name(case, backend)}{more}"
+    if case.reason:
+        yield f"  {case.reason}"
     yield from (f"    {line}" for line in case.details)
     yield from (f"  {line}" for line in group.findings)
     if group.count > 1 and group.tags:
         yield f"  all {group.count} have the tags: {', '.join(group.tags)}"
-    yield f"  {group.command}"
+    if case.expected:
+        yield f"  expected: {case.expected}"
+    elif case.surprise and case.surprise != "failure":
+        yield f"  fails the gate: {case.surprise}"
+    if group.command:
+        yield f"  {group.command}"
 
 
 def summary_lines(results: Results) -> Iterator[str]:
     yield from cast_grids(results.cases)
-    for status in (Status.UNSUPPORTED, Status.NOT_RUN):
-        yield from _reasons(status, [case for case in results.cases if case.status == status])
-
-    by_key = {(case.id, case.mode): case for case in results.cases}
-    show_mode = len({case.mode for case in results.cases}) > 1
-    for group in results.groups[:_GROUPS_SHOWN]:
-        yield from failure_lines(by_key[group.id, group.mode], group, show_mode)
-        yield ""
-    if hidden := results.groups[_GROUPS_SHOWN:]:
-        yield f"and {len(hidden)} more groups of failures, in the results file"
-        yield ""
-
+    yield from reason_lines(results)
+    yield from finding_lines(results)
     for suite in sorted({case.suite for case in results.cases}):
         counts = Counter(case.status for case in results.cases if case.suite == suite)
         yield f"{suite:8}{count_line(counts)}"
     total = count_line(Counter(case.status for case in results.cases))
-    ending = "" if results.complete else ", interrupted"
-    yield f"{'all':8}{total} in {results.seconds:.1f} s{ending}"
+    yield f"{'all':8}{total or 'no cases'} in {results.seconds:.1f} s"
+    yield gate_line(results)
 
 
-def _reasons(status: str, cases: Sequence[CaseResult]) -> Iterator[str]:
-    if not cases:
-        return
-    counts = Counter(case.symptom for case in cases)
-    examples = {case.symptom: case.reason for case in reversed(cases)}
-    yield f"{status}, by reason:"
-    for symptom, count in counts.most_common(_REASONS_SHOWN):
-        yield f"  {count:6}  {examples[symptom]}"
-    if len(counts) > _REASONS_SHOWN:
-        yield f"  and {len(counts) - _REASONS_SHOWN} more reasons, in the results file"
+def gate_line(results: Results) -> str:
+    surprises = Counter(case.surprise for case in results.cases if case.surprise)
+    against = f" against {results.expectations}" if results.expectations else ""
+    verdict = {
+        0: "passes",
+        1: f"fails: {'; '.join(f'{kind} ({count})' for kind, count in surprises.most_common())}",
+        3: "is undecided, as cases did not run or none was judged",
+    }[exit_code(results.cases, results.complete)]
+    return f"the gate{against} {verdict}{'' if results.complete else '; the run is incomplete'}"
+
+
+def finding_lines(results: Results) -> Iterator[str]:
+    """The failure groups, and the cases that fail the gate without being failures."""
+    by_key = {case.key: case for case in results.cases}
+    groups = [group for group in results.groups if group.key in by_key]
+    for group in groups[:_GROUPS_SHOWN]:
+        yield from failure_lines(by_key[group.key], group, results.backend)
+        yield ""
+    if hidden := groups[_GROUPS_SHOWN:]:
+        yield from (f"and {len(hidden)} more groups of failures, in the results file", "")
+
+    others = [case for case in results.cases if case.surprise and not is_failure(case.status)]
+    for kind in dict.fromkeys(case.surprise for case in others):
+        alike = [case for case in others if case.surprise == kind]
+        yield f"{kind} ({len(alike)}); if that is right, update the file with `sbpcheck expect`:"
+        yield from first_few([f"{case_name(c, results.backend)}  {c.reason}" for c in alike])
+
+
+def reason_lines(results: Results) -> Iterator[str]:
+    """Why cases were not judged."""
+    for status in (Status.UNSUPPORTED, Status.NOT_RUN):
+        cases = [case for case in results.cases if case.status == status]
+        if cases:
+            examples = {case.symptom: case.reason for case in reversed(cases)}
+            counts = Counter(case.symptom for case in cases).most_common()
+            yield f"{status}, by reason:"
+            yield from first_few([f"{count:6}  {examples[symptom]}" for symptom, count in counts])
+
+
+def first_few(lines: Sequence[str], shown: int = _LINES_SHOWN) -> Iterator[str]:
+    """An indented list that is cut short, and a blank line."""
+    yield from (f"  {line}".rstrip() for line in lines[:shown])
+    if len(lines) > shown:
+        yield f"  and {len(lines) - shown} more"
     yield ""
-
-
-def _in_order(counts: Counter[str]) -> list[str]:
-    known = [status.value for status in Status]
-    return [status for status in dict.fromkeys([*known, *sorted(counts)]) if counts[status]]

@@ -1,42 +1,69 @@
-"""From many failures to a few: group them, take the smallest of each, and say what causes it."""
+"""Running a group's smallest failure again: alone, after its forerunners, in parts, on one rank."""
 
-import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from sbpcheck.fixtures.feeds import make_feed
-from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.ids import parse_id
 from sbpcheck.oracle.verdict import Status, is_failure
 from sbpcheck.reports.results import CaseResult, FailureGroup
 from sbpcheck.session import Session
 
-
-def group_failures(session: Session, results: Iterable[CaseResult]) -> list[FailureGroup]:
-    """Groups of one suite, mode, status and symptom. `wrong` comes first, then large groups."""
-    members: dict[tuple[str, ...], list[CaseResult]] = {}
-    for result in results:
-        if is_failure(result.status):
-            key = (result.status, result.suite, result.mode, result.symptom)
-            members.setdefault(key, []).append(result)
-    groups = []
-    for alike in sorted(members.values(), key=lambda r: (r[0].status != Status.WRONG, -len(r))):
-        smallest = min(alike, key=lambda result: (_size(parse_id(result.id)), len(result.id)))
-        tags = sorted(set.intersection(*(set(result.tags) for result in alike)))
-        command = _command(session, smallest)
-        groups.append(FailureGroup(smallest.id, smallest.mode, len(alike), tags, [], command))
-    return groups
+_TRIES = 3
+_REPLAY_CASES, _REPLAY_SECONDS = 500, 10.0
 
 
-def findings(session: Session, failure: CaseResult) -> Iterator[str]:
-    """What running parts and variants of a failed case, on the same data, shows."""
+def diagnose(session: Session, group: FailureGroup, history: Sequence[CaseResult]) -> None:
+    """Fill in `rerun` and `findings`. `history` is what its ranks ran, up to the group's case."""
+    failure = history[-1]
+    # A hang costs a timeout each time, and a failure that is expected holds no news.
+    tries = 1 if failure.status == Status.HANG or failure.expected else _TRIES
+    repeats = sum(_fails_on_fresh_ranks(session, [failure]) for _ in range(tries))
+    if repeats == tries:
+        group.rerun = "repeats"
+        group.findings = list(_findings(session, failure))
+    elif (
+        not repeats
+        and len(replay := _replay(history)) > 1
+        and (_fails_on_fresh_ranks(session, replay))
+    ):
+        group.rerun = "order-dependent"
+        group.findings = [
+            f"order-dependent: it does not fail alone, but again after the {len(replay) - 1} "
+            "cases that ran before it"
+        ]
+    else:
+        group.rerun = "flaky"
+        group.findings = [f"flaky: alone on fresh ranks it fails {repeats} of {tries} times"]
+
+
+def _fails_on_fresh_ranks(session: Session, results: Sequence[CaseResult]) -> bool:
+    """Whether the last of these cases fails when they run again."""
+    session.ranks.stop()
+    last = results[-1]
+    again = session.run_all((parse_id(result.id) for result in results), last.mode)
+    return is_failure({result.id: result.status for result in again}[last.id])
+
+
+def _replay(history: Sequence[CaseResult]) -> Sequence[CaseResult]:
+    """The last case, after as many as time allows of those that its ranks had run before."""
+    last, start, seconds = history[-1], len(history) - 1, 0.0
+    world = parse_id(last.id).world_size
+    while start and len(history) - start <= _REPLAY_CASES and seconds < _REPLAY_SECONDS:
+        earlier = history[start - 1]
+        restarted = is_failure(earlier.status) and earlier.status != Status.WRONG
+        if restarted or (earlier.mode, parse_id(earlier.id).world_size) != (last.mode, world):
+            break
+        start, seconds = start - 1, seconds + earlier.seconds
+    return history[start:]
+
+
+def _findings(session: Session, failure: CaseResult) -> Iterator[str]:
+    """What parts and variants of a failed case show, on the same data."""
     if failure.status == Status.ADAPTER_ERROR:
         return
     case, mode, rule = parse_id(failure.id), failure.mode, session.backend.split_rule
     feed = make_feed(case, rule)
-    # Each prefix that hangs would cost another timeout.
     for steps in range(1, len(case.steps) + bool(case.grad)):
-        if failure.status == Status.HANG:
-            break
         verdict = session.check_prefix(case, mode, feed, steps)
         if is_failure(verdict.status):
             op = case.steps[steps - 1].op
@@ -50,19 +77,3 @@ def findings(session: Session, failure: CaseResult) -> Iterator[str]:
             yield "right on one rank, so the sharding causes it"
         elif is_failure(status):
             yield f"fails on one rank too ({status}), so it takes no sharding"
-
-
-def _size(case: Case) -> tuple[int, ...]:
-    """Fewest steps, then ranks, then elements. One rank or no elements show less, so go last."""
-    elements = sum(tensor.size for tensor in case.fed_types)
-    degenerate = len(case.ranks) == 1 or any(tensor.size == 0 for tensor in case.fed_types)
-    return degenerate, len(case.steps) + bool(case.grad), len(case.ranks), elements
-
-
-def _command(session: Session, failure: CaseResult) -> str:
-    words = ["sbpcheck", "run", failure.id, "--backend", session.name]
-    if (failure.mode,) != session.backend.default_modes:
-        words += ["--mode", failure.mode]
-    if session.device != "cpu":
-        words += ["--device", session.device]
-    return shlex.join(words)

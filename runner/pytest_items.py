@@ -1,16 +1,16 @@
 """What stands behind the pytest items: the same selection and session as on the command line."""
 
-from collections import Counter
-
 import pytest
 
 from sbpcheck.backends.registry import CannotRunError
-from sbpcheck.diagnosis import group_failures
+from sbpcheck.gate.expectations import Gate
+from sbpcheck.gate.reading import expectations_path, read_expectations
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.ids import case_id
 from sbpcheck.oracle.verdict import Status, is_failure
-from sbpcheck.reports.results import exit_code
+from sbpcheck.reports.groups import group_failures
+from sbpcheck.reports.results import CaseResult, FailureGroup, exit_code
 from sbpcheck.reports.text import failure_lines, printable
 from sbpcheck.run import schedule
 from sbpcheck.selection import Selection, split_names
@@ -24,7 +24,7 @@ class Items:
         self.work: list[tuple[Case, str]] = []
         self.names: list[str] = []
         self.problem: BaseException | None = None
-        self._statuses: Counter[str] = Counter()
+        self._results: list[CaseResult] = []
         try:
             self._open(config)
         except InputError as error:
@@ -33,18 +33,21 @@ class Items:
             self.problem = pytest.exit.Exception(f"sbpcheck: {error}", returncode=3)
 
     def check(self, case: Case, mode: str) -> None:
-        result = self._session.run(case, mode)
-        self._statuses[result.status] += 1
-        if is_failure(result.status):
-            (group,) = group_failures(self._session, [result])
-            lines = failure_lines(result, group, show_mode=len(self._session.modes) > 1)
+        result, backend = self._session.run(case, mode), self._session.backend
+        self._gate.mark(result)
+        self._results.append(result)
+        if result.surprise:
+            (group,) = group_failures([result], backend) or [FailureGroup(*result.key, count=1)]
+            lines = failure_lines(result, group, backend)
             pytest.fail("\n".join(map(printable, lines)), pytrace=False)
+        if is_failure(result.status):
+            pytest.xfail(printable(f"{result.status}: {result.expected}"))
         if result.status != Status.PASS:
             pytest.skip(printable(f"{result.status}: {result.reason}"))
 
     def exit_code(self) -> int:
         """Skipped items look green to pytest, even when nothing at all was judged."""
-        return exit_code(self._statuses) if self._statuses else 0
+        return exit_code(self._results) if self._results else 0
 
     def _open(self, config: pytest.Config) -> None:
         option = config.option
@@ -56,11 +59,13 @@ class Items:
             option.sbp_tag,
             option.sbp_level,
         )
-        cases = selection.cases()
         timeout = DEFAULT_TIMEOUT if option.sbp_timeout is None else option.sbp_timeout
         modes = split_names(option.sbp_mode)
         self._session = session = Session(option.sbp_backend, option.sbp_device, modes, timeout)
-        config.add_cleanup(session.close)
+        config.add_cleanup(session.ranks.close)
+        path = expectations_path(option.sbp_expect, option.sbp_backend)
+        expectations, cases = read_expectations(path) if path else None, selection.cases()
+        self._gate = Gate(expectations, session.backend)
         self.work = schedule(cases, session.modes)
         self.names = [
             case_id(case) + (f"-{mode}" if len(session.modes) > 1 else "")

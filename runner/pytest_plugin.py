@@ -21,6 +21,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--sbp-backend", default="sim", metavar="NAME", help="sim, dtensor, or module:Class")
     add("--sbp-level", default="standard", metavar="NAME", help="smoke, standard or full")
     add("--sbp-device", default="cpu", metavar="NAME", help="cpu or cuda")
+    add("--sbp-expect", metavar="FILE|none", help="expectations; by default the shipped ones")
     add("--sbp-timeout", type=float, metavar="SECONDS", help="a case that takes longer is a hang")
     add("--sbp-cases", action="append", default=[], type=Path, metavar="FILE", help="ids to run")
     for name, metavar, text in (
@@ -58,5 +59,5 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
 
 @pytest.fixture
 def sbp_check(request: pytest.FixtureRequest) -> Callable[[], None]:
-    """Runs this item's case. It fails on a failure, and skips what is unsupported."""
+    """Runs this item's case. It fails where the gate does, and skips what is unsupported."""
     return lambda: request.config.stash[_ITEMS].check(*request.param)

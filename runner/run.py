@@ -1,18 +1,46 @@
-"""A whole run: every selected case in every mode, and then the results."""
+"""A whole run: plan it, run what is left of it, gate and store each result, and diagnose."""
 
 import contextlib
+import hashlib
+import platform
+import shlex
+import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timezone
 from importlib.metadata import version
+from pathlib import Path
 
-from sbpcheck.diagnosis import findings, group_failures
+from sbpcheck.diagnosis import diagnose
+from sbpcheck.gate.expectations import Expectations, Gate
+from sbpcheck.lanes import Work, run_side_by_side
+from sbpcheck.oracle import InputError
 from sbpcheck.oracle.case import Case
-from sbpcheck.oracle.verdict import Status, Verdict
-from sbpcheck.reports.results import FORMAT, BackendInfo, CaseResult, Results
+from sbpcheck.oracle.ids import case_id
+from sbpcheck.oracle.verdict import Status
+from sbpcheck.reports.folder import Folder
+from sbpcheck.reports.groups import group_failures
+from sbpcheck.reports.results import FORMAT, CaseResult, Plan, Results
+from sbpcheck.reports.terminal import say, show_progress
+from sbpcheck.reports.text import backend_line
 from sbpcheck.session import Session
+from sbpcheck.suites.catalog import VERSION
 
-_GROUPS_DIAGNOSED = 20
-_INTERRUPTED = Verdict(Status.NOT_RUN, "interrupted", symptom="interrupted")
+_GROUPS_DIAGNOSED = 50
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to run, and what to hold it to."""
+
+    cases: Sequence[Case]
+    level: str  # if the cases are all of one level
+    seed: int
+    part: tuple[int, int]
+    expectations: Expectations | None
+    expectations_path: Path | None
+    earlier: Results | None  # the run to go on with
 
 
 def schedule(cases: Sequence[Case], modes: Sequence[str]) -> list[tuple[Case, str]]:
@@ -21,33 +49,111 @@ def schedule(cases: Sequence[Case], modes: Sequence[str]) -> list[tuple[Case, st
     return [(case, mode) for mode in modes for case in ordered]
 
 
-def run_cases(
-    session: Session, cases: Sequence[Case], report: Callable[[CaseResult], None]
-) -> Results:
+def run_request(sessions: Sequence[Session], request: Request, folder: Folder) -> Results:
     """After a `KeyboardInterrupt`, the results so far, marked as incomplete."""
-    began = time.perf_counter()
-    work = schedule(cases, session.modes)
-    done: list[CaseResult] = []
-    with contextlib.suppress(KeyboardInterrupt):
-        for case, mode in work:
-            done.append(session.run(case, mode))
-            report(done[-1])
-    complete = len(done) == len(work)
-    done += [session.record(case, mode, _INTERRUPTED, 0.0) for case, mode in work[len(done) :]]
+    began, session = time.perf_counter(), sessions[0]
+    everything = schedule(request.cases, session.modes)
+    keys = [(case_id(case), mode) for case, mode in everything]
+    part = slice(request.part[0] - 1, None, request.part[1])
+    work = dict(zip(keys[part], everything[part], strict=True))
+    if not work:
+        raise InputError(f"that part of {len(keys)} cases is empty; use fewer parts")
+    results = _unstarted(session, request, keys, len(work))
+    gate = Gate(request.expectations, results.backend)
+    if request.earlier:
+        _take_over(results, request.earlier, gate)
+    done = {case.key for case in results.cases}
+    left = [item for key, item in work.items() if key not in done]
 
-    groups = group_failures(session, done)
-    by_key = {(result.id, result.mode): result for result in done}
+    folder.begin(results, keep_previous=request.earlier is None)
+    resumed = f", after {len(done)} done before" if done else ""
+    say([f"{backend_line(results.backend)}: {len(left)} case{'s' * (len(left) != 1)}{resumed}"])
+    histories = [list(results.cases), *([] for _ in sessions)]
     with contextlib.suppress(KeyboardInterrupt):
-        for group in groups[:_GROUPS_DIAGNOSED] if complete else []:
-            group.findings.extend(findings(session, by_key[group.id, group.mode]))
+        _run(sessions, left, gate, folder, results, histories[1:])
 
-    backend = session.backend
+    finished = {case.key: case for case in results.cases}
+    results.complete = len(finished) == len(work)
+    results.cases = [
+        finished.get(key) or _interrupted(*key, case) for key, (case, _) in work.items()
+    ]
+    results.groups = group_failures(results.cases, results.backend)
+    with contextlib.suppress(KeyboardInterrupt):
+        for group in results.groups[:_GROUPS_DIAGNOSED] if results.complete else []:
+            history = next(each for each in histories if finished[group.key] in each)
+            diagnose(session, group, history[: history.index(finished[group.key]) + 1])
+    results.seconds = round(results.seconds + time.perf_counter() - began, 2)
+    folder.finish(results)
+    return results
+
+
+def _run(
+    sessions: Sequence[Session],
+    work: Work,
+    gate: Gate,
+    folder: Folder,
+    results: Results,
+    histories: Sequence[list[CaseResult]],
+) -> None:
+    with (
+        show_progress(len(work), results.backend) as advance,
+        contextlib.closing(run_side_by_side(sessions, work)) as stream,
+    ):
+        for arrived in stream:
+            for lane, case in arrived:
+                gate.mark(case)
+                results.cases.append(case)
+                histories[lane].append(case)
+            folder.add([case for _, case in arrived])
+            for _, case in arrived:
+                advance(case)
+
+
+def _unstarted(
+    session: Session, request: Request, keys: Sequence[tuple[str, str]], count: int
+) -> Results:
+    digest = hashlib.sha256("\n".join(map(" ".join, keys)).encode()).hexdigest()[:16]
     return Results(
         format=FORMAT,
-        complete=complete,
-        backend=BackendInfo(backend.name, backend.version, session.device, backend.split_rule),
-        sbpcheck=version("sbpcheck"),
-        seconds=round(time.perf_counter() - began, 2),
-        cases=done,
-        groups=groups,
+        complete=False,
+        backend=session.backend,
+        versions={
+            "sbpcheck": version("sbpcheck"),
+            "python": platform.python_version(),
+            "numpy": version("numpy"),
+        },
+        command=shlex.join(["sbpcheck", *map(_text, sys.argv[1:])]),
+        seed=request.seed,
+        started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        expectations=_text(str(request.expectations_path or "")),
+        plan=Plan(count, digest, *request.part, request.level, VERSION),
+        cases=[],
     )
+
+
+def _text(argument: str) -> str:
+    """An argument whose bytes need not be UTF-8, as text that JSON can hold."""
+    return argument.encode(errors="replace").decode()
+
+
+def _take_over(results: Results, earlier: Results, gate: Gate) -> None:
+    """Keep what an earlier try at the same run finished."""
+    if earlier.backend != results.backend:
+        raise InputError(
+            f"the run to resume is of {backend_line(earlier.backend)}, not of "
+            f"{backend_line(results.backend)}; drop --resume to start again"
+        )
+    if earlier.plan != results.plan:
+        raise InputError(
+            f"the run to resume selected other cases; add --resume to its own command: "
+            f"{earlier.command}"
+        )
+    results.started, results.seconds = earlier.started, earlier.seconds
+    results.cases = [case for case in earlier.cases if case.status != Status.NOT_RUN]
+    for case in results.cases:
+        gate.mark(case)
+
+
+def _interrupted(name: str, mode: str, case: Case) -> CaseResult:
+    why = "interrupted"
+    return CaseResult(name, mode, case.suite, Status.NOT_RUN.value, 0.0, reason=why, symptom=why)

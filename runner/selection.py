@@ -3,7 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -29,13 +29,16 @@ class Selection:
     meshes: Sequence[str] = ()
     tags: Sequence[str] = ()
     level: str = "standard"
+    seed: int = 0
 
     def cases(self) -> list[Case]:
         """Each selected case once, in the order asked for. Raises if there are none."""
-        suites = _known("suite", split_names(self.suites), SUITES)
-        tags = set(_known("tag", split_names(self.tags), TAGS))
+        suites = check_names("suite", split_names(self.suites), SUITES)
+        tags = set(check_names("tag", split_names(self.tags), TAGS))
         meshes = [mesh for text in self.meshes for mesh in _parse_meshes(text)]
-        _known("level", [self._level], LEVELS)
+        check_names("level", [self._level], LEVELS)
+        if not 0 <= self.seed < 2**64:
+            raise InputError(f"the seed is {self.seed}; use 0 or more, up to 2**64 - 1")
 
         asked = [("", pattern) for pattern in self.patterns]
         asked += [entry for path in self.files for entry in read_case_file(path)]
@@ -58,7 +61,15 @@ class Selection:
         cases = [case for case in cases if not tags or tags <= set(tags_of(case))]
         if not cases:
             raise InputError("no case matches all of the filters; drop one, or try --level full")
+        if self.seed:
+            return list(dict.fromkeys(replace(case, seed=case.seed or self.seed) for case in cases))
         return cases
+
+    def whole_level(self, cases: Sequence[Case]) -> str:
+        """The level's name if `cases`, which were selected here, are all of it; or else ""."""
+        every_suite = set(split_names(self.suites) or SUITES) == set(SUITES)
+        unfiltered = every_suite and not (self.patterns or self.files)
+        return self._level if unfiltered and len(cases) == len(self._listed) else ""
 
     @property
     def _level(self) -> str:
@@ -69,11 +80,11 @@ class Selection:
         return listed(LEVELS[self._level], split_names(self.suites) or SUITES)
 
     def _expand(self, pattern: str) -> dict[str, Case]:
-        if "*" not in pattern and "?" not in pattern:
+        if not is_glob(pattern):
             case = parse_id(pattern)
             recipe_of(case)
             return {case_id(case): case}
-        glob = re.compile(fnmatch.translate(pattern), re.IGNORECASE)
+        glob = compile_globs([pattern])
         matches = {name: parse_id(name) for name in self._listed if glob.match(name)}
         if not matches:
             raise InputError(
@@ -81,6 +92,16 @@ class Selection:
                 f"{' of those suites' if self.suites else ''}; see them with `sbpcheck list`"
             )
         return matches
+
+
+def is_glob(pattern: str) -> bool:
+    """A bracket does not make one: layouts are pasted with brackets."""
+    return "*" in pattern or "?" in pattern
+
+
+def compile_globs(globs: Iterable[str]) -> re.Pattern[str]:
+    """Matches what any of the globs does, in any letter case. `*` crosses `/`."""
+    return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)", re.IGNORECASE)
 
 
 def split_names(lists: Iterable[str]) -> list[str]:
@@ -91,7 +112,7 @@ def split_names(lists: Iterable[str]) -> list[str]:
     return names
 
 
-def _known(what: str, names: list[str], known: Collection[str]) -> list[str]:
+def check_names(what: str, names: list[str], known: Collection[str]) -> list[str]:
     for name in names:
         if name not in known:
             raise InputError(f"unknown {what} {name!r}; use one of {', '.join(known)}")

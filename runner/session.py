@@ -1,12 +1,11 @@
-"""The one way to run a case, for the command line and for pytest alike."""
+"""The one way to run cases, for the command line and for pytest alike."""
 
 import math
 import time
-from collections.abc import Sequence
-from dataclasses import replace
-from types import TracebackType
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from sbpcheck import outcome
 from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle import InputError
@@ -17,18 +16,31 @@ from sbpcheck.oracle.judge import judge
 from sbpcheck.oracle.splits import IndivisibleError, regions
 from sbpcheck.oracle.tags import tags_of
 from sbpcheck.oracle.verdict import Status, Verdict, is_failure
-from sbpcheck.ranks.launcher import Launcher
-from sbpcheck.ranks.pool import Pool
-from sbpcheck.reports.results import CaseResult
+from sbpcheck.ranks import outcome
+from sbpcheck.ranks.messages import Loaded
+from sbpcheck.ranks.supervisor import Supervisor
+from sbpcheck.reports.results import BackendInfo, CaseResult
 
 DEFAULT_TIMEOUT = 60.0
-_START_SECONDS = 120.0
-_MAX_PROCESSES = 256
-_DEVICES = ("cpu", "cuda")
+DEVICES = ("cpu", "cuda")
+_BATCH_CASES = 128
+_BATCH_ELEMENTS = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    """A case with its data; or with the verdict that it gets without running."""
+
+    case: Case
+    name: str
+    feed: Feed | Verdict
+
+
+_Checked = tuple[_Trial, Verdict, float]
 
 
 class Session:
-    """A loaded backend and its ranks. They restart when a case needs other ones, or harms them."""
+    """A backend and its ranks. The framework loads in the background until it is first needed."""
 
     def __init__(
         self,
@@ -37,81 +49,61 @@ class Session:
         modes: Sequence[str] = (),
         timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
-        self.name, self.device, self._timeout = backend, device.strip().lower(), timeout
+        self._option, self._device = backend.strip(), device.strip().lower()
+        self._modes, self._timeout = modes, timeout
         if not (math.isfinite(timeout) and 0 < timeout <= 1e6):
             raise InputError(f"the timeout is {timeout:g}; give seconds above 0, up to 1000000")
-        if self.device not in _DEVICES:
-            raise InputError(f"unknown device {device!r}; use {' or '.join(_DEVICES)}")
-        self._launcher = Launcher(backend)
-        self._pool: Pool | None = None
-        self._unstartable: dict[tuple[int, str], str] = {}
-        self.backend = self._launcher.backend
-        self.modes = list(dict.fromkeys(modes or self.backend.default_modes))
-        try:
-            self._check_declarations()
-        except BaseException:
-            self.close()
-            raise
+        if self._device not in DEVICES:
+            raise InputError(f"unknown device {device!r}; use {' or '.join(DEVICES)}")
+        self.ranks = Supervisor(self._option, self._device, timeout)
 
     def __enter__(self) -> "Session":
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
-    ) -> None:
-        self.close()
+    def __exit__(self, *_: object) -> None:
+        self.ranks.close()
 
-    def close(self) -> None:
-        self._stop_pool()
-        self._launcher.close()
+    @cached_property
+    def backend(self) -> BackendInfo:
+        loaded = self._loaded
+        return BackendInfo(
+            loaded.name, loaded.version, self._device, self._option, loaded.split_rule, loaded.modes
+        )
+
+    @cached_property
+    def modes(self) -> list[str]:
+        """The modes to run."""
+        known = {mode.lower(): mode for mode in self._loaded.modes}
+        for mode in self._modes:
+            if mode.lower() not in known:
+                raise InputError(
+                    f"backend {self._loaded.name} has no mode {mode!r}; use {', '.join(known)}"
+                )
+        asked = [known[mode.lower()] for mode in self._modes]
+        return list(dict.fromkeys(asked or self._loaded.default_modes))
+
+    def wait_until_loaded(self) -> None:
+        """Raises if the backend is not there, or lacks the device or a mode."""
+        _ = self.modes
 
     def run(self, case: Case, mode: str) -> CaseResult:
-        began = time.perf_counter()
-        verdict = self.check(case, mode)
-        return self.record(case, mode, verdict, time.perf_counter() - began)
+        (result,) = self.run_all([case], mode)
+        return result
 
-    def record(self, case: Case, mode: str, verdict: Verdict, seconds: float) -> CaseResult:
-        return CaseResult(
-            id=case_id(case),
-            mode=mode,
-            suite=case.suite,
-            status=verdict.status.value,
-            seconds=round(seconds, 5),
-            tags=tags_of(case, self.backend.split_rule),
-            reason=verdict.reason,
-            details=list(verdict.details),
-            symptom=verdict.symptom,
-            indirect=verdict.indirect,
-        )
+    def run_all(self, cases: Iterable[Case], mode: str) -> Iterator[CaseResult]:
+        """Each case's result, as it comes. Cases of one world size should stand side by side."""
+        prepared = ([self._prepare(case) for case in batch] for batch in _batches(cases))
+        upcoming = [next(prepared, [])]
+        while batch := upcoming.pop():
+            # The next batch's data is made while the ranks work on this one.
+            checked = self._check_all(batch, mode, lambda: upcoming.append(next(prepared, [])))
+            for trial, verdict, seconds in checked:
+                yield self._record(trial, mode, verdict, seconds)
 
     def check(self, case: Case, mode: str, feed: Feed | None = None) -> Verdict:
         """Run a case, on its own data unless a feed is given, and judge it."""
-        rule = self.backend.split_rule
-        try:
-            for tensor in case.fed_types + case.requested_types:
-                regions(tensor, rule)
-        except IndivisibleError as error:
-            reason = str(error).partition(";")[0]
-            return Verdict(Status.UNSUPPORTED, reason, symptom="uneven split")
-        try:
-            pool = self._pool_for(case.world_size, mode)
-        except CannotRunError as error:
-            return Verdict(Status.NOT_RUN, str(error), symptom="no ranks")
-
-        feed = feed or make_feed(case, rule)
-        try:
-            pool.submit(case_id(case), feed, self._timeout)
-            replies = pool.collect(self._timeout)
-        except BaseException:  # Interrupted: the answers still to come belong to no later case.
-            self._stop_pool()
-            raise
-        verdict = outcome.trouble(replies, case.ranks, self._timeout)
-        if verdict is None:
-            return judge(case, feed, outcome.observation(replies))
-        if verdict.status != Status.UNSUPPORTED:
-            self._stop_pool()  # An error can leave state behind, or a collective half done.
-            return verdict
-        return self._before_refusal(case, mode, feed, outcome.steps_done(replies)) or verdict
+        ((_, verdict, _),) = self._check_all([self._prepare(case, feed)], mode, lambda: None)
+        return verdict
 
     def check_prefix(self, case: Case, mode: str, feed: Feed, steps: int) -> Verdict:
         """Run the first steps of a case on the same data, forward only."""
@@ -119,56 +111,100 @@ class Session:
         count = len(prefix.inputs)
         return self.check(prefix, mode, Feed(feed.values[:count], feed.tensors[:count], feed.rule))
 
-    def _before_refusal(self, case: Case, mode: str, feed: Feed, done: int) -> Verdict | None:
-        """A failure in the steps before a refusal, which outranks it."""
-        steps = min(done, len(case.steps) - (case.grad is None))
-        if steps == 0:
-            return None
-        verdict = self.check_prefix(case, mode, feed, steps)
-        if not is_failure(verdict.status):
-            return None
-        note = f"that is after step {steps}; the backend refuses what follows"
-        return replace(verdict, details=(*verdict.details, note))
-
-    def _check_declarations(self) -> None:
-        name, modes, devices = self.backend.name, self.backend.modes, self.backend.devices
-        for mode in self.modes:
-            if mode not in modes:
-                raise InputError(f"backend {name} has no mode {mode!r}; use {', '.join(modes)}")
-        if self.device not in devices:
+    @cached_property
+    def _loaded(self) -> Loaded:
+        loaded = self.ranks.backend
+        if self._device not in loaded.devices:
             raise CannotRunError(
-                f"backend {name} does not run on {self.device}; use {' or '.join(devices)}"
+                f"backend {loaded.name} does not run on {self._device}; "
+                f"use {' or '.join(loaded.devices)}"
             )
+        return loaded
 
-    def _pool_for(self, size: int, mode: str) -> Pool:
-        pool = self._pool
-        if pool and (pool.size, pool.mode) == (size, mode) and pool.ready:
-            return pool
-        self._stop_pool()
-        if self.backend.process_per_rank and size > _MAX_PROCESSES:
-            raise CannotRunError(f"it needs {size} processes, and the limit is {_MAX_PROCESSES}")
-        if (size, mode) not in self._unstartable:
-            # Twice, so that one unlucky start does not cost every case of this world size.
-            problem = self._start_pool(size, mode) and self._start_pool(size, mode)
-            if self._pool:
-                return self._pool
-            self._unstartable[size, mode] = f"a world of {size} does not start: {problem}"
-        raise CannotRunError(self._unstartable[size, mode])
+    def _prepare(self, case: Case, feed: Feed | None = None) -> _Trial:
+        rule, name = self.backend.split_rule, case_id(case)
+        try:
+            for tensor in case.fed_types + case.requested_types:
+                regions(tensor, rule)
+        except IndivisibleError as error:
+            reason = str(error).partition(";")[0]
+            return _Trial(case, name, Verdict(Status.UNSUPPORTED, reason, symptom="uneven split"))
+        return _Trial(case, name, feed or make_feed(case, rule))
 
-    def _start_pool(self, size: int, mode: str) -> str | None:
-        """Start the ranks, or say why they do not."""
-        if not self._launcher.alive:
-            self._launcher.close()
-            self._launcher = Launcher(self.name)
-        self._pool = Pool(self._launcher, size, self.device, mode)
-        seconds = max(_START_SECONDS, self._timeout)
-        verdict = outcome.trouble(self._pool.collect(seconds), set(range(size)), seconds)
-        if verdict is None:
-            return None
-        self._stop_pool()
-        return verdict.reason
+    def _check_all(
+        self, batch: list[_Trial], mode: str, meanwhile: Callable[[], None]
+    ) -> Iterator[_Checked]:
+        """Run trials of one world size. `meanwhile` is called once, when the ranks are busy."""
+        yield from ((t, t.feed, 0.0) for t in batch if isinstance(t.feed, Verdict))
+        waiting = [(trial, trial.feed) for trial in batch if isinstance(trial.feed, Feed)]
+        refused: list[tuple[_Checked, Feed, int]] = []
+        chores = [meanwhile]
+        while waiting:
+            try:
+                pool = self.ranks.pool_for(batch[0].case.world_size, mode)
+            except CannotRunError as error:
+                verdict = Verdict(Status.NOT_RUN, str(error), symptom="no ranks")
+                yield from ((trial, verdict, 0.0) for trial, _ in waiting)
+                break
+            pool.submit([(trial.name, feed) for trial, feed in waiting], self._timeout)
+            if chores:
+                chores.pop()()
+            harmed = False
+            while waiting and not harmed:
+                (trial, feed), began = waiting.pop(0), time.perf_counter()
+                replies = pool.collect(self._timeout)
+                seconds = outcome.seconds(replies) or time.perf_counter() - began
+                trouble = outcome.trouble(replies, trial.case.ranks, self._timeout)
+                if trouble is None:
+                    yield trial, judge(trial.case, feed, outcome.observation(replies)), seconds
+                elif harmed := trouble.status != Status.UNSUPPORTED:
+                    self.ranks.stop()  # An error can leave state behind, or a collective half done.
+                    yield trial, trouble, seconds
+                elif steps := _steps_to_rerun(trial.case, outcome.steps_done(replies)):
+                    refused.append(((trial, trouble, seconds), feed, steps))
+                else:
+                    yield trial, trouble, seconds
+        if chores:
+            meanwhile()
 
-    def _stop_pool(self) -> None:
-        if self._pool:
-            self._pool.stop()
-        self._pool = None
+        for (trial, refusal, seconds), feed, steps in refused:
+            # A failure before a refusal outranks it.
+            before = self.check_prefix(trial.case, mode, feed, steps)
+            note = f"that is after step {steps}; the backend refuses what follows"
+            before = replace(before, details=(*before.details, note))
+            yield trial, before if is_failure(before.status) else refusal, seconds
+
+    def _record(self, trial: _Trial, mode: str, verdict: Verdict, seconds: float) -> CaseResult:
+        return CaseResult(
+            id=trial.name,
+            mode=mode,
+            suite=trial.case.suite,
+            status=verdict.status.value,
+            seconds=round(seconds, 6),
+            tags=tags_of(trial.case, self.backend.split_rule),
+            reason=verdict.reason,
+            details=list(verdict.details),
+            symptom=verdict.symptom,
+            indirect=verdict.indirect,
+        )
+
+
+def _steps_to_rerun(case: Case, done: int) -> int:
+    """The longest prefix that ran before a refusal, short of the whole case."""
+    return min(done, len(case.steps) - (case.grad is None))
+
+
+def _batches(cases: Iterable[Case]) -> Iterator[list[Case]]:
+    """Runs of cases with one world size, of bounded length and bounded data."""
+    batch: list[Case] = []
+    elements = world = 0
+    for case in cases:
+        size = sum(value.type.size for value in case.values)
+        full = len(batch) == _BATCH_CASES or elements + size > _BATCH_ELEMENTS
+        if batch and (full or case.world_size != world):
+            yield batch
+            batch, elements = [], 0
+        batch.append(case)
+        elements, world = elements + size, case.world_size
+    if batch:
+        yield batch

@@ -1,13 +1,14 @@
 """What the matrices are made of: levels, meshes, layouts, and stable draws."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
 from itertools import product
 from typing import TypeVar
 
-from sbpcheck.oracle.dtypes import DTYPES
+from sbpcheck.oracle.dtypes import parse_dtype
 from sbpcheck.oracle.layout import B, Entry, Layout, P, Split, partials_of
 from sbpcheck.oracle.mesh import Mesh
 from sbpcheck.oracle.tensor import parse_shape
@@ -21,6 +22,15 @@ class Level(IntEnum):
     SMOKE = 0
     STANDARD = 1
     FULL = 2
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Some of a suite's ids. Once released it never changes: more cases go in a new matrix."""
+
+    ids: Callable[[], Iterator[str]]
+    level: Level
+    since: int  # the version of the suites that added it
 
 
 LINES = ("1", "2", "3", "4")
@@ -38,7 +48,7 @@ def ndim(shape: str) -> int:
 @cache
 def layouts(mesh: str, dims: int, dtype: str | None = None) -> tuple[str, ...]:
     """Every layout over S, B and P; or with a dtype, every layout that is legal for it."""
-    partials = partials_of(DTYPES[dtype]) if dtype else (P,)
+    partials = partials_of(parse_dtype(dtype)) if dtype else (P,)
     entries: list[Entry] = [*map(Split, range(dims)), B, *partials]
     crossed = map(Layout, product(entries, repeat=Mesh.parse(mesh).ndim))
     return tuple(str(layout) for layout in crossed if not layout.mixes_reductions())

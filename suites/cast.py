@@ -11,6 +11,7 @@ from sbpcheck.suites.axes import (
     STANDARD_MESHES,
     Draw,
     Level,
+    Matrix,
     data_part,
     draws,
     layouts,
@@ -78,7 +79,11 @@ def full() -> Iterator[str]:
     yield from _cover(12000)
 
 
-MATRICES = {Level.SMOKE: smoke, Level.STANDARD: standard, Level.FULL: full}
+MATRICES = [
+    Matrix(smoke, Level.SMOKE, since=1),
+    Matrix(standard, Level.STANDARD, since=1),
+    Matrix(full, Level.FULL, since=1),
+]
 
 
 def _crossed(

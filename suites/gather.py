@@ -10,6 +10,7 @@ from sbpcheck.suites.axes import (
     STANDARD_MESHES,
     Draw,
     Level,
+    Matrix,
     data_part,
     draws,
     layouts,
@@ -45,7 +46,11 @@ def full() -> Iterator[str]:
     yield from _cover(5000)
 
 
-MATRICES = {Level.SMOKE: smoke, Level.STANDARD: standard, Level.FULL: full}
+MATRICES = [
+    Matrix(smoke, Level.SMOKE, since=1),
+    Matrix(standard, Level.STANDARD, since=1),
+    Matrix(full, Level.FULL, since=1),
+]
 
 
 def _gather_then_cast(shape: str, count: str, targets: Iterable[str]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -29,8 +30,13 @@ class CommandLine:
         out = ["--out", str(self.out)] if command == "run" and "--out" not in arguments else []
         return subprocess.Popen(
             [sys.executable, "-m", "sbpcheck", command, *map(str, arguments), *out],
-            cwd=Path(__file__).parent,
-            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options},
+            **{
+                "cwd": Path(__file__).parent,
+                "stdout": subprocess.PIPE,
+                "stderr": subprocess.PIPE,
+                "text": True,
+                **options,
+            },
         )
 
     def __call__(self, *arguments, **options):
@@ -38,8 +44,18 @@ class CommandLine:
             out, err = process.communicate(timeout=600)
         return subprocess.CompletedProcess(arguments, process.returncode, out, err)
 
-    def results(self):
-        return json.loads((self.out / "results.json").read_text())
+    def results(self, out=None):
+        return json.loads(((out or self.out) / "results.json").read_text())
+
+    def statuses(self, out=None):
+        return {case["id"]: case["status"] for case in self.results(out)["cases"]}
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 @pytest.fixture

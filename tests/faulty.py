@@ -1,6 +1,8 @@
 """Variants of `sim` that return wrong results, as `--backend faulty:NAME`."""
 
+import os
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -186,3 +188,31 @@ class TwoModes(WrongSlice):
 
     def spoil(self, y, x):
         return super().spoil(y, x) if self.world.mode == "lazy" else y
+
+
+class RefusesSplits(Sim):
+    def apply(self, op, *operands, **arguments):
+        if "S" in str(arguments.get("to")):
+            raise UnsupportedError("no <S> ```\x00\x1b[2J & | *here*")
+        return super().apply(op, *operands, **arguments)
+
+
+class CachesByShape(Spoiler):
+    """It keeps its first result for each type, so a case is wrong only after another."""
+
+    def start(self):
+        self.cache = {}
+
+    def spoil(self, y, x):
+        return self.cache.setdefault(y.type, y)
+
+
+class WrongOnce(WrongSlice):
+    """Wrong in the first cast that any of its processes makes."""
+
+    def spoil(self, y, x):
+        try:
+            Path(os.environ["FAULTY_ONCE"]).touch(exist_ok=False)
+        except FileExistsError:
+            return y
+        return super().spoil(y, x)

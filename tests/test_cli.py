@@ -24,6 +24,8 @@ def test_a_passing_run(sbpcheck):
         ("eager", "gather", "pass"),
     }
     assert all(case["seconds"] > 0 for case in results["cases"])
+    assert results["command"].startswith("sbpcheck run --level smoke --mesh 2 ")
+    assert (results["seed"], set(results["versions"])) == (0, {"sbpcheck", "python", "numpy"})
     assert f"[{len(listed)}/{len(listed)}] {len(listed)} pass\n" in done.stdout
 
 
@@ -45,6 +47,13 @@ wrong  {GOOD}        and 2 more like it
     )
     assert "      S0  B\n  S0      .\n  S1   X\n  B    X\n" in done.stdout
     assert sbpcheck.results()["backend"]["name"] == "WrongSlice"
+
+
+def test_a_seed_gives_other_ids(sbpcheck):
+    assert sbpcheck("run", GOOD, f"{GOOD}/seed=2", "--seed", "7").returncode == 0
+    results = sbpcheck.results()
+    assert [case["id"] for case in results["cases"]] == [f"{GOOD}/seed=7", f"{GOOD}/seed=2"]
+    assert results["seed"] == 7
 
 
 def test_a_results_key_is_id_and_mode(sbpcheck):
@@ -96,6 +105,11 @@ def test_exit_codes(sbpcheck, backend, names, code):
         ([GOOD, "--device", "tpu"], 2, "unknown device 'tpu'"),
         ([GOOD, "--device", "cuda"], 3, "does not run on cuda; use cpu"),
         ([GOOD, "--timeout", "0"], 2, "the timeout is 0"),
+        ([GOOD, "--jobs", "0"], 2, "--jobs is 0"),
+        ([GOOD, "--part", "0/2"], 2, "write it like 2/4"),
+        ([GOOD, "--seed", "-1"], 2, "the seed is -1"),
+        ([GOOD, "--expect", "missing.toml"], 2, "cannot read missing.toml"),
+        (["--last-failed"], 2, "cannot read"),
         ([GOOD, "--out", "conftest.py"], 2, "cannot write to the folder conftest.py"),
     ],
     ids=str,
@@ -120,8 +134,11 @@ def test_a_framework_that_is_not_installed(sbpcheck, tmp_path):
 
 
 def test_the_runner_imports_no_framework():
-    code = "import sys, sbpcheck.cli; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    for arguments in (["--help"], ["list", "--level", "smoke"]):
+        command = [sys.executable, "-X", "importtime", "-m", "sbpcheck", *arguments]
+        imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        assert "sbpcheck.cli" in imported
+        assert "torch" not in imported
 
 
 def test_a_terminal_gets_a_progress_bar(sbpcheck):

@@ -1,7 +1,6 @@
 """The DTensor adapter on real gloo ranks, and the oracle against plain torch."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -46,16 +45,18 @@ def test_the_oracle_agrees_with_torch_on_one_device(case):
         np.testing.assert_array_equal(tensor.detach().numpy(), widen(want.value))
 
 
-def test_smoke_level(sbpcheck):
+def test_the_gate_is_green_and_turns_red_for_a_planted_fault(sbpcheck):
     done = sbpcheck("run", "--backend", "dtensor", "--level", "smoke")
     assert done.returncode == 0, done.stdout
     results = sbpcheck.results()
     assert results["backend"]["version"] == torch.__version__
     assert sum(case["status"] == "pass" for case in results["cases"]) > 400
-    for case in results["cases"]:
-        if case["status"] == "unsupported":
-            excuses = {"partial_output", "mesh_change"} & set(case["tags"])
-            assert excuses or re.search(r"i16|P(avg|max|min).*grad=.*P", case["id"]), case
+
+    planted = ["--backend", "planted_dtensor:LastRowLost", "--expect", results["expectations"]]
+    assert sbpcheck("run", *planted, "--level", "smoke", "--mesh", "2x2").returncode == 1
+    surprises = [case for case in sbpcheck.results()["cases"] if case["surprise"]]
+    assert {case["status"] for case in surprises} == {"wrong"}
+    assert all("rank 3" in case["reason"] or "3 hold" in case["reason"] for case in surprises)
 
 
 @pytest.mark.parametrize(
@@ -105,14 +106,13 @@ def test_known_faults_are_found_and_are_there_without_sbpcheck(dtensor):
 
 
 def test_a_misbehaving_rank_costs_only_its_own_case():
-    lengths = {11: "diverged", 12: "hang", 13: "crash", 14: "wrong"}
+    want = {5: "pass", 11: "diverged", 6: "pass", 12: "hang", 7: "pass", 13: "crash", 14: "wrong"}
     with Session("planted_dtensor:Planted", timeout=5) as session:
-        for length, status in lengths.items():
-            bad, good = (
-                session.run(parse_id(f"cast/3/f32:{n}:S0/to=B"), "eager") for n in (length, 5)
-            )
-            assert (bad.status, good.status) == (status, "pass")
-            assert "rank 1" in " ".join([bad.reason, *bad.details])
+        cases = [parse_id(f"cast/3/f32:{length}:S0/to=B") for length in [*want, 8]]
+        results = list(session.run_all(cases, "eager"))
+    assert [result.status for result in results] == [*want.values(), "pass"]
+    for result in results:
+        assert result.status == "pass" or "rank 1" in " ".join([result.reason, *result.details])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

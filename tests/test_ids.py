@@ -67,8 +67,8 @@ def test_other_spellings(typed, canonical):
 
 
 def test_outputs_are_the_results_that_nothing_uses():
-    assert parse_id(TWO_LOOKUPS).outputs == [2, 4]
-    assert parse_id("cast/2/f32:4:S0/to=B/+cast/to=P").outputs == [2]
+    assert parse_id(TWO_LOOKUPS).outputs == (2, 4)
+    assert parse_id("cast/2/f32:4:S0/to=B/+cast/to=P").outputs == (2,)
 
 
 @pytest.mark.parametrize(
@@ -115,14 +115,20 @@ def test_mistakes(name, cause):
 @pytest.mark.parametrize(
     ("name", "rule", "tags"),
     [
-        ("cast/2/f32:4:S0/to=B", None, ""),
+        ("cast/2/f32:4:S0/to=B", None, "moves_data"),
+        ("cast/1x2/f32:4:S0,P/to=B,P", None, "nonsquare partial_input partial_output unit_axis"),
+        ("gather/2/f32:4:B/i32:2:P/axis=0", None, "partial_index partial_input"),
         ("cast/4/f32:5:B/to=S0", "balanced", "uneven"),
         ("cast/4/f32:5:B/to=S0", "chunk", "empty_shard uneven"),
         ("cast/4/f32:5:B/to=S0", None, "empty_shard uneven"),
-        ("cast/2x2/f32:6:S0,S0/to=B,B", None, "nested_split uneven"),
+        ("cast/2x2/f32:6:S0,S0/to=B,B", None, "moves_data nested_split uneven"),
         ("cast/1x2/f32:0d:P,B/to=B,B", None, "nonsquare partial_input scalar unit_axis"),
-        ("cast/2/f32:0:S0/to=P/grad=B", None, "empty grad partial_output"),
-        ("cast/2/f32:4:B/to=B/mesh=2@1,0", None, "mesh_change named_ranks permuted_ranks"),
+        ("cast/2/f32:0:S0/to=P/grad=B", None, "empty grad new_partial partial_output"),
+        (
+            "cast/2/f32:4:B/to=B/mesh=2@1,0",
+            None,
+            "mesh_change moves_data named_ranks permuted_ranks",
+        ),
         ("gather/2/f32:4:S0/i32:2:B/axis=-1/+cast/to=B", None, "chain negative_axis split_axis"),
     ],
 )

@@ -2,7 +2,6 @@
 
 import pytest
 
-from sbpcheck.diagnosis import findings
 from sbpcheck.oracle.ids import parse_id
 from sbpcheck.session import Session
 
@@ -79,17 +78,6 @@ def test_a_wrong_step_outranks_a_later_refusal():
     result = run("faulty:LocalIndex", name.format("S1"))
     assert result.status == "wrong"
     assert result.details[-1] == "that is after step 1; the backend refuses what follows"
-
-
-def test_findings_name_the_first_wrong_step_and_try_one_rank():
-    with Session("faulty:LocalIndex") as session:
-        case = parse_id("cast/2/f32:4x2:S0/to=S1/+gather/i32:4:B/axis=0/+cast/to=B")
-        step, alone = findings(session, session.run(case, "eager"))
-    assert step.startswith("already wrong after step 2 (gather): rank 1 holds column 1")
-    assert alone == "right on one rank, so the sharding causes it"
-    with Session("faulty:ChangedDtype") as session:
-        (alone,) = findings(session, session.run(parse_id("cast/2/f32:4:S0/to=B"), "eager"))
-    assert alone.startswith("fails on one rank too")
 
 
 def test_the_rule_even_leaves_uneven_cases_unsupported():

@@ -29,6 +29,16 @@ def test_items_go_on_after_a_crash_and_skip_what_is_unsupported(run_items):
     done.stdout.fnmatch_lines(["*rank 1 exited with code 7", "*unsupported: no"])
 
 
+def test_items_follow_the_expectations(run_items, tmp_path):
+    path = tmp_path / "expected.toml"
+    path.write_text('format = 1\n[[expect]]\nids = "*/to=?0"\nstatus = "wrong"\nreason = "known"')
+    names = ["cast/2/f32:4:B/to=S0", "cast/1/f32:4:B/to=S0", "cast/2/f32:4:S0/to=B"]
+    options = [f"--sbp-case={name}" for name in names]
+    done = run_items("--sbp-backend", "faulty:WrongSlice", f"--sbp-expect={path}", *options)
+    done.assert_outcomes(xfailed=1, failed=1, passed=1)
+    done.stdout.fnmatch_lines(["*fails the gate: pass, but expected to be wrong"])
+
+
 @pytest.mark.parametrize(
     ("options", "code", "words"),
     [

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from sbpcheck.fixtures.recorded import FRAMEWORKS, recordings
 from sbpcheck.fixtures.strategies import tensor_types
 from sbpcheck.oracle import InputError, ShardError, assemble, scatter
-from sbpcheck.oracle.dtypes import DTYPES, differs, float_info
+from sbpcheck.oracle.dtypes import differs, float_info, parse_dtype
 
-FLOATS = [DTYPES[name] for name in ("f16", "bf16", "f32", "f64")]
+FLOATS = [parse_dtype(name) for name in ("f16", "bf16", "f32", "f64")]
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sbpcheck.oracle import Layout, Mesh, TensorType, assemble, scatter
-from sbpcheck.oracle.dtypes import DTYPES
+from sbpcheck.oracle.dtypes import parse_dtype
 from sbpcheck.oracle.ops import PRIMITIVES
 from sbpcheck.oracle.ops.definition import Site
 from sbpcheck.suites.axes import layouts
@@ -39,7 +39,7 @@ def shard_by_shard(name, rule, arrays, operands, **arguments):
 
 def distinct(shape, dtype):
     values = np.arange(np.prod(shape)).reshape(shape) - 9
-    return values % 3 == 0 if dtype == "bool" else values.astype(DTYPES[dtype])
+    return values % 3 == 0 if dtype == "bool" else values.astype(parse_dtype(dtype))
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -86,8 +86,8 @@ def test_gather(mesh, dtype, indices, rule):
 def test_gather_table(x, indices, result):
     mesh = Mesh.parse(2)
     got = PRIMITIVES["gather"].signature(
-        TensorType(DTYPES["f32"], (4, 4), mesh, Layout.parse(x)),
-        TensorType(DTYPES["i32"], (4,), mesh, Layout.parse(indices)),
+        TensorType(parse_dtype("f32"), (4, 4), mesh, Layout.parse(x)),
+        TensorType(parse_dtype("i32"), (4,), mesh, Layout.parse(indices)),
         axis=0,
     )
     assert got == (result and Layout.parse(result))

@@ -1,11 +1,12 @@
 """A rank that raises, hangs or dies gives its case a status, and the run goes on."""
 
 import os
+import random
 import signal
-import time
 from pathlib import Path
 
 import pytest
+from conftest import wait_until
 from unruly import act
 
 from sbpcheck.oracle.ids import parse_id
@@ -23,13 +24,6 @@ def started(tmp_path, monkeypatch):
 
 def run(session, name):
     return session.run(parse_id(name), "eager")
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def running(pid):
@@ -121,19 +115,43 @@ def test_what_an_adapter_lacks_is_unsupported(name, reason):
     assert (result.status, result.reason) == ("unsupported", reason)
 
 
+def test_a_hundred_injected_faults_are_each_blamed_on_their_own_case(sbpcheck):
+    kinds = {
+        "all raise": "error",
+        "one raises": "diverged",
+        "one hangs": "hang",
+        "one aborts, the rest finish": "crash",
+        "one is killed": "crash",
+    }
+    chance, want = random.Random(0), {}
+    for name in chance.sample([*kinds] * 20 + ["pass"] * 250 + ["all refuse"] * 50, 400):
+        status = kinds.get(name, "pass" if name == "pass" else "unsupported")
+        want[f"{act(name)}/seed={len(want) + 1}"] = status
+    done = sbpcheck("run", *want, "--backend", "unruly:Ranks", "--timeout", "2", "--jobs", "4")
+    assert done.returncode == 1
+    assert sbpcheck.statuses() == want
+
+
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_stopped_run_leaves_no_ranks_or_files(sbpcheck, started, tmp_path, how):
-    scratch = tmp_path / "scratch"
+def test_a_stopped_run_leaves_its_results_and_nothing_else(sbpcheck, started, tmp_path, how):
+    scratch, mended = tmp_path / "scratch", tmp_path / "mended"
     scratch.mkdir()
-    names = [act("pass", 2), act("one hangs"), act("pass", 4)]
-    environment = {**os.environ, "TMPDIR": str(scratch)}
-    with sbpcheck.start("run", *names, "--backend", "unruly:Ranks", env=environment) as process:
-        wait_until(lambda: len(started()) == 5)
+    names = [act("pass", 2), act("pass"), act("one hangs until mended"), act("pass", 4)]
+    command = ["run", *names, "--backend", "unruly:Ranks"]
+    environment = {**os.environ, "TMPDIR": str(scratch), "UNRULY_MENDED": str(mended)}
+    with sbpcheck.start(*command, env=environment) as process:
+        wait_until(lambda: len(started()) == 5 and len(sbpcheck.statuses()) == 2)
         process.send_signal(how)
         _, errors = process.communicate(timeout=60)
     wait_until(lambda: not any(map(running, started())) and not list(scratch.iterdir()))
-    assert "Traceback" not in errors
-    if how != signal.SIGKILL:
-        results = sbpcheck.results()
-        assert (process.returncode, results["complete"]) == (3, False)
-        assert [case["status"] for case in results["cases"]] == ["pass", "not_run", "not_run"]
+    assert errors == ""
+    assert sbpcheck.results()["complete"] is False
+    unrun = [] if how == signal.SIGKILL else ["not_run"] * 2
+    assert list(sbpcheck.statuses().values()) == ["pass", "pass", *unrun]
+    assert process.returncode == (-how if how == signal.SIGKILL else 3)
+
+    mended.touch()
+    assert sbpcheck(*command, "--resume", env=environment).returncode == 0
+    assert sbpcheck.results()["complete"] is True
+    assert sbpcheck.statuses() == dict.fromkeys(names, "pass")
+    assert len(started()) == 5 + 3 + 4  # The world of 2 had nothing left to do.

@@ -45,6 +45,11 @@ ACTS = {
     "one is killed": (lambda: os.kill(os.getpid(), signal.SIGKILL), fail),
     "one exits": (lambda: sys.exit(7), nothing),
     "the host is killed": (lambda: (os.kill(os.getppid(), signal.SIGKILL), os._exit(1)), nothing),
+    "one aborts, the rest finish": (abort, nothing),
+    "one hangs until mended": (
+        lambda: os.path.exists(os.environ["UNRULY_MENDED"]) or hang(),
+        nothing,
+    ),
     "one is slow to refuse": (lambda: (time.sleep(1.5), refuse()), refuse),
 }
 

@@ -1,11 +1,12 @@
 """cast: the same global value in another layout, on the same mesh or on another."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from sbpcheck.oracle.dtypes import Array, bounds
-from sbpcheck.oracle.layout import PMAX, PMIN, B, Entry, Layout, P, Partial, Split
+from sbpcheck.oracle.layout import PAVG, PMAX, PMIN, B, Entry, Layout, P, Partial, Split
 from sbpcheck.oracle.mesh import Mesh
 from sbpcheck.oracle.ops.definition import Apply, Indexes, Op, Parameter, Site, T
 from sbpcheck.oracle.reference import Reference
@@ -21,14 +22,16 @@ def _result(
     return x.laid_out(to, mesh)
 
 
+def _new_partials(x: TensorType, result: TensorType) -> list[int]:
+    """The axes on which the result is a partial that `x` is not known to be."""
+    before, after = x.layout if x.mesh == result.mesh else None, result.known_layout
+    return [axis for axis in after.partial_axes() if not before or before[axis] != after[axis]]
+
+
 def _reference(result: TensorType, x: Reference, **_: object) -> Reference:
-    # A backend may make summands by dividing, on each axis that does not already hold them.
-    before = x.type.layout if x.type.mesh == result.mesh else None
-    shares = math.prod(
-        result.mesh.shape[axis]
-        for axis, entry in enumerate(result.known_layout)
-        if isinstance(entry, Partial) and entry.adds and (not before or before[axis] != entry)
-    )
+    # A backend may make new summands by dividing.
+    adding = set(result.known_layout.axes(P, PAVG)) & set(_new_partials(x.type, result))
+    shares = math.prod(result.mesh.shape[axis] for axis in adding)
     moved = x.moved(result, lambda array: array)
     return moved.shared_out(shares) if shares > 1 else moved
 
@@ -87,6 +90,23 @@ def _local(site: Site, shard: Array, **_: object) -> Array:
     return result
 
 
+def _tags(x: TensorType, *, to: Layout, mesh: Mesh | None = None, **_: object) -> Iterator[str]:
+    if _new_partials(x, x.laid_out(to, mesh)):
+        yield "new_partial"
+    if x.layout is None:
+        return
+    if mesh is not None:
+        yield "moves_data"
+        return
+    # Along an axis of size 1 every entry means the same.
+    source, target = (
+        Layout(entry if size > 1 else B for entry, size in zip(layout, x.mesh.shape, strict=True))
+        for layout in (x.layout, to)
+    )
+    if _signature(x.laid_out(source), to=target) is None:
+        yield "moves_data"
+
+
 def _indexes(result: Indexes | None, _x: TensorType, **_: object) -> list[Indexes | None]:
     return [result]
 
@@ -106,4 +126,5 @@ CAST = Op(
     signature=_signature,
     local=_local,
     indexes=_indexes,
+    tags=_tags,
 )

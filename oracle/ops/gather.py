@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sbpcheck.oracle.dtypes import DTYPES, Array, dtype_name, index
+from sbpcheck.oracle.dtypes import Array, dtype_name, index
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.layout import PAVG, PMAX, B, Entry, Layout, P, Split, partials_of
 from sbpcheck.oracle.ops.definition import (
@@ -31,7 +31,7 @@ def _result(x: TensorType, indices: TensorType, *, axis: int) -> TensorType:
     if not -x.ndim <= axis < x.ndim:
         cure = f"use {-x.ndim} to {x.ndim - 1}" if x.ndim else "give it a dimension"
         raise InputError(f"a {x.ndim}-d tensor has no axis {axis}; {cure}")
-    if indices.dtype not in (DTYPES["i32"], DTYPES["i64"]):
+    if dtype_name(indices.dtype) not in ("i32", "i64"):
         raise InputError(f"indices cannot be {dtype_name(indices.dtype)}; use i32 or i64")
     if indices.mesh != x.mesh:
         raise InputError(
@@ -88,7 +88,9 @@ def _indexes(
     return [result, Indexes(x.shape[axis], x.mesh)]
 
 
-def _tags(x: TensorType, _indices: TensorType, *, axis: int) -> Iterator[str]:
+def _tags(x: TensorType, indices: TensorType, *, axis: int) -> Iterator[str]:
+    if indices.layout and indices.layout.parts(x.mesh, *partials_of(indices.dtype)) > 1:
+        yield "partial_index"
     if axis < 0:
         yield "negative_axis"
     if x.layout and x.layout.parts(x.mesh, Split(axis % x.ndim)) > 1:

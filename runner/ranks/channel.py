@@ -2,14 +2,14 @@
 
 import socket
 import struct
+from collections.abc import Iterator
 
 import msgspec
 
 from sbpcheck.ranks.messages import AnyMessage
 
 _LENGTH = struct.Struct("<Q")
-_ENCODER = msgspec.msgpack.Encoder()
-_DECODER: msgspec.msgpack.Decoder[AnyMessage] = msgspec.msgpack.Decoder(AnyMessage)
+_CHUNK = 2**16
 
 
 class Channel:
@@ -17,16 +17,28 @@ class Channel:
 
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
+        self._encoder = msgspec.msgpack.Encoder()
+        self._decoder: msgspec.msgpack.Decoder[AnyMessage] = msgspec.msgpack.Decoder(AnyMessage)
 
     def send(self, message: AnyMessage) -> None:
         frame = bytearray(_LENGTH.size)
-        _ENCODER.encode_into(message, frame, _LENGTH.size)
+        self._encoder.encode_into(message, frame, _LENGTH.size)
         _LENGTH.pack_into(frame, 0, len(frame) - _LENGTH.size)
         self.socket.sendall(frame)
 
     def receive(self) -> AnyMessage:
         (length,) = _LENGTH.unpack(self._read(_LENGTH.size))
-        return _DECODER.decode(self._read(length))
+        return self._decoder.decode(self._read(length))
+
+    def receive_waiting(self) -> Iterator[AnyMessage]:
+        """The next message and any that wait behind it, with few system calls."""
+        rest = self.socket.recv(_CHUNK)
+        while True:
+            (length,) = _LENGTH.unpack(self._read(_LENGTH.size, rest[: _LENGTH.size]))
+            end = _LENGTH.size + length
+            yield self._decoder.decode(self._read(length, rest[_LENGTH.size : end]))
+            if not (rest := rest[end:]):
+                return
 
     def send_socket(self, other: socket.socket) -> None:
         socket.send_fds(self.socket, [b"."], [other.fileno()])
@@ -39,9 +51,11 @@ class Channel:
         connection.set_inheritable(False)
         return connection
 
-    def _read(self, count: int) -> bytearray:
+    def _read(self, count: int, start: bytes = b"") -> bytearray:
+        """`count` bytes, of which `start` have been received already."""
         buffer = bytearray(count)
-        rest = memoryview(buffer)
+        buffer[: len(start)] = start
+        rest = memoryview(buffer)[len(start) :]
         while rest:
             received = self.socket.recv_into(rest)
             if not received:

@@ -14,7 +14,9 @@ from typing import Any, NoReturn
 from sbpcheck.backends import Backend, World
 from sbpcheck.backends.registry import CannotRunError, load
 from sbpcheck.oracle import InputError
+from sbpcheck.oracle.dtypes import parse_dtype
 from sbpcheck.ranks import worker
+from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel
 from sbpcheck.ranks.messages import Fork, Loaded, NotLoaded, Stopped
 
@@ -47,41 +49,46 @@ def _serve(name: str, runner: Channel, workers: list[int]) -> None:
         runner.send(NotLoaded(f"backend {name} fails to load: {cause}; mend that first", False))
         return
     runner.send(declared)
+    parse_dtype("bf16")  # Its import is slow: once here, and not in each worker after a restart.
     gc.freeze()  # Or each worker's collector would walk, and so copy, all of the framework.
 
-    while True:
-        request = runner.receive()
-        if not isinstance(request, Fork):
-            runner.send(Stopped(_stop(workers)))
-            continue
-        with runner.receive_socket() as connection:
-            if (pid := os.fork()) == 0:
-                runner.socket.close()
-                _become_worker(backend, request, connection)
-        workers.append(pid)
+    while True:  # one world after another
+        barrier = None
+        while isinstance(request := runner.receive(), Fork):
+            barrier = barrier or Barrier(request.size // len(request.ranks))
+            with runner.receive_socket() as connection:
+                if (pid := os.fork()) == 0:
+                    runner.socket.close()
+                    _become_worker(backend, request, connection, barrier)
+            workers.append(pid)
+        runner.send(Stopped(_stop(workers)))
+        if barrier:
+            barrier.close()
 
 
 def _declarations(backend: Backend[Any]) -> Loaded:
-    modes = tuple(map(str, backend.modes))
+    modes = list(map(str, backend.modes))
     return Loaded(
         name=str(backend.name),
         version=str(backend.version()),
         split_rule=backend.split_rule,
         process_per_rank=bool(backend.process_per_rank),
-        devices=tuple(map(str, backend.devices)),
+        devices=list(map(str, backend.devices)),
         modes=modes,
-        default_modes=tuple(map(str, backend.default_modes)) or (modes[0],),
+        default_modes=list(map(str, backend.default_modes)) or [modes[0]],
     )
 
 
-def _become_worker(backend: Backend[Any], fork: Fork, connection: socket.socket) -> NoReturn:
+def _become_worker(
+    backend: Backend[Any], fork: Fork, connection: socket.socket, barrier: Barrier
+) -> NoReturn:
     code = 1
     try:
         with open(fork.log, "ab") as log:
             os.dup2(log.fileno(), sys.stdout.fileno())
             os.dup2(log.fileno(), sys.stderr.fileno())
         backend.world = World(fork.size, fork.ranks, fork.device, fork.mode, Path(fork.folder))
-        worker.serve(backend, Channel(connection))
+        worker.serve(backend, Channel(connection), barrier)
     except SystemExit as request:
         code = request.code if isinstance(request.code, int) else 1
     except BaseException:

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from functools import cached_property
 from pathlib import Path
 
 from sbpcheck.backends.registry import CannotRunError, locate
@@ -34,8 +35,8 @@ class Launcher:
         self.folder = Path(tempfile.mkdtemp(prefix="sbpcheck-"))
         ours, theirs = socket.socketpair()
         self._host = Channel(ours)
-        log = self.folder / "host.log"
-        with theirs, log.open("wb") as output:
+        self._option, self._log = backend, self.folder / "host.log"
+        with theirs, self._log.open("wb") as output:
             arguments = [backend, str(theirs.fileno()), str(self.folder), *sys.path]
             self._process = subprocess.Popen(
                 [sys.executable, "-u", "-c", _BOOT, *arguments],
@@ -46,11 +47,6 @@ class Launcher:
                 env={**_ONE_THREAD, **os.environ},
                 start_new_session=True,  # Ctrl-C is for the runner, and must not look like a crash.
             )
-        try:
-            self.backend = self._declarations(backend, log)
-        except BaseException:
-            self.close()
-            raise
 
     @property
     def alive(self) -> bool:
@@ -74,26 +70,34 @@ class Launcher:
         self.close()
         return []
 
+    def kill(self) -> None:
+        """Have the host end its workers and itself. Any thread may call this."""
+        with contextlib.suppress(OSError):
+            self._host.socket.shutdown(socket.SHUT_RDWR)
+
     def close(self) -> None:
         if self._host.socket.fileno() < 0:
             return
         self._host.socket.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(1)  # Time to reap its workers, which nobody else may do.
+        if "backend" in vars(self):  # Give it time to reap its workers, as nobody else may.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _declarations(self, backend: str, log: Path) -> Loaded:
+    @cached_property
+    def backend(self) -> Loaded:
+        """What the backend declares, once the host has imported it."""
         self._host.socket.settimeout(_IMPORT_SECONDS)
         try:
             reply = self._host.receive()
         except OSError as error:
             how = "hangs" if isinstance(error, TimeoutError) else "dies"
-            said = "".join(f" ({line})" for line in last_lines(log, 1))
+            said = "".join(f" ({line})" for line in last_lines(self._log, 1))
             raise CannotRunError(
-                f"backend {backend} {how} while it is imported{said}; check its installation"
+                f"backend {self._option} {how} while it is imported{said}; check its installation"
             ) from None
         if isinstance(reply, NotLoaded):
             raise (InputError if reply.bad_input else CannotRunError)(reply.reason)

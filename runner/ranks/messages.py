@@ -1,11 +1,12 @@
 """What the runner, the host and the workers say to one another. It is all plain data."""
 
+from functools import lru_cache
 from typing import Literal
 
 import msgspec
 import numpy as np
 
-from sbpcheck.oracle.dtypes import Array
+from sbpcheck.oracle.dtypes import Array, from_numpy_name, numpy_name
 from sbpcheck.oracle.layout import Layout
 from sbpcheck.oracle.mesh import Mesh
 from sbpcheck.oracle.tensor import Shape, TensorType
@@ -18,27 +19,32 @@ class PackedArray(msgspec.Struct, array_like=True):
 
     @staticmethod
     def of(array: Array) -> "PackedArray":
-        name = array.dtype.name if array.dtype.isnative else array.dtype.str
-        return PackedArray(name, array.shape, array.tobytes())
+        return PackedArray(numpy_name(array.dtype), array.shape, array.tobytes())
 
     def unpack(self) -> Array:
         """A read-only array."""
-        return np.frombuffer(self.data, self.dtype).reshape(self.shape)
+        return np.ndarray(self.shape, from_numpy_name(self.dtype), self.data)
+
+
+class PackedType(msgspec.Struct, array_like=True, frozen=True):
+    dtype: str
+    shape: Shape
+    mesh: str
+    layout: str
+
+
+@lru_cache(maxsize=4096)
+def unpack_type(packed: PackedType) -> TensorType:
+    mesh, layout = Mesh.parse(packed.mesh), Layout.parse(packed.layout)
+    return TensorType(from_numpy_name(packed.dtype), packed.shape, mesh, layout)
 
 
 class PackedTensor(msgspec.Struct, array_like=True):
     """A tensor as one worker claims it to be."""
 
-    dtype: str
-    shape: Shape
-    mesh: str
-    layout: str
+    type: PackedType
     shards: dict[int, PackedArray]
     indirect: bool
-
-    def unpack_type(self) -> TensorType:
-        mesh, layout = Mesh.parse(self.mesh), Layout.parse(self.layout)
-        return TensorType(np.dtype(self.dtype), self.shape, mesh, layout)
 
 
 class Message(msgspec.Struct, tag=True):
@@ -52,9 +58,9 @@ class Loaded(Message):
     version: str
     split_rule: str
     process_per_rank: bool
-    devices: tuple[str, ...]
-    modes: tuple[str, ...]
-    default_modes: tuple[str, ...]
+    devices: list[str]
+    modes: list[str]
+    default_modes: list[str]
 
 
 class NotLoaded(Message):
@@ -89,12 +95,18 @@ class Started(Message):
     """Worker: it has joined its world."""
 
 
-class Job(Message):
-    """To a worker: run this case. The lists follow `Case.fed_types`."""
+class Job(msgspec.Struct, array_like=True):
+    """A case for one worker. The lists follow `Case.fed_types`."""
 
     case: str
     shards: list[dict[int, PackedArray]]
     strides: list[Shape | None]
+
+
+class Batch(Message):
+    """To a worker: run these, and answer each."""
+
+    jobs: list[Job]
 
 
 class Finished(Message):
@@ -103,6 +115,7 @@ class Finished(Message):
     outputs: list[PackedTensor]
     gradients: list[PackedTensor]
     fed: list[PackedTensor]
+    seconds: float = 0.0
 
 
 class Raised(Message):
@@ -112,6 +125,7 @@ class Raised(Message):
     reason: str
     where: str = ""
     steps_done: int = 0
+    seconds: float = 0.0
 
 
-AnyMessage = Loaded | NotLoaded | Fork | Stop | Stopped | Started | Job | Finished | Raised
+AnyMessage = Loaded | NotLoaded | Fork | Stop | Stopped | Started | Batch | Finished | Raised

@@ -1,13 +1,16 @@
 """Holding an adapter to the protocol, so that its mistakes are not blamed on the framework."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from sbpcheck.oracle import InputError, Layout, Mesh, Sharded, TensorType
-from sbpcheck.oracle.dtypes import kind_of
-from sbpcheck.ranks.messages import PackedArray, PackedTensor
+from sbpcheck.oracle import Layout, Mesh, Sharded
+from sbpcheck.oracle.dtypes import kind_of, numpy_name
+from sbpcheck.ranks.messages import PackedArray, PackedTensor, PackedType, unpack_type
+
+_ARRAYS = (np.ndarray, np.generic)
 
 
 class AdapterError(Exception):
@@ -21,43 +24,44 @@ def check_count(returned: Any, count: int, method: str, what: str) -> Sequence[A
     return returned
 
 
-def check_reading(reading: object, ranks: Sequence[int]) -> Sharded:
-    """What `read` returned to the worker of `ranks`, in the oracle's own types."""
+def pack_reading(reading: object, ranks: Sequence[int], indirect: bool) -> PackedTensor | Mesh:
+    """What `read` returned to the worker of `ranks`; or only its mesh, if it gave no layout."""
     if not isinstance(reading, Sharded):
         raise AdapterError(f"read returned {type(reading).__name__}, not Sharded")
     try:
         claimed = reading.type
-        layout = None if claimed.layout is None else Layout.parse(str(Layout.parse(claimed.layout)))
-        mesh = Mesh.parse(str(Mesh.parse(claimed.mesh)))
-        spec = TensorType(np.dtype(claimed.dtype), tuple(map(int, claimed.shape)), mesh, layout)
-    except (AttributeError, InputError, TypeError, ValueError) as error:
+        mesh, packed = _pack_type(claimed.dtype, tuple(claimed.shape), claimed.mesh, claimed.layout)
+    except (AttributeError, TypeError, ValueError) as error:
         raise AdapterError(f"read returned a malformed type: {error}") from None
-    if layout is None:
-        return Sharded(spec, {})
+    if packed is None:
+        return mesh
     if not isinstance(reading.shards, Mapping):
         raise AdapterError(f"read gave shards as {type(reading.shards).__name__}, not by rank")
-
-    shards = {}
-    for rank in ranks:
-        if rank not in mesh.coordinates:
-            continue
-        if rank not in reading.shards:
-            raise AdapterError(f"read gave no shard for rank {rank}, which is on mesh {mesh}")
-        shard: object = reading.shards[rank]
-        if not isinstance(shard, np.ndarray | np.generic) or (
-            kind_of(shard.dtype) == "other" and shard.dtype.kind not in "fc"
-        ):
-            raise AdapterError(
-                f"read gave rank {rank}'s shard as {type(shard).__name__}, "
-                "not as a numpy array of numbers"
-            )
-        shards[rank] = np.asarray(shard)
-    return Sharded(spec, shards)
+    shards = {rank: _pack_shard(reading, rank) for rank in ranks if rank in mesh.coordinates}
+    return PackedTensor(packed, shards, indirect)
 
 
-def pack(reading: Sharded, indirect: bool) -> PackedTensor:
-    spec = reading.type
-    shards = {rank: PackedArray.of(shard) for rank, shard in reading.shards.items()}
-    return PackedTensor(
-        spec.dtype.name, spec.shape, str(spec.mesh), str(spec.layout), shards, indirect
-    )
+@lru_cache(maxsize=4096)
+def _pack_type(dtype: Any, shape: Any, mesh: Any, layout: Any) -> tuple[Mesh, PackedType | None]:
+    """Through their text, so that whatever the runner could not read is found out here."""
+    checked = Mesh.parse(str(Mesh.parse(mesh)))
+    if layout is None:
+        return checked, None
+    name, lengths = numpy_name(np.dtype(dtype)), tuple(map(int, shape))
+    packed = PackedType(name, lengths, str(checked), str(Layout.parse(layout)))
+    unpack_type(packed)
+    return checked, packed
+
+
+def _pack_shard(reading: Sharded, rank: int) -> PackedArray:
+    shard: object = reading.shards.get(rank)
+    if shard is None:
+        raise AdapterError(f"read gave no shard for rank {rank}, which is on the tensor's mesh")
+    if not isinstance(shard, _ARRAYS) or (
+        kind_of(shard.dtype) == "other" and shard.dtype.kind not in "fc"
+    ):
+        raise AdapterError(
+            f"read gave rank {rank}'s shard as {type(shard).__name__}, "
+            "not as a numpy array of numbers"
+        )
+    return PackedArray.of(np.asarray(shard))

@@ -1,6 +1,7 @@
 """A worker process: it runs cases through the adapter and sends back raw shards."""
 
 import inspect
+import time
 import traceback
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -10,19 +11,20 @@ from typing import Any
 import numpy as np
 
 from sbpcheck.backends import Backend, UnsupportedError
-from sbpcheck.oracle import Layout, Sharded
-from sbpcheck.oracle.case import Case, Step
+from sbpcheck.oracle import Layout, Mesh, Sharded
+from sbpcheck.oracle.case import Step
 from sbpcheck.oracle.dtypes import Array
 from sbpcheck.oracle.ids import parse_id
 from sbpcheck.oracle.tensor import Shape
+from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel
-from sbpcheck.ranks.messages import Finished, Job, PackedTensor, Raised, Started
-from sbpcheck.ranks.readings import AdapterError, check_count, check_reading, pack
+from sbpcheck.ranks.messages import Batch, Finished, Job, PackedTensor, Raised, Started
+from sbpcheck.ranks.readings import AdapterError, check_count, pack_reading
 
 _FILLER = 0x55  # The byte between the elements of a strided input.
 
 
-def serve(backend: Backend[Any], runner: Channel) -> None:
+def serve(backend: Backend[Any], runner: Channel, barrier: Barrier) -> None:
     try:
         backend.start()
         ops = dict(backend.ops())
@@ -31,8 +33,15 @@ def serve(backend: Backend[Any], runner: Channel) -> None:
         runner.send(Raised("error", summary(error), location(error)))
     else:
         runner.send(Started())
-    while isinstance(job := runner.receive(), Job):
-        runner.send(_Execution(backend, ops, parse_id(job.case)).reply(job))
+    while isinstance(batch := runner.receive(), Batch):
+        for execution in [_Execution(backend, ops, job) for job in batch.jobs]:
+            barrier.wait(leader=0 in backend.world.ranks)
+            began = time.perf_counter()
+            reply = execution.reply()
+            reply.seconds = time.perf_counter() - began
+            runner.send(reply)
+            if isinstance(reply, Raised) and reply.kind != "refusal":
+                break  # The runner will stop these ranks.
 
 
 def summary(error: BaseException) -> str:
@@ -50,15 +59,19 @@ def location(error: BaseException) -> str:
 class _Execution:
     """One run of one case."""
 
-    def __init__(
-        self, backend: Backend[Any], ops: dict[str, Callable[..., Any]], case: Case
-    ) -> None:
-        self._backend, self._ops, self._case = backend, ops, case
+    def __init__(self, backend: Backend[Any], ops: dict[str, Callable[..., Any]], job: Job) -> None:
+        self._backend, self._ops, self._case = backend, ops, parse_id(job.case)
         self._steps_done = 0
+        self._fed = []
+        for spec, packed, strides in zip(
+            self._case.fed_types, job.shards, job.strides, strict=True
+        ):
+            shards = {rank: _in_memory(shard.unpack(), strides) for rank, shard in packed.items()}
+            self._fed.append(Sharded(spec, shards, strides))
 
-    def reply(self, job: Job) -> Finished | Raised:
+    def reply(self) -> Finished | Raised:
         try:
-            return self._run(job)
+            return self._run()
         except AdapterError as error:
             return Raised("adapter", str(error))
         except Exception as error:
@@ -68,13 +81,9 @@ class _Execution:
                 return Raised("refusal", str(reason), steps_done=self._steps_done)
             return Raised("error", summary(error), location(error), self._steps_done)
 
-    def _run(self, job: Job) -> Finished:
+    def _run(self) -> Finished:
         backend, case = self._backend, self._case
-        fed = []
-        for spec, packed, strides in zip(case.fed_types, job.shards, job.strides, strict=True):
-            shards = {rank: _in_memory(shard.unpack(), strides) for rank, shard in packed.items()}
-            fed.append(backend.place(Sharded(spec, shards, strides)))
-
+        fed = [backend.place(tensor) for tensor in self._fed]
         if case.grad:
             wanted = [case.inputs.index(number) for number in case.differentiated]
             both = backend.backward(self._program, fed[:-1], wanted, fed[-1])
@@ -83,7 +92,10 @@ class _Execution:
         else:
             outputs, gradients = backend.forward(self._program, list(fed)), []
         check_count(outputs, len(case.outputs), "backward" if case.grad else "forward", "outputs")
-        return Finished(*([self._read(t) for t in group] for group in (outputs, gradients, fed)))
+        outputs, gradients, fed = (
+            list(map(self._read, each)) for each in (outputs, gradients, fed)
+        )
+        return Finished(outputs, gradients, fed)
 
     def _program(self, inputs: Sequence[Any]) -> list[Any]:
         self._steps_done = 0
@@ -107,14 +119,13 @@ class _Execution:
 
     def _read(self, native: Any) -> PackedTensor:
         ranks = self._backend.world.ranks
-        reading = check_reading(self._backend.read(native), ranks)
-        if reading.type.layout is not None:
-            return pack(reading, indirect=False)
-        whole = self._call("cast", [native], {"to": Layout.broadcast(reading.type.mesh)})
-        reading = check_reading(self._backend.read(whole), ranks)
-        if reading.type.layout is None:
+        reading = pack_reading(self._backend.read(native), ranks, indirect=False)
+        if isinstance(reading, Mesh):
+            whole = self._call("cast", [native], {"to": Layout.broadcast(reading)})
+            reading = pack_reading(self._backend.read(whole), ranks, indirect=True)
+        if isinstance(reading, Mesh):
             raise AdapterError("read gave no layout for the result of a cast to B")
-        return pack(reading, indirect=True)
+        return reading
 
 
 @lru_cache(maxsize=1024)

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from sbpcheck.oracle.judge import Claim, Claims, Observation
 from sbpcheck.oracle.mesh import name_ranks
 from sbpcheck.oracle.verdict import Status, Verdict
-from sbpcheck.ranks.messages import Finished, PackedTensor, Raised
+from sbpcheck.ranks.messages import Finished, PackedTensor, Raised, unpack_type
 from sbpcheck.ranks.pool import Died, Replies, Silent
 
 
 def trouble(replies: Replies, involved: set[int], timeout: float) -> Verdict | None:
     """The verdict, unless every worker finished. The `involved` ranks are those on a mesh."""
+    if not any(isinstance(reply, (Died, Raised, Silent)) for reply in replies.values()):
+        return None
     by_rank = {rank: reply for ranks, reply in replies.items() for rank in ranks}
     died = {rank: reply for rank, reply in by_rank.items() if isinstance(reply, Died)}
     raised = {rank: reply for rank, reply in by_rank.items() if isinstance(reply, Raised)}
@@ -31,13 +33,19 @@ def trouble(replies: Replies, involved: set[int], timeout: float) -> Verdict | N
     ]
     if not raised:
         reason = f"no answer from {name_ranks(silent)} in {timeout:g} s"
-        return Verdict(Status.HANG, reason, tuple(others[1:]), "no answer") if silent else None
+        return Verdict(Status.HANG, reason, tuple(others[1:]), "no answer")
     if silent or finished & involved:
         return _about(Status.DIVERGED, raised, "{ranks} raised {reason}", others)
     if any(reply.kind == "error" for reply in raised.values()):
         return _about(Status.ERROR, raised, "{ranks} raised {reason}")
     reason = raised[min(raised)].reason
     return Verdict(Status.UNSUPPORTED, reason, symptom=_pattern(reason))
+
+
+def seconds(replies: Replies) -> float | None:
+    """What the slowest worker took, if all answered."""
+    answers = [reply for reply in replies.values() if isinstance(reply, Finished | Raised)]
+    return max(answer.seconds for answer in answers) if len(answers) == len(replies) else None
 
 
 def steps_done(replies: Replies) -> int:
@@ -67,7 +75,7 @@ def _claims(tensors: Mapping[tuple[int, ...], list[PackedTensor]]) -> list[Claim
 
 
 def _claims_of_worker(ranks: Sequence[int], packed: PackedTensor) -> Iterator[tuple[int, Claim]]:
-    claimed = packed.unpack_type()
+    claimed = unpack_type(packed.type)
     for rank in ranks:
         shard = packed.shards[rank].unpack() if rank in packed.shards else None
         yield rank, Claim(claimed, shard, packed.indirect)

@@ -1,0 +1,54 @@
+"""Reading files as people save them, and replacing files without ever leaving half of one."""
+
+import codecs
+import os
+import re
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from sbpcheck.oracle import InputError
+
+T = TypeVar("T")
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def read_text(path: Path) -> str:
+    """A file's text, whatever its byte order mark and line ends."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def decode_json(path: Path, text: str, shape: type[T], version: int, cure: str) -> T:
+    """JSON of a known format and shape. Whole lines may be `#` or `//` comments."""
+    text = re.sub(r"(?m)^[ \t]*(?:#|//).*", "", text)
+    try:
+        if (found := msgspec.json.decode(text, type=_Versioned).format) != version:
+            raise InputError(f"{path} has format {found}, not {version}; upgrade sbpcheck")
+        return msgspec.json.decode(text, type=shape)
+    except (msgspec.DecodeError, RecursionError) as error:
+        byte = re.search(r"\(byte (\d+)\)", str(error))
+        line = f":{len(text.encode()[: int(byte[1]) + 1].splitlines())}" if byte else ""
+        raise InputError(f"{path}{line}: {error}; {cure}") from None
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Write a file in one step, so that a failure leaves the old one whole."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

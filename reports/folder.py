@@ -1,0 +1,85 @@
+"""A run's folder. Results reach it as they come, and no run destroys the one before it."""
+
+import contextlib
+import fcntl
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from sbpcheck.reports.files import replace_file
+from sbpcheck.reports.junit import junit
+from sbpcheck.reports.markdown import markdown
+from sbpcheck.reports.results import (
+    CASES_END,
+    FILE_NAME,
+    CaseResult,
+    Results,
+    encode_cases,
+    encode_results,
+)
+
+_JUNIT, _MARKDOWN, _PREVIOUS = "junit.xml", "summary.md", "previous"
+# For the results as they come, their final copy, and the JUnit file.
+_BYTES_A_CASE = 1000
+
+
+class Folder:
+    """Held by one run at a time. Its methods raise `OSError`; `BlockingIOError` if it is taken."""
+
+    def __init__(self, path: Path) -> None:
+        path.mkdir(parents=True, exist_ok=True)
+        self.path, self.results_path = path, path / FILE_NAME
+        self._files = contextlib.ExitStack()
+        lock = os.open(path, os.O_RDONLY)
+        self._files.callback(os.close, lock)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.close()
+            raise
+        except OSError:  # Some network file systems have no locks.
+            pass
+        self._journal, self._end, self._empty = -1, 0, True
+
+    def close(self) -> None:
+        self._files.close()
+
+    def begin(self, results: Results, keep_previous: bool = True) -> None:
+        """Start the file with `results`. The last run's files go to `previous`, if it is kept."""
+        self._check_room(results.plan.cases)
+        for name in (FILE_NAME, _JUNIT, _MARKDOWN):
+            # The views go in any case: stale ones would speak for a run that was killed.
+            if keep_previous and (self.path / name).exists():
+                (self.path / _PREVIOUS).mkdir(exist_ok=True)
+                (self.path / name).replace(self.path / _PREVIOUS / name)
+            elif name != FILE_NAME:
+                (self.path / name).unlink(missing_ok=True)
+        data = encode_results(results)
+        replace_file(self.results_path, data)
+        self._journal = os.open(self.results_path, os.O_WRONLY)
+        self._files.callback(os.close, self._journal)
+        self._end, self._empty = len(data) - len(CASES_END), not results.cases
+
+    def add(self, cases: Sequence[CaseResult]) -> None:
+        """Write over the file's closing brackets with more cases and new brackets, in one call."""
+        data = (b"" if self._empty else b",") + encode_cases(cases) + CASES_END
+        try:
+            written = 0
+            while written < len(data):
+                written += os.pwrite(self._journal, data[written:], self._end + written)
+        except OSError:
+            os.ftruncate(self._journal, self._end + len(CASES_END))
+            os.pwrite(self._journal, CASES_END, self._end)
+            raise
+        self._end, self._empty = self._end + len(data) - len(CASES_END), False
+
+    def finish(self, results: Results) -> None:
+        replace_file(self.results_path, encode_results(results))
+        replace_file(self.path / _JUNIT, junit(results))
+        replace_file(self.path / _MARKDOWN, markdown(results).encode())
+
+    def _check_room(self, cases: int) -> None:
+        """Fail now, with the earlier results untouched, and not when the run is half done."""
+        with tempfile.TemporaryFile(dir=self.path) as probe:
+            probe.write(bytes(8192 + cases * _BYTES_A_CASE))

@@ -1,0 +1,49 @@
+"""The parts of a split run, put together again."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from sbpcheck.oracle import InputError
+from sbpcheck.reports.groups import group_failures
+from sbpcheck.reports.results import Results, read_results
+
+
+def merge_parts(paths: Sequence[Path]) -> tuple[Results, list[int]]:
+    """The whole run, and the numbers of its parts that are missing or incomplete."""
+    parts: dict[int, Results] = {}
+    for path in paths:
+        part = read_results(path)
+        first = next(iter(parts.values()), part)
+        if part.backend != first.backend:
+            raise InputError(
+                f"{path} is of another backend, version or device than {paths[0]}; "
+                "merge only the parts of one run"
+            )
+        if (part.plan.digest, part.plan.parts) != (first.plan.digest, first.plan.parts):
+            raise InputError(
+                f"{path} selects other cases than {paths[0]}, or splits them otherwise; "
+                "run every part with the same options"
+            )
+        if part.plan.part in parts:
+            raise InputError(f"{path} is part {part.plan.part} again; give each part once")
+        parts[part.plan.part] = part
+
+    ordered = [parts[number] for number in sorted(parts)]
+    first, cases = ordered[0], [case for part in ordered for case in part.cases]
+    lacking = [n for n in range(1, first.plan.parts + 1) if n not in parts or not parts[n].complete]
+    groups = group_failures(cases, first.backend)
+    diagnosed = {group.key: group for part in ordered for group in part.groups}
+    for group in groups:  # A group's smallest case was also the smallest in its own part.
+        if group.key in diagnosed:
+            group.rerun, group.findings = diagnosed[group.key].rerun, diagnosed[group.key].findings
+    whole = replace(
+        first,
+        complete=not lacking,
+        seconds=round(sum(part.seconds for part in ordered), 2),
+        plan=replace(first.plan, cases=sum(part.plan.cases for part in ordered), part=1, parts=1),
+        groups=groups,
+        cases=cases,
+    )
+    return whole, lacking

@@ -1,0 +1,36 @@
+"""The command line."""
+
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from sbpcheck.cli import running, stored
+
+app = typer.Typer(
+    help="Check a distributed-tensor backend against an exact oracle, rank by rank.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("run")(running.run)
+app.command("list")(running.list_cases)
+app.command("expect")(stored.expect)
+app.command("diff")(stored.diff)
+app.command("merge")(stored.merge)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"sbpcheck {version('sbpcheck')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass

@@ -1,0 +1,39 @@
+"""Taking hold of the folder that `--out` names."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import count
+from pathlib import Path
+
+from sbpcheck.backends.registry import CannotRunError
+from sbpcheck.oracle import InputError
+from sbpcheck.reports.folder import Folder
+
+DEFAULT_OUT = Path("sbpcheck-results")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NO_WAY = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EEXIST, errno.ENOTDIR, errno.ENOENT)
+
+
+@contextmanager
+def output_folder(out: Path | None) -> Iterator[Folder]:
+    """With no `out`, the default folder, or a numbered one beside it while that is in use."""
+    path = out or DEFAULT_OUT
+    try:
+        for number in count(2):
+            try:
+                folder = Folder(path)
+                break
+            except BlockingIOError:
+                if out:
+                    raise InputError(f"another run is using {out}; give another --out") from None
+                path = Path(f"{DEFAULT_OUT}-{number}")
+        with closing(folder):
+            yield folder
+    except OSError as error:
+        cause = f"cannot write to the folder {path}: {error.strerror}"
+        if error.errno in _NO_ROOM:
+            raise CannotRunError(f"{cause}; make room, and run again with --resume") from None
+        if error.errno in _NO_WAY:
+            raise InputError(f"{cause}; give another --out") from None
+        raise

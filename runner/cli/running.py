@@ -1,0 +1,152 @@
+"""The commands that select cases: `run` and `list`."""
+
+import re
+import signal
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sbpcheck.cli.exits import end_with_summary, one_line_errors
+from sbpcheck.cli.output import DEFAULT_OUT, output_folder
+from sbpcheck.gate.reading import expectations_path, read_expectations
+from sbpcheck.oracle import InputError
+from sbpcheck.oracle.ids import case_id
+from sbpcheck.reports.results import read_results
+from sbpcheck.reports.terminal import say
+from sbpcheck.run import Request, run_request
+from sbpcheck.selection import Selection, split_names
+from sbpcheck.session import DEFAULT_TIMEOUT, Session
+
+_MAX_JOBS = 64
+
+Patterns = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[ID_OR_GLOB]...",
+        help="Any legal case id, or a glob over the listed ones. By default, all listed cases.",
+    ),
+]
+Suites = Annotated[list[str] | None, typer.Option(metavar="A,B", help="Only these suites.")]
+Meshes = Annotated[
+    list[str] | None, typer.Option(metavar="2x2,4", help="Only cases that start on these meshes.")
+]
+Tags = Annotated[
+    list[str] | None, typer.Option(metavar="A,B", help="Only cases with all of these tags.")
+]
+LevelName = Annotated[str, typer.Option(metavar="NAME", help="smoke, standard or full.")]
+Files = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FILE", help="A text file of ids, one a line, or a JSON case file."),
+]
+Seed = Annotated[int, typer.Option(metavar="N", help="Add seed=N to each id that has none.")]
+
+
+def run(
+    patterns: Patterns = None,
+    backend: Annotated[
+        str, typer.Option(metavar="NAME", help="sim, dtensor, or module:Class.")
+    ] = "sim",
+    suite: Suites = None,
+    mesh: Meshes = None,
+    tag: Tags = None,
+    level: LevelName = "standard",
+    cases: Files = None,
+    device: Annotated[str, typer.Option(metavar="NAME", help="cpu or cuda.")] = "cpu",
+    mode: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="These modes, not the default ones.")
+    ] = None,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="A case that takes longer is a hang.")
+    ] = DEFAULT_TIMEOUT,
+    seed: Seed = 0,
+    expect: Annotated[
+        str | None,
+        typer.Option(metavar="FILE|none", help="Expectations. By default, the shipped ones."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help=f"For the results. By default {DEFAULT_OUT}.")
+    ] = None,
+    jobs: Annotated[int, typer.Option(metavar="N", help="Pools of ranks side by side.")] = 1,
+    part: Annotated[str, typer.Option(metavar="K/N", help="Only part K of N; see merge.")] = "1/1",
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Keep what the same command finished in DIR.")
+    ] = False,
+    last_failed: Annotated[
+        bool, typer.Option("--last-failed", help="Only the cases that failed the gate in DIR.")
+    ] = False,
+) -> None:
+    """Run cases on a backend and judge every rank's shards.
+
+    Exit codes: 0 conforms to expectations, 1 does not, 2 bad usage or input, 3 could not run.
+    """
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, _interrupt)
+    with one_line_errors(), ExitStack() as stack:
+        if not 1 <= jobs <= _MAX_JOBS:
+            raise InputError(f"--jobs is {jobs}; use 1 to {_MAX_JOBS}")
+        if resume and last_failed:
+            raise InputError("--resume and --last-failed select different cases; drop one")
+        # First, so that the framework loads while the cases are selected.
+        sessions = [
+            stack.enter_context(Session(backend, device, split_names(mode or []), timeout))
+            for _ in range(jobs)
+        ]
+        numbers, path = _parse_part(part), expectations_path(expect, backend)
+        expectations = read_expectations(path) if path else None
+        if last_failed:
+            if patterns or cases:
+                raise InputError("--last-failed selects the cases itself; drop the ids or --cases")
+            patterns = _last_failures(out or DEFAULT_OUT)
+        selection = Selection(
+            patterns or (), cases or (), suite or (), mesh or (), tag or (), level, seed
+        )
+        selected = selection.cases()
+        sessions[0].wait_until_loaded()
+
+        folder = stack.enter_context(output_folder(out))
+        goes_on = resume and folder.results_path.exists()
+        earlier = read_results(folder.results_path) if goes_on else None
+        whole = selection.whole_level(selected)
+        request = Request(selected, whole, seed, numbers, expectations, path, earlier)
+        results = run_request(sessions, request, folder)
+    end_with_summary(results, folder.results_path)
+
+
+def list_cases(
+    patterns: Patterns = None,
+    suite: Suites = None,
+    mesh: Meshes = None,
+    tag: Tags = None,
+    level: LevelName = "standard",
+    cases: Files = None,
+    seed: Seed = 0,
+) -> None:
+    """Print the canonical ids of the selected cases, one a line."""
+    selection = Selection(
+        patterns or (), cases or (), suite or (), mesh or (), tag or (), level, seed
+    )
+    with one_line_errors():
+        say(map(case_id, selection.cases()))
+
+
+def _interrupt(*_: object) -> None:
+    """Stop the run once. A second signal would only cut short the saving of its results."""
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+def _parse_part(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(f"--part is {text!r}; write it like 2/4, counting from 1")
+    return int(match[1]), int(match[2])
+
+
+def _last_failures(folder: Path) -> list[str]:
+    failed = [case.id for case in read_results(folder).cases if case.surprise]
+    if not failed:
+        raise InputError(f"no case failed the gate in {folder}; drop --last-failed")
+    return failed

@@ -1,0 +1,167 @@
+"""Reading an expectations file. A mistake is reported with its file, line and cause."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from tomlkit.exceptions import TOMLKitError
+
+from sbpcheck.backends.registry import shipped_expectations
+from sbpcheck.gate.expectations import FORMAT, NEVER_EXPECTED, Entry, Expectations, Patterns
+from sbpcheck.oracle import InputError
+from sbpcheck.oracle.ids import case_id, parse_id
+from sbpcheck.oracle.tags import TAGS
+from sbpcheck.oracle.verdict import Status
+from sbpcheck.reports.files import read_text
+from sbpcheck.selection import LEVELS, check_names, is_glob
+from sbpcheck.session import DEVICES
+
+_EXPECTABLE = [status.value for status in Status if status not in NEVER_EXPECTED]
+
+
+def expectations_path(option: str | None, backend: str) -> Path | None:
+    """The file that `--expect` names. By default, the one that ships with a built-in backend."""
+    if option is None:
+        return shipped_expectations(backend)
+    return None if option.strip().lower() == "none" else Path(option)
+
+
+def read_expectations(path: Path) -> Expectations:
+    return parse_expectations(path, read_text(path))
+
+
+def parse_expectations(path: Path, text: str) -> Expectations:
+    try:
+        document = tomlkit.parse(text).unwrap()
+    except (TOMLKitError, RecursionError) as error:
+        line = f":{error.line}" if hasattr(error, "line") else ""
+        raise InputError(f"{path}{line}: {error}; mend the TOML there") from None
+    lines = text.split("\n")
+    headers = header_lines(lines)
+
+    @contextmanager
+    def blame(key: str, start: int = 0) -> Iterator[None]:
+        """Put errors down to the line of `key` in the table that starts at line `start`."""
+        try:
+            yield
+        except InputError as error:
+            end = next((n for n in headers if n > start), len(lines))
+            named = re.compile(rf"(?i)[\s\[]*\"?{re.escape(key)}\"?\s*[=\]]")
+            line = next((n for n in range(start, end) if named.match(lines[n])), start)
+            raise InputError(f"{path}:{line + 1}: {error}") from None
+
+    top: dict[str, Any] = {}
+    for key, value in sorted(document.items(), key=lambda item: item[0].lower() != "format"):
+        with blame(key):
+            _read_field(top, _TOP, key, value)
+    tables = top.pop("expect", [])
+    with blame("expect"):
+        if not isinstance(tables, list) or len(tables) != len(headers):
+            raise InputError("start each entry with a line [[expect]]")
+    with blame("format"):
+        if "format" not in top:
+            raise InputError(f"the format is missing; start the file with format = {FORMAT}")
+
+    entries = []
+    for table, start in zip(tables, headers, strict=True):
+        fields: dict[str, Any] = {}
+        for key, value in table.items():
+            with blame(key, start):
+                _read_field(fields, _ENTRY, key, value)
+        with blame("expect", start):
+            entries.append(_entry(fields))
+    del top["format"]
+    return Expectations(tuple(entries), **top)
+
+
+def header_lines(lines: Sequence[str]) -> list[int]:
+    """Where each entry starts."""
+    return [n for n, line in enumerate(lines) if re.match(r"(?i)\s*\[\[\s*expect\s*]]", line)]
+
+
+def _read_field(
+    into: dict[str, Any], readers: Mapping[str, Callable[[Any], Any]], key: str, value: object
+) -> None:
+    (name,) = check_names("key", [key.lower()], readers)
+    if name in into:
+        raise InputError(f"{name} is given in two spellings; write it one way, in lower case")
+    try:
+        into[name] = readers[name](value)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def _entry(fields: dict[str, Any]) -> Entry:
+    for key in ("status", "reason"):
+        if key not in fields:
+            raise InputError(f"this entry has no {key}; give it one")
+    entry = Entry(**fields)
+    if not (entry.ids.texts or entry.tags):
+        raise InputError('this entry has no ids and no tags; for every case, say ids = "*"')
+    if Status.PASS in entry.status and (not entry.ids.texts or any(map(is_glob, entry.ids.texts))):
+        raise InputError("a pattern must not hide passing cases; list flaky cases by whole ids")
+    return entry
+
+
+def _texts(value: object) -> list[str]:
+    items = value if isinstance(value, list) else [value]
+    if not items or not all(isinstance(item, str) and item.strip() for item in items):
+        raise InputError("give a string or a list of strings, and none empty")
+    return [str(item).strip() for item in items]
+
+
+def _text(value: object) -> str:
+    if isinstance(value, list):
+        raise InputError("give one string, not a list")
+    return _texts(value)[0]
+
+
+def _names(what: str, known: Collection[str]) -> Callable[[object], tuple[str, ...]]:
+    return lambda value: tuple(check_names(what, [t.lower() for t in _texts(value)], known))
+
+
+def _patterns(value: object) -> Patterns:
+    return Patterns(tuple(t if is_glob(t) else case_id(parse_id(t)) for t in _texts(value)))
+
+
+def _version(value: object) -> SpecifierSet:
+    text = _text(value)
+    try:
+        return SpecifierSet(f"=={text}" if text[0].isdigit() else text)
+    except InvalidSpecifier:
+        raise InputError(f'{text!r} is no range; write it like "==2.13.*" or ">=2.8,<3"') from None
+
+
+def _count(value: object) -> int:
+    if type(value) is not int or value < 0:
+        raise InputError("give a whole number, without quotes")
+    return value
+
+
+def _format(value: object) -> int:
+    if _count(value) != FORMAT:
+        raise InputError(f"it is {value}, not {FORMAT}; upgrade sbpcheck")
+    return FORMAT
+
+
+_TOP: dict[str, Callable[[Any], Any]] = {
+    "format": _format,
+    "suite": _count,
+    "level": lambda value: LEVELS[_names("level", LEVELS)(_text(value))[0]],
+    "expect": lambda tables: tables,
+}
+_ENTRY: dict[str, Callable[[Any], Any]] = {
+    "ids": _patterns,
+    "tags": _names("tag", TAGS),
+    "except_ids": _patterns,
+    "except_tags": _names("tag", TAGS),
+    "status": _names("expected status", _EXPECTABLE),
+    "reason": _text,
+    "version": _version,
+    "mode": lambda value: tuple(text.lower() for text in _texts(value)),
+    "device": _names("device", DEVICES),
+}

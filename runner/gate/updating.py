@@ -1,0 +1,203 @@
+"""Bringing an expectations file in line with a run, keeping the comments and reasons it has."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from sbpcheck.gate.expectations import FORMAT, NEVER_EXPECTED, Entry, without_seed
+from sbpcheck.gate.learning import Learner
+from sbpcheck.gate.reading import header_lines, parse_expectations
+from sbpcheck.oracle import InputError
+from sbpcheck.oracle.ids import case_id, parse_id
+from sbpcheck.oracle.verdict import Status
+from sbpcheck.reports.files import read_text, replace_file
+from sbpcheck.reports.results import BackendInfo, CaseResult, Results
+from sbpcheck.reports.text import printable
+from sbpcheck.selection import LEVELS, is_glob
+
+# Rarer symptoms share entries, or a thoroughly broken backend would get hundreds.
+_SYMPTOMS_APART = 20
+
+# By case, the reason and the conditions of a removed entry that was right about it.
+_Heirs = dict[tuple[str, str], Entry]
+
+
+def update_expectations(results: Results, path: Path) -> Counter[str]:
+    """Write or update the file. Returns how many entries were kept, changed, removed and added."""
+    cases = _usable_cases(results)
+    fresh = f"format = {FORMAT}\nsuite = {results.plan.suite_version}\n"
+    text = read_text(path) if path.exists() else fresh
+    old = parse_expectations(path, text)
+
+    # Only a run of all that the file speaks for shows that an entry is not needed any more.
+    level = LEVELS.get(results.plan.level)
+    every_case = results.complete and results.plan.parts == 1 and len(cases) == len(results.cases)
+    whole = every_case and level is not None and (old.level is None or level >= old.level)
+    scope = {"suite": results.plan.suite_version, "level": results.plan.level}
+    document = _with_keys(text, scope if whole else {})
+    every_mode = len({case.mode for case in cases}) >= len(results.backend.modes)
+
+    active = [entry for entry in old.entries if entry.holds_for(results.backend)]
+    changes: Counter[str] = Counter()
+    removed: list[int] = []
+    heirs: _Heirs = {}
+    for number, entry in enumerate(old.entries):
+        matched = list(filter(entry.matches, cases)) if entry in active else []
+        right = [case for case in matched if case.status in entry.status]
+        wrong = [case.id for case in matched if not _allowed(case, active)]
+        outdated = whole and (every_mode or entry.mode) and len(wrong) > len(right) / 4
+        if not wrong:
+            changes["kept"] += 1
+        elif not outdated and _exempt(document[_spelling(document, "expect")][number], wrong):
+            changes["changed"] += 1
+        else:
+            blank = Entry(
+                status=(), reason=entry.reason, version=entry.version, device=entry.device
+            )
+            heirs |= dict.fromkeys((case.key for case in right), blank)
+            removed.append(number)
+
+    text = _without(tomlkit.dumps(document), removed)
+    rest = [e for e in parse_expectations(path, text).entries if e.holds_for(results.backend)]
+    header = f"[[{_spelling(document, 'expect')}]]"
+    added = [
+        f"{header}\n{tomlkit.dumps(_table(entry))}"
+        for entry in _new_entries(cases, rest, heirs, results.backend)
+    ]
+    text = "\n".join([f"{text.rstrip()}\n", *added])
+    parse_expectations(path, text)
+    replace_file(path.resolve(), text.encode())
+    return changes + Counter(removed=len(removed), added=len(added))
+
+
+def _usable_cases(results: Results) -> list[CaseResult]:
+    cases = [case for case in results.cases if case.status != Status.NOT_RUN]
+    if not cases:
+        raise InputError("no case of that run has a result; give a run that judged some")
+    for case in cases:
+        if case.status in NEVER_EXPECTED or case.status not in list(Status):
+            raise InputError(f"{case.id} is {case.status}, which cannot be expected; mend it first")
+    return cases
+
+
+def _with_keys(text: str, keys: dict[str, object]) -> Any:
+    """The document with these top-level keys. New ones follow `format`, and no entry's comment."""
+    document = tomlkit.parse(text)
+    missing = {
+        key: value for key, value in keys.items() if _spelling(document, key) not in document
+    }
+    after_format = re.compile(r"""(?im)^\s*["']?format\b.*\n""")
+    text = after_format.sub(lambda line: line[0] + tomlkit.dumps(missing), f"{text}\n", count=1)
+    document = tomlkit.parse(text)
+    for key, value in keys.items():
+        document[_spelling(document, key)] = value
+    return document
+
+
+def _without(text: str, numbers: Sequence[int]) -> str:
+    """The text less those entries, each with the comment right above it and with no other."""
+    lines = text.split("\n")
+    starts = [*header_lines(lines), len(lines)]
+    for number in reversed(numbers):
+        start, end = starts[number], min(starts[number + 1], len(lines))
+        while not lines[end - 1].strip() or lines[end - 1].lstrip().startswith("#"):
+            end -= 1
+        while lines[start - 1].lstrip().startswith("#"):
+            start -= 1
+        start -= not lines[start - 1].strip()
+        del lines[start:end]
+        starts[number] = start
+    return "\n".join(lines)
+
+
+def _allowed(case: CaseResult, entries: Sequence[Entry]) -> bool:
+    return any(case.status in entry.status and entry.matches(case) for entry in entries)
+
+
+def _exempt(table: Any, names: Sequence[str]) -> bool:
+    """Take these cases out of an entry. False if that leaves nothing of it."""
+    ids_key, except_key = _spelling(table, "ids"), _spelling(table, "except_ids")
+    ids, gone = _as_list(table.get(ids_key, [])), {*names, *map(without_seed, names)}
+    staying = [text for text in ids if is_glob(text) or case_id(parse_id(text)) not in gone]
+    if ids and not staying:
+        return False
+    if len(staying) < len(ids):
+        table[ids_key] = _array(staying)
+    if not ids or any(map(is_glob, staying)):
+        exempted = [*_as_list(table.get(except_key, [])), *sorted(set(names))]
+        table[except_key] = _array(exempted)
+    return True
+
+
+def _new_entries(
+    cases: Sequence[CaseResult],
+    entries: Sequence[Entry],
+    heirs: _Heirs,
+    backend: BackendInfo,
+) -> Iterator[Entry]:
+    """Entries for the cases that neither pass nor are allowed for."""
+    for mode in dict.fromkeys(case.mode for case in cases):
+        in_mode = [case for case in cases if case.mode == mode]
+        open_cases = [c for c in in_mode if c.status != Status.PASS and not _allowed(c, entries)]
+        if not open_cases:
+            continue
+        common = dict(Counter(case.symptom for case in open_cases).most_common(_SYMPTOMS_APART))
+        plain = Entry(status=(), reason="", device=(backend.device,) * (backend.device != "cpu"))
+        modes = (mode.lower(),) * (len(backend.modes) > 1)
+        kinds: dict[tuple[Entry, str], list[CaseResult]] = {}
+        for case in open_cases:
+            blank = replace(heirs.get(case.key, plain), status=(case.status,), mode=modes)
+            symptom = case.symptom if case.symptom in common and not blank.reason else ""
+            kinds.setdefault((blank, symptom), []).append(case)
+
+        learner = Learner(in_mode)
+        for (blank, _), alike in sorted(kinds.items(), key=lambda kind: -len(kind[1])):
+            for entry in learner.entries(alike, blank):
+                example = min(filter(entry.matches, alike), key=lambda case: len(case.id))
+                yield replace(entry, reason=blank.reason or _reason(example))
+
+
+def _reason(example: CaseResult) -> str:
+    reason = printable(example.reason).strip() or example.status
+    return reason if example.status == Status.UNSUPPORTED else f"as in {example.id}: {reason}"
+
+
+def _table(entry: Entry) -> Any:
+    fields = {
+        "status": entry.status,
+        "reason": (entry.reason,),
+        "version": (str(entry.version),) if entry.version else (),
+        "mode": entry.mode,
+        "device": entry.device,
+        "tags": entry.tags,
+        "except_tags": entry.except_tags,
+        "ids": entry.ids.texts,
+        "except_ids": entry.except_ids.texts,
+    }
+    table = tomlkit.document()
+    for key, values in fields.items():
+        if values:
+            table[key] = (
+                _array(values) if key.endswith(("tags", "ids")) or values[1:] else values[0]
+            )
+    return table
+
+
+def _array(values: Sequence[str]) -> Any:
+    array = tomlkit.array()
+    array.extend(values)
+    return array.multiline(sum(map(len, values)) > 70)
+
+
+def _as_list(value: Any) -> list[str]:
+    return [str(value)] if isinstance(value, str) else [str(item) for item in value]
+
+
+def _spelling(table: Any, key: str) -> str:
+    """A key as the file spells it."""
+    return next((str(written) for written in table if written.lower() == key), key)

@@ -8,11 +8,14 @@ import pytest
 
 from sbpcheck import backends, oracle
 from sbpcheck.fixtures.recipes import RECIPES
+from sbpcheck.gate.reading import parse_expectations
 from sbpcheck.oracle.ids import case_id, parse_id
 from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.tags import TAGS
 from sbpcheck.oracle.verdict import Status
+from sbpcheck.reports.results import BackendInfo, CaseResult, FailureGroup, Plan, Results
 
+STORED = (Results, BackendInfo, Plan, FailureGroup, CaseResult)
 ROOT = Path(__file__).parent.parent
 PAGES = {path.stem: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 
@@ -40,9 +43,17 @@ def test_the_example_adapter(sbpcheck, tmp_path):
     assert {case["status"] for case in sbpcheck.results()["cases"]} == {"pass", "unsupported"}
 
 
+def test_the_example_expectations():
+    assert len(parse_expectations(Path("example"), block("gate", "toml")).entries) == 2
+
+
 def test_ids_in_the_docs_are_canonical():
     text = "\n".join(PAGES.values())
-    names = [n for n in re.findall(r"\b(?:cast|gather)/\d[^\s`'\"]*", text) if "*" not in n]
+    names = [
+        n
+        for n in re.findall(r"\b(?:cast|gather)/\d[^\s`'\"]*", text)
+        if "*" not in n and "?" not in n
+    ]
     assert len(names) > 5
     assert [case_id(parse_id(name)) for name in names] == names
 
@@ -53,6 +64,7 @@ def test_ids_in_the_docs_are_canonical():
         ("cases", [f"| `{tag}` | {meaning} |" for tag, meaning in TAGS.items()]),
         ("cases", [f"| `{recipe}` |" for recipe in RECIPES]),
         ("running", [f"`{status}`" for status in Status]),
+        ("results", [f"`{name}`" for part in STORED for name in part.__struct_fields__]),
         ("oracle", [f"### {op}\n" for op in OPS]),
         ("oracle", [f"`{name}" for name in oracle.__all__]),
         ("adapters", backends.__all__),

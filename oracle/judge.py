@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from sbpcheck.oracle.case import Case
-from sbpcheck.oracle.differences import describe_difference, describe_overwrite
+from sbpcheck.oracle.differences import Source, describe_difference, describe_overwrite
 from sbpcheck.oracle.dtypes import Array, differs, dtype_name, same
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.evaluation import Feed, evaluate
 from sbpcheck.oracle.layout import PAVG, P
+from sbpcheck.oracle.reference import Reference
 from sbpcheck.oracle.sharding import misfits, reduced_groups, unequal_replicas
 from sbpcheck.oracle.splits import regions, window
 from sbpcheck.oracle.tensor import Sharded, TensorType, shape_name
@@ -39,8 +40,8 @@ class Observation:
 
 
 def judge(case: Case, feed: Feed, seen: Observation) -> Verdict:
-    """`pass`, or `wrong` with the first thing that is."""
-    read = [*seen.outputs, *seen.gradients]
+    """`pass`; `wrong`, with the first thing that is; or `not_run` if no bound can tell."""
+    read = [*seen.outputs, *seen.gradients, *seen.fed]
     indirect = any(claim.indirect for claims in read for claim in claims.values())
     # Nearly all results are exact, and need no bounds worked out.
     exact = next(_faults(case, feed, seen, strict=True), None) is None
@@ -55,7 +56,6 @@ def _faults(case: Case, feed: Feed, seen: Observation, strict: bool) -> Iterator
     inputs = {n: f"input _{n}" if several else "input" for n in case.inputs}
     names = [*inputs.values(), "cotangent"][: len(feed.tensors)]
     sources = list(zip(names, feed.values, feed.tensors, strict=True))
-    describe = partial(describe_difference, sources=sources, rule=feed.rule)
 
     results = [
         ("result", "the result" if len(outputs) == 1 else f"result _{n}", want, claims)
@@ -70,29 +70,53 @@ def _faults(case: Case, feed: Feed, seen: Observation, strict: bool) -> Iterator
         for n, want, claims in zip(case.differentiated, gradients, seen.gradients, strict=True)
     ]
     for role, name, want, claims in results:
-        yield from _form_faults(role, name, want.type, claims, feed.rule)
-        got = _joined(claims, want.type)
-        shares = got.type.known_layout.parts(got.type.mesh, P, PAVG)
-        if want.type.layout is None and shares.bit_count() > 1:
-            # The backend chose summands, and may have made them by a division that rounds.
-            want = want.shared_out(shares)
-        held = regions(got.type, feed.rule)
-        for ranks, value in sorted(reduced_groups(got), key=lambda group: min(group[0])):
-            pick = partial(window, region=held[ranks[0]])
-            if not same(value, pick(want.value)) and (wrong := want.rejects(value, pick)).any():
-                reason, *details = describe(name, got, ranks, value, want, wrong)
-                yield Verdict(Status.WRONG, reason, tuple(details), f"{role} values")
-        for problem in unequal_replicas(got):
-            yield _wrong(f"{role} replicas", f"in {name} ({got.type.layout}), {problem}")
+        yield from _faults_of(role, name, want, claims, sources, feed.rule)
 
-    for (name, _, before), claims in zip(sources, seen.fed, strict=True):
+    for (name, value, before), claims in zip(sources, seen.fed, strict=True):
         name = name if "_" in name else f"the {name}"
-        yield from _form_faults("input", f"{name} after the call", before.type, claims, feed.rule)
+        afterwards = f"{name} after the call"
+        if any(claim.indirect for claim in claims.values()):  # Only its value can be seen.
+            want = Reference.of_input(value, before, feed.rule)
+            yield from _faults_of("input", afterwards, want, claims, sources, feed.rule)
+            continue
+        yield from _form_faults("input", afterwards, before.type, claims, feed.rule)
         for rank, after in sorted(_joined(claims, before.type).shards.items()):
             if not same(after, before.shards[rank]):
                 changed = differs(after, before.shards[rank])
                 reason, *details = describe_overwrite(name, before, rank, after, changed, feed.rule)
                 yield Verdict(Status.WRONG, reason, tuple(details), "input values")
+
+
+def _faults_of(
+    role: str, name: str, want: Reference, claims: Claims, sources: Sequence[Source], rule: str
+) -> Iterator[Verdict]:
+    """Faults in one tensor that may be in any valid form of its right value."""
+    yield from _form_faults(role, name, want.type, claims, rule)
+    got = _joined(claims, want.type)
+    shares = got.type.known_layout.parts(got.type.mesh, P, PAVG)
+    if want.type.layout is None and shares.bit_count() > 1:
+        # The backend chose summands, and may have made them by a division that rounds.
+        want = want.shared_out(shares)
+    held, undecided = regions(got.type, rule), False
+    for ranks, value in sorted(reduced_groups(got), key=lambda group: min(group[0])):
+        pick = partial(window, region=held[ranks[0]])
+        if same(value, pick(want.value)):
+            continue
+        blurred = want.blurred(pick)
+        undecided |= bool((blurred & differs(value, pick(want.value))).any())
+        if (wrong := want.rejects(value, pick) & ~blurred).any():
+            reason, *details = describe_difference(
+                name, got, ranks, value, want, wrong, sources=sources, rule=rule
+            )
+            yield Verdict(Status.WRONG, reason, tuple(details), f"{role} values")
+    for problem in unequal_replicas(got):
+        yield _wrong(f"{role} replicas", f"in {name} ({got.type.layout}), {problem}")
+    if undecided:
+        reason = (
+            f"{name} adds too many terms to tell rounding from a fault in "
+            f"{dtype_name(got.type.dtype)}; use a wider dtype or fewer terms"
+        )
+        yield Verdict(Status.NOT_RUN, reason, symptom="too many terms")
 
 
 def _form_faults(

@@ -82,6 +82,13 @@ class Reference:
             near = np.abs(got - want) <= pick(self.terms.error)
         return np.asarray(differs(got, want) & ~near)
 
+    def blurred(self, pick: Callable[[Array], Array]) -> Array:
+        """Where the bound is so wide that even a lost share of the terms would lie inside it."""
+        if self.terms is None:
+            return np.zeros(pick(self.value).shape, bool)
+        size = pick(self.terms.size)
+        return np.asarray((size > 0) & (pick(self.terms.error) > size / 4))
+
     def _rounded(self, terms: Terms, roundings: int) -> "Reference":
         """With the error of that many roundings, on the elements where any can happen."""
         bits = precision(self.type.dtype)

@@ -8,6 +8,7 @@ from sbpcheck.reports.grid import cast_grids
 from sbpcheck.reports.results import Results, exit_code
 from sbpcheck.reports.text import (
     backend_line,
+    caveat_lines,
     finding_lines,
     gate_line,
     printable,
@@ -30,7 +31,14 @@ def markdown(results: Results) -> str:
     ]
     parts = [
         f"# sbpcheck: {verdict}",
-        _code([backend_line(results.backend), results.command, gate_line(results)]),
+        _code(
+            [
+                backend_line(results.backend),
+                results.command,
+                *caveat_lines(results),
+                gate_line(results),
+            ]
+        ),
         "\n".join(f"| {' | '.join(row)} |" for row in table),
     ]
     for title, lines in (

@@ -26,6 +26,11 @@ def merge_parts(paths: Sequence[Path]) -> tuple[Results, list[int]]:
                 f"{path} selects other cases than {paths[0]}, or splits them otherwise; "
                 "run every part with the same options"
             )
+        if Path(part.expectations).name != Path(first.expectations).name:
+            raise InputError(
+                f"{path} was held to other expectations than {paths[0]}; "
+                "run every part with the same --expect"
+            )
         if part.plan.part in parts:
             raise InputError(f"{path} is part {part.plan.part} again; give each part once")
         parts[part.plan.part] = part

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from sbpcheck.oracle import InputError
+from sbpcheck.oracle.ids import case_id, parse_id
 from sbpcheck.oracle.verdict import Status
 from sbpcheck.reports.files import decode_json, read_text
 
@@ -113,9 +114,12 @@ def read_results(path: Path) -> Results:
     results = _read_torn(text) or decode_json(
         path, text, Results, FORMAT, f"give a {FILE_NAME} that sbpcheck wrote"
     )
-    seen = set()
+    seen, modes = set(), {mode.lower(): mode for mode in results.backend.modes}
     for case in results.cases:
-        case.status = case.status.strip().lower()
+        case.status, mode = case.status.strip().lower(), case.mode.strip().lower()
+        case.mode = modes.get(mode, mode)
+        with contextlib.suppress(InputError):  # An id of a later release stays as it is.
+            case.id = case_id(parse_id(case.id))
         if case.key in seen:
             raise InputError(f"{path}: {case.id} is there twice in mode {case.mode}; keep one")
         seen.add(case.key)

@@ -19,12 +19,13 @@ _SURPRISES_SHOWN = 10
 
 
 def say(lines: Iterable[str]) -> None:
-    """Print lines as plain text. A reader that has had enough, like `head`, stops nothing."""
+    """Print lines as plain text. A log that is closed, as by `head`, or full stops nothing."""
+    encoding = sys.stdout.encoding or "utf-8"
     try:
         for line in lines:
-            print(printable(line))
+            print(printable(line).encode(encoding, "backslashreplace").decode(encoding))
         sys.stdout.flush()
-    except BrokenPipeError:
+    except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

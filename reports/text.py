@@ -62,7 +62,18 @@ def summary_lines(results: Results) -> Iterator[str]:
         yield f"{suite:8}{count_line(counts)}"
     total = count_line(Counter(case.status for case in results.cases))
     yield f"{'all':8}{total or 'no cases'} in {results.seconds:.1f} s"
+    yield from caveat_lines(results)
     yield gate_line(results)
+
+
+def caveat_lines(results: Results) -> Iterator[str]:
+    """What a green gate does not vouch for."""
+    cases = results.cases
+    if indirect := sum(case.indirect and case.status == Status.PASS for case in cases):
+        yield f"{indirect} passed by their value alone, in a layout that SBP cannot say (indirect)"
+    refused = (case for case in cases if case.status == Status.UNSUPPORTED)
+    if results.expectations and (beyond := sum(not (c.expected or c.surprise) for c in refused)):
+        yield f"{beyond} unsupported are cases that the expectations do not speak for"
 
 
 def gate_line(results: Results) -> str:

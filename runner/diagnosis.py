@@ -28,20 +28,22 @@ def diagnose(session: Session, group: FailureGroup, history: Sequence[CaseResult
     ):
         group.rerun = "order-dependent"
         group.findings = [
-            f"order-dependent: it does not fail alone, but again after the {len(replay) - 1} "
-            "cases that ran before it"
+            f"order-dependent: it is not {failure.status} alone, but is after "
+            f"the {len(replay) - 1} cases that ran before it"
         ]
     else:
         group.rerun = "flaky"
-        group.findings = [f"flaky: alone on fresh ranks it fails {repeats} of {tries} times"]
+        group.findings = [
+            f"flaky: alone on fresh ranks it is {failure.status} {repeats} of {tries} times"
+        ]
 
 
 def _fails_on_fresh_ranks(session: Session, results: Sequence[CaseResult]) -> bool:
-    """Whether the last of these cases fails when they run again."""
+    """Whether the last of these cases gets its status again when they run again."""
     session.ranks.stop()
     last = results[-1]
     again = session.run_all((parse_id(result.id) for result in results), last.mode)
-    return is_failure({result.id: result.status for result in again}[last.id])
+    return {result.id: result.status for result in again}[last.id] == last.status
 
 
 def _replay(history: Sequence[CaseResult]) -> Sequence[CaseResult]:

@@ -143,6 +143,11 @@ def _take_over(results: Results, earlier: Results, gate: Gate) -> None:
             f"the run to resume is of {backend_line(earlier.backend)}, not of "
             f"{backend_line(results.backend)}; drop --resume to start again"
         )
+    if earlier.versions != results.versions:
+        raise InputError(
+            "the run to resume had other versions of sbpcheck, Python or numpy; "
+            "drop --resume to start again"
+        )
     if earlier.plan != results.plan:
         raise InputError(
             f"the run to resume selected other cases; add --resume to its own command: "

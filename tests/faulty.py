@@ -216,3 +216,20 @@ class WrongOnce(WrongSlice):
         except FileExistsError:
             return y
         return super().spoil(y, x)
+
+
+class AllOpaque(Sim):
+    """Right, but it can say no layout except B, even of its inputs."""
+
+    def read(self, tensor):
+        whole = tensor.type.layout == Layout.broadcast(tensor.type.mesh)
+        return tensor if whole else Sharded(replace(tensor.type, layout=None), {})
+
+
+class AllOpaqueAndOverwriting(OverwrittenInput, AllOpaque):
+    pass
+
+
+class ZeroGradient(DoubledGradient):
+    def spoil(self, y, *_):
+        return Sharded(y.type, {rank: np.zeros_like(shard) for rank, shard in y.shards.items()})

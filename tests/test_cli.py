@@ -110,7 +110,7 @@ def test_exit_codes(sbpcheck, backend, names, code):
         ([GOOD, "--seed", "-1"], 2, "the seed is -1"),
         ([GOOD, "--expect", "missing.toml"], 2, "cannot read missing.toml"),
         (["--last-failed"], 2, "cannot read"),
-        ([GOOD, "--out", "conftest.py"], 2, "cannot write to the folder conftest.py"),
+        ([GOOD, "--out", "conftest.py"], 2, "cannot write to conftest.py"),
     ],
     ids=str,
 )
@@ -154,6 +154,15 @@ def test_a_terminal_gets_a_progress_bar(sbpcheck):
     assert process.returncode == 0
     assert "━" in shown.decode()
     assert b"[1/1]" not in shown
+
+
+def test_a_log_that_is_ascii_or_full_changes_no_verdict(sbpcheck, tmp_path):
+    environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    done = sbpcheck("run", GOOD, "--out", tmp_path / "é", env=environment)
+    assert (done.returncode, "\\xe9/results.json" in done.stdout) == (0, True)
+    if os.path.exists("/dev/full"):
+        with open("/dev/full", "w") as full:
+            assert sbpcheck("run", GOOD, stdout=full).returncode == 0
 
 
 def test_list_into_a_closed_pipe(sbpcheck):

@@ -35,4 +35,4 @@ def test_flaky(sbpcheck, tmp_path):
     environment = {**os.environ, "FAULTY_ONCE": str(tmp_path / "once")}
     group = only_group(sbpcheck, "WrongOnce", "cast/2/f32:4:B/to=S0", env=environment)
     assert group["rerun"] == "flaky"
-    assert group["findings"] == ["flaky: alone on fresh ranks it fails 0 of 3 times"]
+    assert group["findings"] == ["flaky: alone on fresh ranks it is wrong 0 of 3 times"]

@@ -72,6 +72,28 @@ def test_a_layout_beyond_sbp_is_judged_indirectly(backend, status):
     assert (result.status, result.indirect) == (status, True)
 
 
+@pytest.mark.parametrize("layout", ["S0", "P", "Pavg"])
+def test_an_input_that_is_read_indirectly_is_judged_by_its_value(sbpcheck, layout):
+    name = f"cast/3/f32:7:{layout}/to=B"
+    done = sbpcheck("run", name, "--backend", "faulty:AllOpaque")
+    assert (done.returncode, "1 passed by their value alone" in done.stdout) == (0, True)
+    assert "the input after the call" in run("faulty:AllOpaqueAndOverwriting", name).reason
+
+
+@pytest.mark.parametrize(
+    ("dtype", "count", "status"),
+    [("bf16", 200, "not_run"), ("bf16", 9, "wrong"), ("f32", 200, "wrong")],
+)
+def test_a_bound_too_wide_to_fail_passes_nothing(dtype, count, status):
+    name = f"gather/2/{dtype}:4x3:S0/i64:{count}:S0/axis=0/grad=S0/data=one-index"
+    assert run("faulty:ZeroGradient", name).status == status
+
+
+def test_extremes_leave_room_for_a_sum_longer_than_the_dtypes_bits():
+    name = "gather/4/bf16:9x30:S0/i64:60:B/axis=0/grad=Pavg/data=extremes"
+    assert run("sim", name).status == "pass"
+
+
 def test_a_wrong_step_outranks_a_later_refusal():
     name = "gather/2/f32:4x2:{}/i32:4:B/axis=0/+cast/to=B/mesh=3"
     assert run("faulty:LocalIndex", name.format("B")).status == "unsupported"

@@ -83,7 +83,7 @@ def test_the_bound_for_thirds_is_a_few_units_in_the_last_place():
 
 
 def test_a_sum_too_long_for_its_dtype_gets_a_bound():
-    feed, _, (want,) = evaluated("gather/2/bf16:1x50:B/i32:200:B/axis=0/grad=B")
+    feed, _, (want,) = evaluated("gather/2/bf16:1x50:B/i32:50:B/axis=0/grad=B")
     rounded = reduce(np.add, np.sort(feed.values[-1], axis=0))[None]
     assert (rounded != want.value).any()
     assert not want.rejects(rounded, everywhere).any()

@@ -40,6 +40,8 @@ def test_format_1_opens_whole():
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_as_people_save_it(tmp_path, encoding):
     text = SAMPLE.read_text().replace('"status": "wrong"', '"status": " Wrong"')
+    text = text.replace('"mode": "eager",\n      "suite"', '"mode": " EAGER ", "suite"')
+    text = text.replace('"id": "cast/2/f32:4x2:S0/to=B"', '"id": "CAST/2/f32:4x2:s0/to=b "')
     path = tmp_path / "results.json"
     path.write_bytes(f"// nightly\n\n{text}\n".replace("\n", " \r\n").encode(encoding))
     assert read_results(tmp_path) == read_results(SAMPLE)

@@ -46,6 +46,7 @@ def test_a_merge_is_never_green_without_all_parts_of_one_run(sbpcheck, tmp_path)
     for folder, options in {
         "first": [*names, "--part", "1/2"],
         "other cases": [*names, "--seed", "1", "--part", "2/2"],
+        "other gate": [*names, "--expect", "none", "--part", "2/2"],
         "other backend": [*names, "--backend", "faulty:Chunked", "--part", "2/2"],
     }.items():
         assert sbpcheck("run", *options, "--out", tmp_path / folder).returncode == 0
@@ -59,21 +60,29 @@ def test_a_merge_is_never_green_without_all_parts_of_one_run(sbpcheck, tmp_path)
     for other, words in (
         ("first", "part 1 again"),
         ("other cases", "selects other cases"),
+        ("other gate", "other expectations"),
         ("other backend", "of another backend"),
     ):
         done = merge("first", other)
         assert (done.returncode, words in done.stderr) == (2, True)
 
 
-def test_last_failed_and_the_previous_run(sbpcheck):
-    sbpcheck("run", *FAULTY)
-    before = sbpcheck.statuses()
-    assert sbpcheck("run", "--last-failed").returncode == 0
-    assert sbpcheck.statuses() == {name: "pass" for name in before if before[name] == "wrong"}
-    assert sbpcheck.statuses(sbpcheck.out / "previous") == before
+def test_last_failed_and_the_previous_run(sbpcheck, tmp_path):
+    environment = {**os.environ, "FAULTY_ONCE": str(tmp_path / "once")}
+    options, other = ["--backend", "faulty:WrongOnce"], "cast/2/f32:4:B/to=S0"
+    sbpcheck("run", other, GOOD, *options, env=environment)
+    assert "give --backend faulty:WrongOnce" in sbpcheck("run", "--last-failed").stderr
+    assert sbpcheck("run", "--last-failed", *options, env=environment).returncode == 0
+    assert sbpcheck.statuses() == {other: "pass"}
+    assert sbpcheck.statuses(sbpcheck.out / "previous") == {other: "wrong", GOOD: "pass"}
     done = sbpcheck("diff", sbpcheck.out, sbpcheck.out / "previous")
     assert (done.returncode, "pass -> wrong" in done.stdout) == (1, True)
-    assert "no case failed the gate" in sbpcheck("run", "--last-failed").stderr
+    assert "no case failed the gate" in sbpcheck("run", "--last-failed", *options).stderr
+
+
+def test_last_failed_runs_the_mode_that_failed(sbpcheck):
+    sbpcheck("run", "cast/2/f32:4:B/to=S0", "--backend", "faulty:TwoModes", "--mode", "lazy")
+    assert sbpcheck("run", "--last-failed", "--backend", "faulty:TwoModes").returncode == 1
 
 
 @pytest.mark.parametrize(
@@ -82,10 +91,20 @@ def test_last_failed_and_the_previous_run(sbpcheck):
 )
 def test_only_the_same_run_resumes(sbpcheck, other, words):
     assert sbpcheck("run", GOOD, "--resume").returncode == 0
-    before = sbpcheck.results()
+    unfinished = sbpcheck.results() | {"complete": False}
+    (sbpcheck.out / "results.json").write_text(json.dumps(unfinished))
     done = sbpcheck("run", *other, "--resume")
     assert (done.returncode, words in done.stderr) == (2, True)
-    assert sbpcheck.results() == before
+    assert sbpcheck.results() == unfinished
+
+
+def test_a_finished_run_is_run_again_and_not_resumed(sbpcheck, tmp_path):
+    (tmp_path / "once").touch()
+    command = ["run", "cast/2/f32:4:B/to=S0", "--backend", "faulty:WrongOnce", "--resume"]
+    environment = {**os.environ, "FAULTY_ONCE": str(tmp_path / "once")}
+    assert sbpcheck(*command, env=environment).returncode == 0
+    (tmp_path / "once").unlink()
+    assert sbpcheck(*command, env=environment).returncode == 1
 
 
 def test_two_runs_at_once_do_not_collide(sbpcheck, tmp_path):

@@ -90,6 +90,7 @@ def test_a_world_that_cannot_start_is_not_run():
         ("ReadsLists", "rank 0's shard as list"),
         ("MissesARank", "no shard for rank 1"),
         ("ReadsNoType", "malformed type"),
+        ("BadRefusal", "refusal raised AttributeError"),
         ("ReturnsNothing", "cast returned None"),
         ("ReturnsOneOutput", "forward must return 1 outputs, and returned Sharded"),
     ],
@@ -113,6 +114,23 @@ def test_what_an_adapter_lacks_is_unsupported(name, reason):
     with Session("unruly:Ranks") as session:
         result = run(session, name)
     assert (result.status, result.reason) == ("unsupported", reason)
+
+
+def test_any_words_of_an_error_get_through():
+    with Session("unruly:RaisesNoUnicode") as session:
+        result = run(session, "cast/2/f32:4:S0/to=B")
+    assert (result.status, result.reason[-14:]) == ("error", "no file \\udcff")
+
+
+def test_a_runner_that_is_killed_during_the_import_leaves_nothing(sbpcheck, started, tmp_path):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    environment = {**os.environ, "TMPDIR": str(scratch)}
+    with sbpcheck.start("run", "--backend", "unruly:HangsOnLoad", env=environment) as process:
+        wait_until(started)
+        process.kill()
+    wait_until(lambda: not running(started()[0]))
+    assert list(scratch.iterdir()) == []
 
 
 def test_a_hundred_injected_faults_are_each_blamed_on_their_own_case(sbpcheck):

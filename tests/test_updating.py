@@ -118,7 +118,7 @@ def test_a_fixed_entry_goes_with_its_comment_and_nothing_else(path):
     path.write_text(WRITTEN)
     assert update_expectations(run_of(wrong_on("cast/3/")), path) == {"kept": 1, "removed": 1}
     head, _, tail = WRITTEN.split("\n\n")
-    assert path.read_text() == f'{head}\nsuite = {VERSION}\nlevel = "standard"\n\n{tail}'
+    assert path.read_text() == f"{head}\nsuite = {VERSION}\n\n{tail}"
 
 
 def test_a_partly_fixed_entry_hands_on_its_reason_and_conditions(path):
@@ -139,6 +139,28 @@ def test_a_run_of_some_cases_leaves_the_others_expected(path):
 
     assert surprises(run_of(partly_fixed), path) == []
     assert all(line in path.read_text() for line in WRITTEN.splitlines())
+
+
+def test_a_run_of_failures_alone_gives_no_pattern_that_matches_other_cases(path):
+    update_expectations(run_of(all_pass), path)
+    update_expectations(run_of(wrong_on("cast"), only="cast/2/f32:5x7:"), path)
+    assert surprises(run_of(wrong_on("cast/2/f32:5x7:")), path) == []
+
+
+def test_a_runs_seed_stays_out_of_the_file(path):
+    seeded = run_of(wrong_on("cast"), only="cast/2/f32:0d:")
+    seeded.seed = 3
+    for case in seeded.cases:
+        case.id += "/seed=3"
+    update_expectations(seeded, path)
+    assert surprises(run_of(wrong_on("cast/2/f32:0d:")), path) == []
+
+
+def test_results_that_name_no_suite_version_count_as_current(path):
+    results = run_of(all_pass, only="cast/1/")
+    results.plan = Plan()
+    update_expectations(results, path)
+    assert read_expectations(path).suite == VERSION
 
 
 def test_entries_for_other_versions_stay(path):

@@ -143,3 +143,22 @@ class DiesOnLoad(Sim):
 class RaisesOnLoad(Sim):
     def __init__(self):
         fail()
+
+
+class BadRefusal(Sim):
+    def apply(self, *_, **__):
+        fail()
+
+    def refusal(self, error):
+        return error.code
+
+
+class RaisesNoUnicode(Sim):
+    def apply(self, *_, **__):
+        raise RuntimeError("no file \udcff")
+
+
+class HangsOnLoad(Ranks):
+    def __init__(self):
+        self.start()
+        hang()

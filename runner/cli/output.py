@@ -31,7 +31,7 @@ def output_folder(out: Path | None) -> Iterator[Folder]:
         with closing(folder):
             yield folder
     except OSError as error:
-        cause = f"cannot write to the folder {path}: {error.strerror}"
+        cause = f"cannot write to {error.filename or path}: {error.strerror}"
         if error.errno in _NO_ROOM:
             raise CannotRunError(f"{cause}; make room, and run again with --resume") from None
         if error.errno in _NO_WAY:

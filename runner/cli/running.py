@@ -13,7 +13,8 @@ from sbpcheck.cli.output import DEFAULT_OUT, output_folder
 from sbpcheck.gate.reading import expectations_path, read_expectations
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.ids import case_id
-from sbpcheck.reports.results import read_results
+from sbpcheck.oracle.verdict import Status
+from sbpcheck.reports.results import CaseResult, Results, read_results
 from sbpcheck.reports.terminal import say
 from sbpcheck.run import Request, run_request
 from sbpcheck.selection import Selection, split_names
@@ -88,17 +89,18 @@ def run(
             raise InputError(f"--jobs is {jobs}; use 1 to {_MAX_JOBS}")
         if resume and last_failed:
             raise InputError("--resume and --last-failed select different cases; drop one")
-        # First, so that the framework loads while the cases are selected.
-        sessions = [
-            stack.enter_context(Session(backend, device, split_names(mode or []), timeout))
-            for _ in range(jobs)
-        ]
-        numbers, path = _parse_part(part), expectations_path(expect, backend)
-        expectations = read_expectations(path) if path else None
+        modes = split_names(mode or [])
         if last_failed:
             if patterns or cases:
                 raise InputError("--last-failed selects the cases itself; drop the ids or --cases")
-            patterns = _last_failures(out or DEFAULT_OUT)
+            failed = _last_failures(out or DEFAULT_OUT, backend, device)
+            patterns, modes = [c.id for c in failed], modes or sorted({c.mode for c in failed})
+        # First, so that the framework loads while the cases are selected.
+        sessions = [
+            stack.enter_context(Session(backend, device, modes, timeout)) for _ in range(jobs)
+        ]
+        numbers, path = _parse_part(part), expectations_path(expect, backend)
+        expectations = read_expectations(path) if path else None
         selection = Selection(
             patterns or (), cases or (), suite or (), mesh or (), tag or (), level, seed
         )
@@ -106,8 +108,7 @@ def run(
         sessions[0].wait_until_loaded()
 
         folder = stack.enter_context(output_folder(out))
-        goes_on = resume and folder.results_path.exists()
-        earlier = read_results(folder.results_path) if goes_on else None
+        earlier = _unfinished(folder.results_path) if resume else None
         whole = selection.whole_level(selected)
         request = Request(selected, whole, seed, numbers, expectations, path, earlier)
         results = run_request(sessions, request, folder)
@@ -145,8 +146,21 @@ def _parse_part(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _last_failures(folder: Path) -> list[str]:
-    failed = [case.id for case in read_results(folder).cases if case.surprise]
+def _unfinished(path: Path) -> Results | None:
+    """The run to resume. A finished one is not: its verdicts may be of other code."""
+    earlier = read_results(path) if path.exists() else None
+    if earlier and earlier.complete and all(c.status != Status.NOT_RUN for c in earlier.cases):
+        return None
+    return earlier
+
+
+def _last_failures(folder: Path, backend: str, device: str) -> list[CaseResult]:
+    last = read_results(folder)
+    # The user names the backend, as a file must not decide what gets imported.
+    ran = f"--backend {last.backend.option or last.backend.name} --device {last.backend.device}"
+    if ran.lower() != f"--backend {backend.strip()} --device {device.strip()}".lower():
+        raise InputError(f"the last run in {folder} was of another backend or device; give {ran}")
+    failed = [case for case in last.cases if case.surprise]
     if not failed:
         raise InputError(f"no case failed the gate in {folder}; drop --last-failed")
     return failed

@@ -14,7 +14,7 @@ from sbpcheck.gate.expectations import Entry, Patterns, without_seed
 from sbpcheck.reports.results import CaseResult
 from sbpcheck.selection import compile_globs
 
-_MOST_CONDITIONS = 4
+_MOST_CONDITIONS = 5
 # A rule must be this much shorter than the list of ids that it replaces, or it is a coincidence.
 _LEAST_SAVING = 12
 _PART = re.compile(r"/(?:(\w+):(\w+):([^/]+)|(\w+)=([^/]+)|(\+\w+))")

@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import tomlkit
 
 from sbpcheck.gate.expectations import FORMAT, NEVER_EXPECTED, Entry, without_seed
@@ -14,11 +15,14 @@ from sbpcheck.gate.learning import Learner
 from sbpcheck.gate.reading import header_lines, parse_expectations
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.ids import case_id, parse_id
+from sbpcheck.oracle.tags import tags_of
 from sbpcheck.oracle.verdict import Status
 from sbpcheck.reports.files import read_text, replace_file
 from sbpcheck.reports.results import BackendInfo, CaseResult, Results
 from sbpcheck.reports.text import printable
 from sbpcheck.selection import LEVELS, is_glob
+from sbpcheck.suites.axes import Level
+from sbpcheck.suites.catalog import VERSION, listed
 
 # Rarer symptoms share entries, or a thoroughly broken backend would get hundreds.
 _SYMPTOMS_APART = 20
@@ -30,15 +34,17 @@ _Heirs = dict[tuple[str, str], Entry]
 def update_expectations(results: Results, path: Path) -> Counter[str]:
     """Write or update the file. Returns how many entries were kept, changed, removed and added."""
     cases = _usable_cases(results)
-    fresh = f"format = {FORMAT}\nsuite = {results.plan.suite_version}\n"
-    text = read_text(path) if path.exists() else fresh
+    suite, is_new = results.plan.suite_version or VERSION, not path.exists()
+    text = f"format = {FORMAT}\nsuite = {suite}\n" if is_new else read_text(path)
     old = parse_expectations(path, text)
 
     # Only a run of all that the file speaks for shows that an entry is not needed any more.
     level = LEVELS.get(results.plan.level)
     every_case = results.complete and results.plan.parts == 1 and len(cases) == len(results.cases)
     whole = every_case and level is not None and (old.level is None or level >= old.level)
-    scope = {"suite": results.plan.suite_version, "level": results.plan.level}
+    scope: dict[str, object] = {"suite": suite}
+    if is_new or old.level is not None:  # A level would narrow a file that has none.
+        scope["level"] = results.plan.level
     document = _with_keys(text, scope if whole else {})
     every_mode = len({case.mode for case in cases}) >= len(results.backend.modes)
 
@@ -64,10 +70,11 @@ def update_expectations(results: Results, path: Path) -> Counter[str]:
 
     text = _without(tomlkit.dumps(document), removed)
     rest = [e for e in parse_expectations(path, text).entries if e.holds_for(results.backend)]
+    absent = {} if whole else _absent(cases, old.level, results.backend)
     header = f"[[{_spelling(document, 'expect')}]]"
     added = [
         f"{header}\n{tomlkit.dumps(_table(entry))}"
-        for entry in _new_entries(cases, rest, heirs, results.backend)
+        for entry in _new_entries(cases, absent, rest, heirs, results.backend)
     ]
     text = "\n".join([f"{text.rstrip()}\n", *added])
     parse_expectations(path, text)
@@ -76,13 +83,28 @@ def update_expectations(results: Results, path: Path) -> Counter[str]:
 
 
 def _usable_cases(results: Results) -> list[CaseResult]:
-    cases = [case for case in results.cases if case.status != Status.NOT_RUN]
+    cases = [
+        msgspec.structs.replace(case, id=case.id.removesuffix(f"/seed={results.seed}"))
+        for case in results.cases
+        if case.status != Status.NOT_RUN
+    ]
     if not cases:
         raise InputError("no case of that run has a result; give a run that judged some")
     for case in cases:
         if case.status in NEVER_EXPECTED or case.status not in list(Status):
             raise InputError(f"{case.id} is {case.status}, which cannot be expected; mend it first")
     return cases
+
+
+def _absent(
+    cases: Sequence[CaseResult], level: Level | None, backend: BackendInfo
+) -> dict[str, list[str]]:
+    """The ids and tags of the cases that a run left out of the file's level, or of its own."""
+    ran = {case.id for case in cases}
+    if level is None:
+        level = Level.SMOKE if ran <= set(listed(Level.SMOKE)) else Level.STANDARD
+    left_out = (name for name in listed(level) if name not in ran)
+    return {name: tags_of(parse_id(name), backend.split_rule) for name in left_out}
 
 
 def _with_keys(text: str, keys: dict[str, object]) -> Any:
@@ -136,6 +158,7 @@ def _exempt(table: Any, names: Sequence[str]) -> bool:
 
 def _new_entries(
     cases: Sequence[CaseResult],
+    absent: Mapping[str, list[str]],
     entries: Sequence[Entry],
     heirs: _Heirs,
     backend: BackendInfo,
@@ -155,7 +178,9 @@ def _new_entries(
             symptom = case.symptom if case.symptom in common and not blank.reason else ""
             kinds.setdefault((blank, symptom), []).append(case)
 
-        learner = Learner(in_mode)
+        # Nothing is known of the cases that did not run, so no new pattern may match them.
+        unknown = [CaseResult(name, mode, "", Status.NOT_RUN, 0, absent[name]) for name in absent]
+        learner = Learner(in_mode + unknown)
         for (blank, _), alike in sorted(kinds.items(), key=lambda kind: -len(kind[1])):
             for entry in learner.entries(alike, blank):
                 example = min(filter(entry.matches, alike), key=lambda case: len(case.id))

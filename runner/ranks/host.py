@@ -3,11 +3,14 @@
 import contextlib
 import gc
 import os
+import select
 import shutil
 import signal
 import socket
 import sys
+import threading
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -28,19 +31,44 @@ def main(name: str, descriptor: str, folder: str) -> None:
     workers: list[int] = []
     try:
         with contextlib.suppress(ConnectionError):
-            _serve(name, runner, workers)
+            _serve(name, runner, folder, workers)
     except BaseException:
         traceback.print_exc()
     finally:
         _stop(workers)
-        shutil.rmtree(folder, ignore_errors=True)
-        os.killpg(0, signal.SIGKILL)  # This process, and any that the workers started.
+        _vanish(folder)
 
 
-def _serve(name: str, runner: Channel, workers: list[int]) -> None:
+def _vanish(folder: str) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)  # This process, and any that the workers started.
+
+
+@contextlib.contextmanager
+def _watching(runner: Channel, folder: str) -> Iterator[None]:
+    """Vanish if the runner goes meanwhile. The thread that watches ends before any fork."""
+
+    def watch() -> None:
+        if runner.socket in select.select([runner.socket, over], [], [])[0]:
+            _vanish(folder)
+
+    over, signal_over = socket.socketpair()
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
     try:
-        backend = load(name)
-        declared = _declarations(backend)
+        yield
+    finally:
+        signal_over.send(b".")
+        watcher.join()
+        over.close()
+        signal_over.close()
+
+
+def _serve(name: str, runner: Channel, folder: str, workers: list[int]) -> None:
+    try:
+        with _watching(runner, folder):  # An import can take minutes, or hang.
+            backend = load(name)
+            declared = _declarations(backend)
     except (InputError, CannotRunError) as error:
         runner.send(NotLoaded(str(error), bad_input=isinstance(error, InputError)))
         return

@@ -46,8 +46,13 @@ def serve(backend: Backend[Any], runner: Channel, barrier: Barrier) -> None:
 
 def summary(error: BaseException) -> str:
     """An exception in one line."""
-    first = str(error).strip().partition("\n")[0][:500]
+    first = _line(error)
     return f"{type(error).__name__}: {first}" if first else type(error).__name__
+
+
+def _line(words: object) -> str:
+    """The first line, cut short, and with nothing that UTF-8 cannot hold."""
+    return str(words).strip().partition("\n")[0][:500].encode(errors="backslashreplace").decode()
 
 
 def location(error: BaseException) -> str:
@@ -75,10 +80,13 @@ class _Execution:
         except AdapterError as error:
             return Raised("adapter", str(error))
         except Exception as error:
-            declared = isinstance(error, UnsupportedError)
-            reason = error if declared else self._backend.refusal(error)
+            try:
+                declared = isinstance(error, UnsupportedError)
+                reason = error if declared else self._backend.refusal(error)
+            except Exception as second:
+                return Raised("adapter", f"refusal raised {summary(second)}", location(second))
             if reason:
-                return Raised("refusal", str(reason), steps_done=self._steps_done)
+                return Raised("refusal", _line(reason), steps_done=self._steps_done)
             return Raised("error", summary(error), location(error), self._steps_done)
 
     def _run(self) -> Finished:

@@ -2,9 +2,10 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.fixtures.feeds import make_feed
@@ -93,12 +94,13 @@ class Session:
     def run_all(self, cases: Iterable[Case], mode: str) -> Iterator[CaseResult]:
         """Each case's result, as it comes. Cases of one world size should stand side by side."""
         prepared = ([self._prepare(case) for case in batch] for batch in _batches(cases))
-        upcoming = [next(prepared, [])]
-        while batch := upcoming.pop():
-            # The next batch's data is made while the ranks work on this one.
-            checked = self._check_all(batch, mode, lambda: upcoming.append(next(prepared, [])))
-            for trial, verdict, seconds in checked:
+        batch: list[_Trial] = next(prepared, [])
+        while batch:
+            # The next batch's data is made once, and while the ranks work on this one.
+            upcoming = cache(lambda: next(prepared, []))
+            for trial, verdict, seconds in self._check_all(batch, mode, upcoming):
                 yield self._record(trial, mode, verdict, seconds)
+            batch = upcoming()
 
     def check(self, case: Case, mode: str, feed: Feed | None = None) -> Verdict:
         """Run a case, on its own data unless a feed is given, and judge it."""
@@ -132,13 +134,12 @@ class Session:
         return _Trial(case, name, feed or make_feed(case, rule))
 
     def _check_all(
-        self, batch: list[_Trial], mode: str, meanwhile: Callable[[], None]
+        self, batch: list[_Trial], mode: str, meanwhile: Callable[[], object]
     ) -> Iterator[_Checked]:
-        """Run trials of one world size. `meanwhile` is called once, when the ranks are busy."""
+        """Judge trials of one world size. `meanwhile` is called whenever the ranks get work."""
         yield from ((t, t.feed, 0.0) for t in batch if isinstance(t.feed, Verdict))
-        waiting = [(trial, trial.feed) for trial in batch if isinstance(trial.feed, Feed)]
+        waiting = deque((trial, trial.feed) for trial in batch if isinstance(trial.feed, Feed))
         refused: list[tuple[_Checked, Feed, int]] = []
-        chores = [meanwhile]
         while waiting:
             try:
                 pool = self.ranks.pool_for(batch[0].case.world_size, mode)
@@ -147,32 +148,33 @@ class Session:
                 yield from ((trial, verdict, 0.0) for trial, _ in waiting)
                 break
             pool.submit([(trial.name, feed) for trial, feed in waiting], self._timeout)
-            if chores:
-                chores.pop()()
-            harmed = False
-            while waiting and not harmed:
-                (trial, feed), began = waiting.pop(0), time.perf_counter()
+            meanwhile()
+            while waiting:
+                (trial, feed), began = waiting.popleft(), time.perf_counter()
                 replies = pool.collect(self._timeout)
                 seconds = outcome.seconds(replies) or time.perf_counter() - began
                 trouble = outcome.trouble(replies, trial.case.ranks, self._timeout)
                 if trouble is None:
                     yield trial, judge(trial.case, feed, outcome.observation(replies)), seconds
-                elif harmed := trouble.status != Status.UNSUPPORTED:
+                elif trouble.status != Status.UNSUPPORTED:
                     self.ranks.stop()  # An error can leave state behind, or a collective half done.
                     yield trial, trouble, seconds
+                    break
                 elif steps := _steps_to_rerun(trial.case, outcome.steps_done(replies)):
                     refused.append(((trial, trouble, seconds), feed, steps))
                 else:
                     yield trial, trouble, seconds
-        if chores:
-            meanwhile()
 
-        for (trial, refusal, seconds), feed, steps in refused:
-            # A failure before a refusal outranks it.
-            before = self.check_prefix(trial.case, mode, feed, steps)
-            note = f"that is after step {steps}; the backend refuses what follows"
-            before = replace(before, details=(*before.details, note))
-            yield trial, before if is_failure(before.status) else refusal, seconds
+        for (trial, refusal, seconds), feed, steps in refused:  # now that the ranks are idle
+            yield trial, self._failure_before(trial.case, mode, feed, steps) or refusal, seconds
+
+    def _failure_before(self, case: Case, mode: str, feed: Feed, steps: int) -> Verdict | None:
+        """A failure in the steps before a refusal, which outranks it."""
+        verdict = self.check_prefix(case, mode, feed, steps)
+        if not is_failure(verdict.status):
+            return None
+        note = f"that is after step {steps}; the backend refuses what follows"
+        return replace(verdict, details=(*verdict.details, note))
 
     def _record(self, trial: _Trial, mode: str, verdict: Verdict, seconds: float) -> CaseResult:
         return CaseResult(

@@ -77,12 +77,13 @@ def _serve(name: str, runner: Channel, folder: str, workers: list[int]) -> None:
         runner.send(NotLoaded(f"backend {name} fails to load: {cause}; mend that first", False))
         return
     runner.send(declared)
-    parse_dtype("bf16")  # Its import is slow: once here, and not in each worker after a restart.
     gc.freeze()  # Or each worker's collector would walk, and so copy, all of the framework.
 
     while True:  # one world after another
         barrier = None
         while isinstance(request := runner.receive(), Fork):
+            if request.bfloat16:
+                parse_dtype("bf16")
             barrier = barrier or Barrier(request.size // len(request.ranks))
             with runner.receive_socket() as connection:
                 if (pid := os.fork()) == 0:

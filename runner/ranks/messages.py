@@ -1,5 +1,6 @@
 """What the runner, the host and the workers say to one another. It is all plain data."""
 
+import sys
 from functools import lru_cache
 from typing import Literal
 
@@ -79,6 +80,8 @@ class Fork(Message):
     mode: str
     folder: str
     log: str
+    # Its import is slow, so if the run uses it the host does that once for all workers.
+    bfloat16: bool = msgspec.field(default_factory=lambda: "ml_dtypes" in sys.modules)
 
 
 class Stop(Message):

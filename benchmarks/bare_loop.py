@@ -1,8 +1,9 @@
 """The floor for `overhead.py`: DTensor's own calls for a list of 2x2 casts, with nothing judged.
 
-    python bare_loop.py CASTS.json    [[shape, source, target], ...]
+    python bare_loop.py CASTS.json [batch]
 
-It prints the seconds of the loop. It uses nothing of sbpcheck.
+The file holds [[shape, source, target], ...], and `batch` asks for the scheduling policy that
+sbpcheck gives to ranks that share cores. It prints the loop's seconds.
 """
 
 import json
@@ -51,6 +52,8 @@ def main() -> None:
     casts = json.loads(Path(sys.argv[1]).read_text())
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     torch.set_num_threads(1)
+    if sys.argv[2:] == ["batch"] and sys.platform == "linux":
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder:
         torch.multiprocessing.start_processes(  # type: ignore[attr-defined, no-untyped-call]

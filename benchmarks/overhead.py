@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -60,9 +61,9 @@ def judged(folder: Path, count: int) -> float:
     return python("-m", "sbpcheck", "run", *options)[0]
 
 
-def bare(folder: Path, count: int) -> float:
+def bare(folder: Path, count: int, policy: str = "default") -> float:
     (folder / "casts").write_text(json.dumps(CASTS[:count]))
-    return float(python(Path(__file__).with_name("bare_loop.py"), folder / "casts")[1])
+    return float(python(Path(__file__).with_name("bare_loop.py"), folder / "casts", policy)[1])
 
 
 def report(name: str, values: Sequence[float], unit: str) -> None:
@@ -71,13 +72,17 @@ def report(name: str, values: Sequence[float], unit: str) -> None:
 
 
 def each_further_case(folder: Path) -> None:
-    ours, floor = [], []
-    for _ in range(ROUNDS):
-        for run, times in ((bare, floor), (judged, ours)):
-            times.append((run(folder, len(CASTS)) - run(folder, FEW)) / (len(CASTS) - FEW) * 1e3)
-    report("each further 2x2 cast, bare loop", floor, "ms")
+    runs: list[Callable[[Path, int], float]] = [bare, judged, partial(bare, policy="batch")]
+    further = len(CASTS) - FEW
+    rounds = [
+        [(run(folder, len(CASTS)) - run(folder, FEW)) / further * 1e3 for run in runs]
+        for _ in range(ROUNDS)
+    ]
+    floor, ours, tuned = zip(*rounds, strict=True)
     report("each further 2x2 cast, judged", ours, "ms")
-    report("  judged over bare", [a / b for a, b in zip(ours, floor, strict=True)], "x")
+    for name, times in (("a bare loop", floor), ("a bare loop under SCHED_BATCH", tuned)):
+        report(f"  in {name}", times, "ms")
+        report("    judged over that", [a / b for a, b in zip(ours, times, strict=True)], "x")
 
 
 def start(folder: Path) -> None:

@@ -116,6 +116,7 @@ def _become_worker(
         with open(fork.log, "ab") as log:
             os.dup2(log.fileno(), sys.stdout.fileno())
             os.dup2(log.fileno(), sys.stderr.fileno())
+        _share_cores(fork.size // len(fork.ranks))
         backend.world = World(fork.size, fork.ranks, fork.device, fork.mode, Path(fork.folder))
         worker.serve(backend, Channel(connection), barrier)
     except SystemExit as request:
@@ -124,6 +125,13 @@ def _become_worker(
         traceback.print_exc()
     finally:
         os._exit(code)  # Never return into the host's own loop and clean-up.
+
+
+def _share_cores(processes: int) -> None:
+    """With more processes than cores, keep one that wakes from evicting one that is at work."""
+    if sys.platform == "linux" and processes > len(os.sched_getaffinity(0)):
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _stop(workers: list[int]) -> list[int]:

@@ -5,5 +5,6 @@ The names below are public. The submodules are not.
 
 from sbpcheck.backends.protocol import Backend, Program, UnsupportedError, World
 from sbpcheck.backends.sim import Sim
+from sbpcheck.oracle.conventions import Conventions
 
-__all__ = ["Backend", "Program", "Sim", "UnsupportedError", "World"]
+__all__ = ["Backend", "Conventions", "Program", "Sim", "UnsupportedError", "World"]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from sbpcheck.oracle.conventions import Conventions
 from sbpcheck.oracle.tensor import Sharded
 
 Tensor = TypeVar("Tensor")
@@ -37,6 +38,7 @@ class Backend(ABC, Generic[Tensor]):
 
     name: str
     split_rule: str = "balanced"
+    conventions: Conventions = Conventions()
     # Whether each rank is a process of its own, or one process serves them all.
     process_per_rank: bool = False
     devices: tuple[str, ...] = ("cpu",)
@@ -64,11 +66,15 @@ class Backend(ABC, Generic[Tensor]):
         """
 
     @abstractmethod
-    def ops(self) -> Mapping[str, Callable[..., Tensor]]:
+    def ops(self) -> Mapping[str, Callable[..., Tensor | tuple[Tensor, ...]]]:
         """By op name, a function of the operands and of the arguments that the case id names.
 
         A missing op, or an argument that its function does not take, makes a case unsupported.
         """
+
+    def seed(self, seed: int, generator: bool) -> None:
+        """Seed the global random state, or else the object that `generator=1` draws from."""
+        raise UnsupportedError("the adapter has no seed")
 
     def forward(self, program: Program[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
         """The program's outputs. A mode that compiles does so here."""

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from sbpcheck.oracle.errors import InputError
+from sbpcheck.oracle.inference import result_types
 from sbpcheck.oracle.layout import Layout
 from sbpcheck.oracle.limits import MAX_DIMENSIONS, MAX_ELEMENTS, MAX_STEPS
 from sbpcheck.oracle.mesh import Mesh
 from sbpcheck.oracle.ops import OPS
-from sbpcheck.oracle.ops.definition import Argument
+from sbpcheck.oracle.ops.arguments import Argument
 from sbpcheck.oracle.tensor import TensorType, shape_name
 
 V = TypeVar("V")
@@ -33,22 +34,7 @@ class Step:
     operands: tuple[int, ...]
     arguments: tuple[tuple[str, Argument], ...]
     type: TensorType
-
-    @staticmethod
-    def after(
-        values: Sequence["Input | Step"],
-        name: str,
-        operands: Sequence[int],
-        given: dict[str, Argument],
-    ) -> "Step":
-        """A checked step, with its arguments in the op's order and without the defaults."""
-        op, types = OPS[name], [values[number].type for number in operands]
-        arguments = {
-            p.name: given[p.name]
-            for p in op.parameters
-            if p.name in given and not (p.default and given[p.name] == p.default(*types))
-        }
-        return Step(name, tuple(operands), tuple(arguments.items()), op.result(*types, **arguments))
+    results: int = 1  # Those after the first follow it among the values, as `Sibling`s.
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -56,37 +42,89 @@ class Step:
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
-    """A program. `values[n]` is what its id calls `_n`, and the last one is a step.
+class Sibling:
+    """A further result of the step before it."""
 
-    With `grad`, backward runs from a cotangent of the last value in that layout.
+    type: TensorType
+
+
+Value: TypeAlias = Input | Step | Sibling
+
+
+def add_step(
+    values: list[Value], name: str, operands: Sequence[int], given: dict[str, Argument]
+) -> None:
+    """Append a checked step, with its arguments in the op's order and without the defaults."""
+    op, types = OPS[name], tuple(values[number].type for number in operands)
+    arguments = tuple(
+        (p.name, given[p.name])
+        for p in op.parameters
+        if p.name in given and not (p.default and given[p.name] == p.default(*types))
+    )
+    first, *others = result_types(name, types, arguments)
+    values += [
+        Step(name, tuple(operands), arguments, first, 1 + len(others)),
+        *map(Sibling, others),
+    ]
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """A program. `values[n]` is what its id calls `_n`, and the last one is a result.
+
+    With `grad`, backward runs from a cotangent of the last value in that layout. With `sgd`, each
+    input that has a gradient is then updated at that learning rate.
     """
 
-    values: tuple[Input | Step, ...]
+    values: tuple[Value, ...]
     grad: Layout | None = None
     data: str = DEFAULT_RECIPE
     seed: int = 0
-    # Derived from `values`. The inputs and outputs are numbers of values.
+    sgd: float = 0
+    name: str = ""  # of a named program, with its options
+    # Derived from `values`. All but the steps are numbers of values.
     steps: tuple[Step, ...] = field(init=False, compare=False, repr=False)
     inputs: tuple[int, ...] = field(init=False, compare=False, repr=False)
-    # The results that no later step uses. Only these are ever read.
+    drawn: tuple[int, ...] = field(init=False, compare=False, repr=False)
+    # The random results, and those that no later step uses. Only these are ever read.
     outputs: tuple[int, ...] = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        steps = tuple(value for value in self.values if isinstance(value, Step))
+        numbered = self._numbered_steps()
+        steps = tuple(step for _, step in numbered)
         inputs = tuple(n for n, value in enumerate(self.values) if isinstance(value, Input))
-        used = {*inputs, *(n for step in steps for n in step.operands)}
+        drawn = tuple(n + at for n, step in numbered if (at := OPS[step.op].drawn) is not None)
+        used = {*inputs, *(n for step in steps for n in step.operands)}.difference(drawn)
         outputs = tuple(n for n in range(len(self.values)) if n not in used)
-        for name, derived in (("steps", steps), ("inputs", inputs), ("outputs", outputs)):
+        for name, derived in zip(
+            ("steps", "inputs", "drawn", "outputs"), (steps, inputs, drawn, outputs), strict=True
+        ):
             object.__setattr__(self, name, derived)
         self._check_limits()
+        self._check_overwrites()
         if self.grad is not None:
             self._check_gradient(self.grad)
+        elif self.sgd:
+            raise InputError("sgd= needs gradients; add grad=")
 
     @property
     def differentiated(self) -> list[int]:
         """The inputs that get a gradient."""
-        return [n for n in self.inputs if self.grad and self.values[n].type.kind == "float"]
+        return sorted(self._ancestors(varying=True).intersection(self.inputs)) if self.grad else []
+
+    @property
+    def overwritten(self) -> dict[int, int | None]:
+        """The inputs that a step may write to, each with the output that it must become, if any."""
+        return {
+            shared: n if shared == step.operands[0] and n in self.outputs else None
+            for n, step, sharing in self._overwrites()
+            for shared in sharing.intersection(self.inputs)
+        }
+
+    @property
+    def sources(self) -> list[Step]:
+        """The random steps that depend on nothing but the seed."""
+        return [step for step in self.steps if OPS[step.op].judge_draws]
 
     @property
     def fed_types(self) -> list[TensorType]:
@@ -115,47 +153,77 @@ class Case:
 
     @property
     def suite(self) -> str:
-        return OPS[self.steps[0].op].suite
+        """That of its one op besides casts, or `chain` if it has several."""
+        if self.name:
+            return self.name.partition("/")[0]
+        suites = [OPS[step.op].suite for step in self.steps if not _only_casts(step)]
+        return "chain" if len(suites) > 1 else (*suites, OPS[self.steps[0].op].suite)[0]
 
     def operand_types(self, step: Step) -> list[TensorType]:
         return [self.values[number].type for number in step.operands]
 
     def gradient_type(self, number: int) -> TensorType:
         """The type of an input's gradient. It has a layout only if `gradto=` forces one."""
-        path = self._ancestors()
+        path = self._ancestors(varying=True)
         for step, operand, forced in self._forced_gradients():
             if operand == number and step in path:
                 return forced
         return replace(self.values[number].type, layout=None)
 
-    def run(self, inputs: Sequence[V], apply: Callable[[Step, list[V]], V]) -> list[V]:
+    def run(self, inputs: Sequence[V], apply: Callable[[Step, list[V]], Any]) -> list[V]:
         """The outputs, from an engine's own tensors and its way to apply a step."""
         fresh, made = iter(inputs), list[V]()
         for value in self.values:
             if isinstance(value, Step):
-                made.append(apply(value, [made[n] for n in value.operands]))
-            else:
+                result = apply(value, [made[n] for n in value.operands])
+                made += result if value.results > 1 else [result]
+            elif isinstance(value, Input):
                 made.append(next(fresh))
         return [made[n] for n in self.outputs]
 
+    def updates(
+        self, inputs: Sequence[V], gradients: Sequence[V], apply: Callable[..., V]
+    ) -> list[V]:
+        """The differentiated inputs after a step of SGD, if the case takes one."""
+        pairs = zip(inputs, gradients, strict=True) if self.sgd else ()
+        return [apply("add", x, apply("mul", g, scalar=-self.sgd)) for x, g in pairs]
+
     def prefix(self, steps: int) -> "Case":
         """The first `steps` steps, forward only."""
-        ends = [n for n, value in enumerate(self.values) if isinstance(value, Step)]
-        return replace(self, values=self.values[: ends[steps - 1] + 1], grad=None)
+        number, last = self._numbered_steps()[steps - 1]
+        return Case(self.values[: number + last.results], None, self.data, self.seed)
 
     def on_one_rank(self) -> "Case":
         """The same program with nothing distributed."""
         mesh = Mesh.parse(1)
         whole = Layout.broadcast(mesh)
-        alone: dict[type, Argument] = {Mesh: mesh, Layout: whole}
-        values: list[Input | Step] = []
+
+        def alone(argument: Argument) -> Argument:
+            if isinstance(argument, TensorType):
+                return argument.laid_out(whole, mesh)
+            return {Mesh: mesh, Layout: whole}.get(type(argument), argument)  # type: ignore[return-value]
+
+        values: list[Value] = []
         for value in self.values:
             if isinstance(value, Step):
-                given = {name: alone.get(type(old), old) for name, old in value.arguments}
-                values.append(Step.after(values, value.op, value.operands, given))
-            else:
+                given = {name: alone(argument) for name, argument in value.arguments}
+                add_step(values, value.op, value.operands, given)
+            elif isinstance(value, Input):
                 values.append(Input(value.type.laid_out(whole, mesh)))
-        return replace(self, values=tuple(values), grad=self.grad and whole)
+        return replace(self, values=tuple(values), grad=self.grad and whole, name="")
+
+    def _numbered_steps(self) -> list[tuple[int, Step]]:
+        return [(n, value) for n, value in enumerate(self.values) if isinstance(value, Step)]
+
+    def _overwrites(self) -> Iterator[tuple[int, Step, set[int]]]:
+        """Each in-place step, with the earlier values that may share its operand's memory."""
+        memory: dict[int, int] = {}
+        for n, step in self._numbered_steps():
+            inplace = ("inplace", 1) in step.arguments
+            if inplace or OPS[step.op].aliases:
+                memory[n] = memory.get(step.operands[0], step.operands[0])
+            if inplace:
+                yield n, step, {m for m in range(n) if memory.get(m, m) == memory[n]}
 
     def _forced_gradients(self) -> Iterator[tuple[int, int, TensorType]]:
         """For each `gradto=`: the number of its step, of the operand, and the gradient's type."""
@@ -164,12 +232,22 @@ class Case:
                 operand = value.operands[0]
                 yield n, operand, replace(self.values[operand].type, layout=layout)
 
-    def _ancestors(self) -> set[int]:
-        """The last value and all that it depends on."""
+    def _ancestors(self, varying: bool) -> set[int]:
+        """The last value and all that it depends on; or only those that a gradient reaches."""
         found = {len(self.values) - 1}
-        for n, value in reversed(list(enumerate(self.values))):
-            if n in found and isinstance(value, Step):
-                found.update(value.operands)
+        for n, step in reversed(self._numbered_steps()):
+            if n + step.results - 1 in found and (
+                not varying or self.values[n + step.results - 1].type.kind == "float"
+            ):
+                found.update(
+                    operand
+                    for position, operand in enumerate(step.operands)
+                    if not varying
+                    or (
+                        position not in OPS[step.op].constants
+                        and self.values[operand].type.kind == "float"
+                    )
+                )
         return found
 
     def _check_gradient(self, layout: Layout) -> None:
@@ -177,11 +255,30 @@ class Case:
         if last.kind != "float":
             raise InputError("only a float result has a gradient; drop grad= or use a float dtype")
         last.laid_out(layout)
-        for number in sorted(set(self.differentiated) - self._ancestors()):
+        floats = {n for n in self.inputs if self.values[n].type.kind == "float"}
+        for number in sorted(floats - self._ancestors(varying=False)):
             raise InputError(
                 f"the last result does not depend on _{number}, so that gets no gradient; "
                 "drop grad= or the steps that use it"
             )
+        if not self.differentiated:
+            raise InputError("no gradient reaches an input; drop grad=")
+
+    def _check_overwrites(self) -> None:
+        for n, step, sharing in self._overwrites():
+            target = self.values[step.operands[0]].type
+            if self.grad:
+                raise InputError("backward may need what inplace=1 overwrites; drop one of the two")
+            if step.type.shape != target.shape:
+                raise InputError(
+                    f"a result of {shape_name(step.type.shape)} does not fit in the place of "
+                    f"{shape_name(target.shape)}; drop inplace=1"
+                )
+            later = (m for at, after in self._numbered_steps() if at > n for m in after.operands)
+            for number in sorted(sharing.intersection([*step.operands[1:], *later, *self.outputs])):
+                raise InputError(
+                    f"inplace=1 may overwrite _{number}, which is still needed; drop it"
+                )
 
     def _check_limits(self) -> None:
         if len(self.steps) > MAX_STEPS:
@@ -199,3 +296,7 @@ class Case:
                     f"{shape_name(tensor.shape)} on mesh {tensor.mesh} takes the case past the "
                     f"limit of {MAX_ELEMENTS:,} elements over all ranks; use smaller shapes"
                 )
+
+
+def _only_casts(step: Step) -> bool:
+    return OPS[step.op].suite == "cast"

@@ -36,7 +36,8 @@ def describe_difference(
         f"({got.type.layout}); {_count(wrong)} differ{'s' * int(wrong.sum() == 1)}"
     )
     for local, at in _first_few(wrong, region):
-        right = want.value[at].astype(value.dtype)
+        with np.errstate(over="ignore"):
+            right = want.value[at].astype(value.dtype)
         error = want.terms.error[at] if want.terms else 0
         line = f"at {list(at)}: got {value[local]!s}, want {right!s}"
         line += f" +- {error:.2g}" if error else ""

@@ -103,7 +103,7 @@ def widen(array: Array) -> Array:
 def differs(a: Array, b: Array) -> Array:
     """Where two arrays differ, given that -0 equals 0 and NaN equals NaN."""
     with np.errstate(invalid="ignore"):  # bfloat16 warns when it compares NaN
-        mask = np.asarray(a != b)
+        mask = np.asarray(a != b if a.dtype == b.dtype else widen(a) != widen(b))
         return np.asarray(mask & ((a == a) | (b == b))) if mask.any() else mask
 
 

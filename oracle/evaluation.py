@@ -1,11 +1,18 @@
 """What a case is fed, and the right results for that."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sbpcheck.oracle.case import Case
+import numpy as np
+
+from sbpcheck.oracle.case import Case, Step
+from sbpcheck.oracle.conventions import Conventions
 from sbpcheck.oracle.dtypes import Array
-from sbpcheck.oracle.ops import PRIMITIVES
+from sbpcheck.oracle.errors import InputError, UndecidableError, UndeclaredError
+from sbpcheck.oracle.inference import as_results
+from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.primitives import PRIMITIVES
 from sbpcheck.oracle.reference import Reference
 from sbpcheck.oracle.tape import Tape
 from sbpcheck.oracle.tensor import Sharded
@@ -13,33 +20,61 @@ from sbpcheck.oracle.tensor import Sharded
 
 @dataclass(frozen=True, eq=False)
 class Feed:
-    """The global values and the shards of `Case.fed_types`, cut by `rule`."""
+    """The global values and the shards of `Case.fed_types`, for a backend's rule and conventions."""
 
     values: list[Array]
     tensors: list[Sharded]
     rule: str
+    conventions: Conventions = field(default_factory=Conventions)
 
 
 def evaluate(
-    case: Case, feed: Feed, strict: bool = False
+    case: Case, feed: Feed, strict: bool = False, drawn: Mapping[int, Array] | None = None
 ) -> tuple[list[Reference], list[Reference]]:
-    """The references of the case's outputs, and of the gradients that it asks for.
+    """The references of the case's outputs; and of its gradients, and then the updated inputs.
 
     `strict` makes no allowance for the inputs' summands, which is quicker and never more lenient.
+    `drawn` has the backend's random results, by their numbers.
     """
     fed = [
         Reference(tensor.type, value) if strict else Reference.of_input(value, tensor, feed.rule)
         for value, tensor in zip(feed.values, feed.tensors, strict=True)
     ]
-    tape = Tape(_apply)
-    outputs = case.run(fed, lambda step, operands: tape.apply(step.op, *operands, **step.keywords))
-    if not case.grad:
-        return outputs, []
-    inputs = [fed[case.inputs.index(number)] for number in case.differentiated]
-    return outputs, tape.gradients(outputs[-1], fed[-1], inputs)
+    tape, random = Tape(_apply), iter(case.drawn)
+
+    def apply(step: Step, operands: list[Reference]) -> Any:
+        op, arguments = OPS[step.op], step.keywords
+        if op.conventions:
+            arguments |= op.conventions(feed.conventions, feed.rule, *(x.type for x in operands))
+        if op.drawn is not None:
+            arguments["drawn"] = (drawn or {}).get(next(random))
+        try:
+            return tape.apply(step.op, *operands, **arguments)
+        except InputError as error:  # A convention changed a dtype that a later step relies on.
+            cause = str(error).partition(";")[0]
+            raise UndeclaredError(
+                f"under the backend's conventions, {step.op} is illegal: {cause}"
+            ) from None
+
+    with np.errstate(all="ignore"):
+        outputs = case.run(fed, apply)
+        if not case.grad:
+            return outputs, []
+        inputs = [fed[case.inputs.index(number)] for number in case.differentiated]
+        gradients = tape.gradients(outputs[-1], fed[-1], inputs)
+        return outputs, gradients + case.updates(inputs, gradients, _apply)
 
 
-def _apply(name: str, *operands: Reference, **arguments: Any) -> Reference:
-    op = PRIMITIVES[name]
-    result = op.result(*(operand.type for operand in operands), **arguments)
-    return op.reference(result, *operands, **arguments)
+def _apply(name: str, *operands: Reference, **arguments: Any) -> Any:
+    if primitive := PRIMITIVES.get(name):
+        if name not in ("cast", "view") and any(
+            x.terms and x.type.kind != "float" for x in operands
+        ):
+            raise UndecidableError("an integer or a bool is decided by floats too close to call")
+        result = primitive.result(*(x.type for x in operands), **arguments)
+        return primitive.reference(result, *operands, **arguments)
+    made = OPS[name].define(_apply, *operands, **arguments)
+    if not OPS[name].lays_out:
+        free = tuple(replace(x, type=replace(x.type, layout=None)) for x in as_results(made))
+        return free if isinstance(made, tuple) else free[0]
+    return made

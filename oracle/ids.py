@@ -1,40 +1,30 @@
 """Case ids: `OP/MESH/OPERAND.../NAME=VALUE...[/+OP/OPERAND.../NAME=VALUE...]...`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
-from sbpcheck.oracle.case import DEFAULT_RECIPE, Case, Input, Step
-from sbpcheck.oracle.dtypes import parse_dtype
+from sbpcheck.oracle.case import DEFAULT_RECIPE, Case, Input, Step, Value, add_step
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.layout import Layout
 from sbpcheck.oracle.mesh import Mesh
 from sbpcheck.oracle.ops import OPS
-from sbpcheck.oracle.ops.definition import Argument, Op, parse_integer
-from sbpcheck.oracle.tensor import TensorType, parse_shape
+from sbpcheck.oracle.ops.arguments import Argument, parse_integer, parse_number, parse_tensor
+from sbpcheck.oracle.ops.definition import Op
+from sbpcheck.oracle.programs import PROGRAMS
 
 _EXAMPLE = "cast/2x2/f32:5x7:S0,S1/to=B,P"
-_CASE_NAMES = ("grad", "data", "seed")
+_CASE_NAMES = ("grad", "sgd", "data", "seed")
 _NAMED = re.compile(r"(\w+)\s*=(.*)", re.DOTALL)
+_PROGRAM_SUITES = {name.partition("/")[0] for name in PROGRAMS}
+_SHOW = {(op.name, p.name): p.show for op in OPS.values() for p in op.parameters}
+_parse_input = lru_cache(maxsize=4096)(parse_tensor)
 
 
 def case_id(case: Case) -> str:
     """The canonical id: a fixed order, and no defaults."""
-    parts: list[str] = []
-    previous = -1
-    for number, step in enumerate(case.values):
-        if not isinstance(step, Step):
-            continue
-        parts += [f"+{step.op}"] if parts else [step.op, str(case.mesh)]
-        earlier = [n for n in step.operands if n <= previous]
-        implicit = earlier == [previous] and step.operands[0] == previous
-        parts += [
-            f"_{n}" if n <= previous else str(case.values[n].type) for n in step.operands[implicit:]
-        ]
-        parts += [f"{name}={value}" for name, value in step.arguments]
-        previous = number
-    if case.grad:
-        parts.append(f"grad={case.grad}")
+    parts = [case.name] if case.name else list(_program_parts(case))
     if case.data != DEFAULT_RECIPE:
         parts.append(f"data={case.data}")
     if case.seed:
@@ -42,17 +32,57 @@ def case_id(case: Case) -> str:
     return "/".join(parts)
 
 
+def _program_parts(case: Case) -> Iterator[str]:
+    previous = -1
+    for number, step in enumerate(case.values):
+        if not isinstance(step, Step):
+            continue
+        yield f"+{step.op}" if previous >= 0 else f"{step.op}/{case.mesh}"
+        earlier = [n for n in step.operands if n <= previous]
+        implicit = earlier == [previous] and step.operands[0] == previous
+        for n in step.operands[implicit:]:
+            yield f"_{n}" if n <= previous else str(case.values[n].type)
+        for name, value in step.arguments:
+            yield f"{name}={_SHOW[step.op, name](value)}"
+        previous = number + step.results - 1
+    if case.grad:
+        yield f"grad={case.grad}"
+    if case.sgd:
+        yield f"sgd={case.sgd}"
+
+
 def parse_id(text: str) -> Case:
     """The case that an id names, in any letter case and any order of its `NAME=VALUE` parts."""
     try:
-        return _parse(text)
+        named = text.partition("/")[0].strip().lower() in _PROGRAM_SUITES
+        return _parse_named(text) if named else _parse(text)
     except InputError as error:
         shown = text if len(text) <= 200 else f"{text[:200]}..."
         raise InputError(f"bad case id {shown!r}: {error}") from None
 
 
+def _parse_named(text: str) -> Case:
+    parts = [part.strip() for part in text.lower().split("/")]
+    name = "/".join(parts[:2])
+    if name not in PROGRAMS:
+        raise InputError(f"unknown program {name[:60]!r}; use one of {', '.join(PROGRAMS)}")
+    options, given = PROGRAMS[name].options, dict[str, str]()
+    for part in parts[2:]:
+        key, _, value = (piece.strip() for piece in part.partition("="))
+        if key in given:
+            raise InputError(f"{key}= is given twice; keep one")
+        if key not in ("data", "seed") and value not in options.get(key, ()):
+            known = [f"{option}={'|'.join(values)}" for option, values in options.items()]
+            raise InputError(f"{name} has no {part!r}; use {', '.join(known)}, data= or seed=")
+        given[key] = value
+    chosen = {key: given.pop(key, values[0]) for key, values in options.items()}
+    case = _parse("/".join([PROGRAMS[name].expand(**chosen), *map("=".join, given.items())]))
+    shown = (f"/{key}={value}" for key, value in chosen.items() if value != options[key][0])
+    return replace(case, name=name + "".join(shown))
+
+
 def _parse(text: str) -> Case:
-    values: list[Input | Step] = []
+    values: list[Value] = []
     settings: dict[str, str] = {}
     for source in re.split(r"/\s*\+", text):
         if "grad" in settings:
@@ -80,13 +110,16 @@ def _parse(text: str) -> Case:
             else:
                 operands.append(part)
         numbers = _add_operands(values, op, operands, mesh)
-        values.append(Step.after(values, op.name, numbers, _arguments(op, named)))
+        add_step(values, op.name, numbers, _arguments(op, named, mesh))
 
     seed = parse_integer(settings.get("seed", "0"))
     if seed < 0:
         raise InputError(f"seed={seed} is negative; use 0 or more")
     grad = Layout.parse(settings["grad"]) if "grad" in settings else None
-    return Case(tuple(values), grad, settings.get("data", DEFAULT_RECIPE).lower(), seed)
+    rate = parse_number(settings.get("sgd", "0"))
+    if not 0 <= rate <= 1:
+        raise InputError(f"sgd={rate} is no learning rate; use one from 0 to 1")
+    return Case(tuple(values), grad, settings.get("data", DEFAULT_RECIPE).lower(), seed, rate)
 
 
 def _find_op(name: str) -> Op:
@@ -95,23 +128,21 @@ def _find_op(name: str) -> Op:
     return OPS[name.lower()]
 
 
-def _add_operands(
-    values: list[Input | Step], op: Op, texts: Sequence[str], mesh: Mesh
-) -> list[int]:
+def _add_operands(values: list[Value], op: Op, texts: Sequence[str], mesh: Mesh) -> list[int]:
     """Append a step's new inputs to `values`, and return the numbers of all its operands."""
     earlier = {text: _earlier_value(text, len(values)) for text in texts if text.startswith("_")}
-    numbers = [len(values) - 1] if values and not earlier else []
+    implicit = values and not earlier and len(texts) != max(op.operand_counts)
+    numbers = [len(values) - 1] if implicit else []
     if earlier:  # New inputs join the operands that they are used with.
         mesh = values[next(iter(earlier.values()))].type.mesh
     for text in texts:
         if text not in earlier:
             values.append(Input(_parse_input(text, mesh)))
         numbers.append(earlier.get(text, len(values) - 1))
-    if len(numbers) != len(op.operands):
+    if len(numbers) not in op.operand_counts:
         counted = ", counting the last result" if len(numbers) > len(texts) else ""
         raise InputError(
-            f"{op.name} has {len(numbers)} operands{counted}; "
-            f"give it {' and '.join(op.operands)}, written like f32:4x6:S0"
+            f"{op.name} has {len(numbers)} operands{counted}; give it {_operands_wanted(op)}"
         )
     return numbers
 
@@ -123,25 +154,26 @@ def _earlier_value(text: str, count: int) -> int:
     return int(text[1:])
 
 
-@lru_cache(maxsize=4096)
-def _parse_input(text: str, mesh: Mesh) -> TensorType:
-    fields = text.split(":")
-    if len(fields) != 3:
-        raise InputError(
-            f"{text!r} is no operand and no NAME=VALUE; write an operand as DTYPE:SHAPE:LAYOUT"
-        )
-    dtype, shape, layout = fields
-    bare = TensorType(parse_dtype(dtype), parse_shape(shape), mesh, None)
-    return bare.laid_out(Layout.parse(layout))
+def _operands_wanted(op: Op) -> str:
+    if not op.operands:
+        return "none"
+    counts = op.operand_counts
+    how_many = f"{' or '.join(map(str, counts))} of " if len(counts) > 1 else ""
+    how_many = f"{counts[0]} to {counts[-1]}: " if counts[-1] > len(op.operands) else how_many
+    return f"{how_many}{' and '.join(op.operands)}, written like f32:4x6:S0"
 
 
-def _arguments(op: Op, named: dict[str, str]) -> dict[str, Argument]:
+def _arguments(op: Op, named: dict[str, str], mesh: Mesh) -> dict[str, Argument]:
     parameters = {parameter.name: parameter for parameter in op.parameters}
     for name in named:
         if name not in parameters:
             known = ", ".join(f"{known}=" for known in (*parameters, *_CASE_NAMES))
             raise InputError(f"{op.name} has no argument {name}=; use {known}")
+    named = {p.name: p.implied for p in op.parameters if p.implied} | named
     for name, parameter in parameters.items():
         if parameter.required and name not in named:
             raise InputError(f"{op.name} needs {name}=; add it, as in /{name}={parameter.example}")
-    return {name: parameters[name].parse(text) for name, text in named.items()}
+    return {
+        name: parameters[name].parse(text, *[mesh] * parameters[name].on_mesh)
+        for name, text in named.items()
+    }

@@ -1,17 +1,25 @@
 """The judge: are the shards that came back a valid form of the right values?"""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.differences import Source, describe_difference, describe_overwrite
 from sbpcheck.oracle.dtypes import Array, differs, dtype_name, same
-from sbpcheck.oracle.errors import InputError
+from sbpcheck.oracle.errors import (
+    InputError,
+    PropertyError,
+    RefusalError,
+    UndecidableError,
+    UndeclaredError,
+)
 from sbpcheck.oracle.evaluation import Feed, evaluate
-from sbpcheck.oracle.layout import PAVG, P
+from sbpcheck.oracle.layout import PAVG, Layout, P
+from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.randomness import Draws, Probe
 from sbpcheck.oracle.reference import Reference
-from sbpcheck.oracle.sharding import misfits, reduced_groups, unequal_replicas
+from sbpcheck.oracle.sharding import combine, misfits, reduced_groups, unequal_replicas
 from sbpcheck.oracle.splits import regions, window
 from sbpcheck.oracle.tensor import Sharded, TensorType, shape_name
 from sbpcheck.oracle.verdict import Status, Verdict
@@ -35,8 +43,10 @@ class Observation:
     """All that is read after a program has run."""
 
     outputs: Sequence[Claims]
-    gradients: Sequence[Claims]
+    gradients: Sequence[Claims]  # and after them the updated inputs
     fed: Sequence[Claims]
+    # For each probe, the results of `Case.sources`.
+    probes: Mapping[Probe, Sequence[Claims]] = field(default_factory=dict)
 
 
 def judge(case: Case, feed: Feed, seen: Observation) -> Verdict:
@@ -44,37 +54,89 @@ def judge(case: Case, feed: Feed, seen: Observation) -> Verdict:
     read = [*seen.outputs, *seen.gradients, *seen.fed]
     indirect = any(claim.indirect for claims in read for claim in claims.values())
     # Nearly all results are exact, and need no bounds worked out.
-    exact = next(_faults(case, feed, seen, strict=True), None) is None
-    fault = None if exact else next(_faults(case, feed, seen, strict=False), None)
+    fault = _first_fault(case, feed, seen, strict=True) and _first_fault(case, feed, seen, False)
     return replace(fault or Verdict(Status.PASS), indirect=indirect)
+
+
+def judge_raising(case: Case, feed: Feed, steps_done: int | None) -> Verdict | None:
+    """The verdict that outranks a failure to finish, for a call that has no right result.
+
+    `steps_done` is how many steps ran before every rank raised, or None if not every one did.
+    """
+    try:
+        # Raising at an earlier step than the one to be refused is an error like any other.
+        ran = case if steps_done is None else case.prefix(min(steps_done + 1, len(case.steps)))
+        evaluate(ran, feed, strict=True)
+    except UndeclaredError as error:
+        return _undeclared(error)
+    except RefusalError as error:
+        if steps_done is not None:
+            return Verdict(Status.PASS, f"refused, as it must be: {error}")
+    except UndecidableError:
+        pass
+    return None
+
+
+def _undeclared(error: UndeclaredError) -> Verdict:
+    return Verdict(Status.UNSUPPORTED, str(error), symptom="no convention")
+
+
+def _first_fault(case: Case, feed: Feed, seen: Observation, strict: bool) -> Verdict | None:
+    undecided = None
+    try:
+        for fault in _faults(case, feed, seen, strict):
+            if fault.status != Status.NOT_RUN:
+                return fault
+            undecided = undecided or fault
+    except RefusalError as error:
+        return _wrong("not refused", f"every rank accepted what must be refused: {error}")
+    except PropertyError as error:
+        return _wrong(error.name, f"the random result fails `{error.name}`: {error}")
+    except UndeclaredError as error:
+        return _undeclared(error)
+    except UndecidableError as error:
+        return Verdict(
+            Status.NOT_RUN, f"{error}; use a wider dtype or another seed=", symptom="too close"
+        )
+    return undecided
 
 
 def _faults(case: Case, feed: Feed, seen: Observation, strict: bool) -> Iterator[Verdict]:
     """Lazily, so that each check may rely on those before it having passed."""
-    outputs, gradients = evaluate(case, feed, strict)
+    labels = {n: "the result" if len(case.outputs) == 1 else f"result _{n}" for n in case.outputs}
+    read, drawn = dict(zip(case.outputs, seen.outputs, strict=True)), {}
+    for n in case.drawn:
+        yield from _random_form_faults(labels[n], case.values[n].type, read[n], feed.rule)
+        drawn[n] = combine(_joined(read[n], case.values[n].type), feed.rule)
+    outputs, gradients = evaluate(case, feed, strict, drawn)
     several = len(case.inputs) > 1
     inputs = {n: f"input _{n}" if several else "input" for n in case.inputs}
     names = [*inputs.values(), "cotangent"][: len(feed.tensors)]
     sources = list(zip(names, feed.values, feed.tensors, strict=True))
 
-    results = [
-        ("result", "the result" if len(outputs) == 1 else f"result _{n}", want, claims)
-        for n, want, claims in zip(case.outputs, outputs, seen.outputs, strict=True)
-    ] + [
-        (
-            "gradient",
-            f"the gradient of {inputs[n]}" if several else "the gradient",
-            replace(want, type=case.gradient_type(n)),
-            claims,
+    wanted = dict(zip(case.outputs, outputs, strict=True))
+    results = [("result", labels[n], wanted[n], read[n]) for n in case.outputs]
+    for position, (want, claims) in enumerate(zip(gradients, seen.gradients, strict=True)):
+        updated, at = divmod(position, len(case.differentiated))
+        n, role = case.differentiated[at], "update" if updated else "gradient"
+        name = f"the {role} of {inputs[n]}" if several else f"the {role}"
+        results.append(
+            (role, name, want if updated else replace(want, type=case.gradient_type(n)), claims)
         )
-        for n, want, claims in zip(case.differentiated, gradients, seen.gradients, strict=True)
-    ]
     for role, name, want, claims in results:
         yield from _faults_of(role, name, want, claims, sources, feed.rule)
+    yield from _draw_faults(case, feed, seen)
 
-    for (name, value, before), claims in zip(sources, seen.fed, strict=True):
+    overwritten = {case.inputs.index(n): result for n, result in case.overwritten.items()}
+    for position, ((name, value, before), claims) in enumerate(zip(sources, seen.fed, strict=True)):
         name = name if "_" in name else f"the {name}"
         afterwards = f"{name} after the call"
+        if position in overwritten:
+            if (result := overwritten[position]) is not None:
+                yield from _faults_of(
+                    "input", afterwards, wanted[result], claims, sources, feed.rule
+                )
+            continue
         if any(claim.indirect for claim in claims.values()):  # Only its value can be seen.
             want = Reference.of_input(value, before, feed.rule)
             yield from _faults_of("input", afterwards, want, claims, sources, feed.rule)
@@ -85,6 +147,36 @@ def _faults(case: Case, feed: Feed, seen: Observation, strict: bool) -> Iterator
                 changed = differs(after, before.shards[rank])
                 reason, *details = describe_overwrite(name, before, rank, after, changed, feed.rule)
                 yield Verdict(Status.WRONG, reason, tuple(details), "input values")
+
+
+def _random_form_faults(
+    name: str, want: TensorType, claims: Claims, rule: str
+) -> Iterator[Verdict]:
+    """Faults that keep random shards from being any one global tensor."""
+    yield from _form_faults("result", name, want, claims, rule)
+    for problem in unequal_replicas(got := _joined(claims, want)):
+        yield _wrong("result replicas", f"in {name} ({got.type.layout}), {problem}")
+
+
+def _draw_faults(case: Case, feed: Feed, seen: Observation) -> Iterator[Verdict]:
+    """Faults in the streams that the random steps draw from."""
+    for position, step in enumerate(case.sources):
+        values, properties = {}, OPS[step.op].judge_draws
+        for probe, results in seen.probes.items():
+            want = (
+                step.type.laid_out(Layout.broadcast(step.type.mesh))
+                if probe == "whole"
+                else step.type
+            )
+            yield from _random_form_faults(
+                f"a further draw of {want}", want, results[position], feed.rule
+            )
+            values[probe] = combine(_joined(results[position], want), feed.rule)
+            alone = Case((step,))
+            evaluate(alone, Feed([], [], feed.rule), drawn={0: values[probe]})  # checks its range
+        assert properties is not None
+        for name, fault in properties(Draws(values, feed.rule, len(case.sources)), **step.keywords):
+            yield _wrong(name, f"the random {step.type} fails `{name}`: {fault}")
 
 
 def _faults_of(
@@ -102,9 +194,8 @@ def _faults_of(
         pick = partial(window, region=held[ranks[0]])
         if same(value, pick(want.value)):
             continue
-        blurred = want.blurred(pick)
-        undecided |= bool((blurred & differs(value, pick(want.value))).any())
-        if (wrong := want.rejects(value, pick) & ~blurred).any():
+        undecided = want.blurred
+        if (wrong := want.rejects(value, pick)).any():
             reason, *details = describe_difference(
                 name, got, ranks, value, want, wrong, sources=sources, rule=rule
             )

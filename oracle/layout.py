@@ -85,6 +85,10 @@ class Layout(tuple[Entry, ...]):
     def with_entry(self, axis: int, entry: Entry) -> "Layout":
         return Layout((*self[:axis], entry, *self[axis + 1 :]))
 
+    def reduced(self) -> "Layout":
+        """With B in the place of each partial."""
+        return Layout(B if isinstance(entry, Partial) else entry for entry in self)
+
     def mixes_reductions(self) -> bool:
         """Whether the order of its reductions would matter, which makes a layout illegal."""
         partials = {entry for entry in self if isinstance(entry, Partial)}

@@ -1,15 +1,15 @@
 """The right value of a tensor, and how far a right result may lie from it.
 
 There is no global tolerance. The allowed error of an element is zero unless the arithmetic that
-makes it can round, which is worked out from the terms that are really added.
+makes it can round, which is worked out from the terms that are really added and multiplied.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sbpcheck.oracle.dtypes import Array, differs, float_info, precision, widen
+from sbpcheck.oracle.dtypes import Array, DType, differs, float_info, precision, widen
 from sbpcheck.oracle.layout import PAVG, P
 from sbpcheck.oracle.splits import regions, window
 from sbpcheck.oracle.tensor import Sharded, TensorType
@@ -17,20 +17,35 @@ from sbpcheck.oracle.tensor import Sharded, TensorType
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """For each element of a float tensor, what is known of the finite terms that add up to it."""
+    """For each element of a tensor, what is known of the finite terms that add up to it."""
 
     size: Array  # the sum of their absolute values
     grain: Array  # a power of two that divides them all, or 0 if none is known to
     error: Array  # the most that rounding can have moved their sum
 
+    @staticmethod
+    def single(value: Array) -> "Terms":
+        """Each element as one term."""
+        size = np.abs(widen(value))
+        size = np.where(np.isfinite(size), size, 0.0)
+        fraction, exponent = np.frexp(size)
+        digits = np.ldexp(fraction, 53).astype(np.int64)
+        lowest_bit = np.ldexp((digits & -digits).astype(np.float64), exponent - 53)
+        return Terms(size, np.where(size == 0, np.inf, lowest_bit), np.zeros_like(size))
+
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """A global value. No `terms` means that it was never added to anything, and so is exact."""
+    """A global value. With no `terms` it is exact, and in the tensor's own dtype.
+
+    A bool or an integer has terms only if it was decided from floats too close to call.
+    """
 
     type: TensorType
     value: Array
     terms: Terms | None = None
+    # Whether a backend may hold it as summands, and do the next op's arithmetic on each of them.
+    partial: bool = False
 
     @staticmethod
     def of_input(value: Array, fed: Sharded, rule: str) -> "Reference":
@@ -41,75 +56,144 @@ class Reference:
         size, grain = np.empty(value.shape), np.empty(value.shape)
         for ranks in mesh.groups(layout.partial_axes()):
             region = regions(fed.type, rule)[ranks[0]]
-            each = _single_terms(np.stack([fed.shards[rank] for rank in ranks]))
+            each = Terms.single(np.stack([fed.shards[rank] for rank in ranks]))
             with np.errstate(over="ignore"):
                 window(size, region)[...] = each.size.sum(axis=0) / layout.parts(mesh, PAVG)
             window(grain, region)[...] = each.grain.min(axis=0)
         terms = Terms(size, grain, np.zeros(value.shape))
-        return Reference(fed.type, value, terms).shared_out(layout.parts(mesh, PAVG))
+        return Reference(fed.type, value, terms, True).shared_out(layout.parts(mesh, PAVG))
+
+    @staticmethod
+    def settled(result: TensorType, value: Array, error: Array) -> "Reference":
+        """A value that is no sum: the result of an op that needs its operand reduced."""
+        value, error = np.asarray(value), np.asarray(error, np.float64)
+        if not error.any():
+            return Reference(result, value.astype(result.dtype))
+        size = np.nan_to_num(np.abs(widen(value).astype(np.float64)), posinf=0)
+        return Reference(result, value, Terms(size, np.zeros(size.shape), _known(error)))
+
+    @property
+    def precise(self) -> Array:
+        """The value in a dtype with more bits than its own."""
+        return widen(self.value).astype(precise_dtype(self.type.dtype), copy=False)
+
+    @property
+    def as_terms(self) -> Terms:
+        return self.terms or Terms.single(self.value)
+
+    @property
+    def error(self) -> Array:
+        return self.terms.error if self.terms else np.zeros(self.value.shape)
 
     def moved(self, result: TensorType, move: Callable[[Array], Array]) -> "Reference":
-        """After an op that only copies elements."""
+        """After an op that only copies elements, or puts zeros in their place."""
         t = self.terms
         terms = t and Terms(move(t.size), move(t.grain), move(t.error))
-        return Reference(result, move(self.value), terms)
-
-    def summed(self, result: TensorType, add: Callable[[Array], Array], most: int) -> "Reference":
-        """After an op that adds up to `most` float elements into each element of its result."""
-        t = self.terms or _single_terms(self.value)
-        grain = np.full(result.shape, t.grain.min(initial=np.inf)) if most > 1 else add(t.grain)
-        with np.errstate(invalid="ignore"):  # inf - inf is NaN in any order
-            total = Reference(result, add(widen(self.value)))
-        return total._rounded(Terms(add(t.size), grain, add(t.error)), most + result.mesh.size)
+        return Reference(result, move(self.value), terms, self.partial)
 
     def shared_out(self, parts: int) -> "Reference":
         """Allowing for a division by `parts`, and for the additions that undo it."""
         if self.type.kind != "float" or (parts == 1 and self.terms is None):
             return self
-        t = self.terms or _single_terms(self.value)
-        grain = t.grain / parts if parts.bit_count() == 1 else np.zeros_like(t.grain)
         # For each axis a reciprocal and a product round; then each addition does.
-        roundings = 2 * self.type.mesh.ndim + self.type.mesh.size
-        return self._rounded(replace(t, grain=grain), roundings)
+        return self.divided(parts, 2 * self.type.mesh.ndim + self.type.mesh.size)
+
+    def divided(self, parts: int, roundings: int) -> "Reference":
+        t = self.as_terms
+        grain = t.grain / parts if parts.bit_count() == 1 else np.zeros_like(t.grain)
+        return self.rounded(replace(t, grain=grain), roundings)
+
+    def rounded(self, terms: Terms, roundings: float) -> "Reference":
+        """With the error of that many roundings, on the elements where any can happen."""
+        dtype = self.type.dtype
+        bits, info = precision(dtype), float_info(dtype)
+        with np.errstate(all="ignore"):
+            value = np.abs(widen(self.value)).astype(np.float64)
+            # No partial sum is larger than the terms of one sign together. If that is a whole
+            # number of grains which the dtype can hold, no order of adding rounds.
+            one_sign = terms.size / 2 + value / 2
+            fits = (np.ldexp(one_sign, -bits) <= terms.grain) & (terms.grain >= float(info.tiny))
+            exact = (terms.error == 0) & (fits | (terms.size == 0))
+            # The second unit is for the reference's own arithmetic; `flushed` is for subnormals.
+            unit = 2.0**-bits + float(np.finfo(precise_dtype(dtype)).eps) / 2
+            flushed = roundings * float(info.tiny)
+            added = np.expm1(roundings * np.log1p(unit)) * (terms.size + terms.error) + flushed
+            error = _known(terms.error + np.where(exact, 0.0, added))
+            error = np.where(one_sign > float(info.max), np.inf, error)
+            error = np.where(np.isfinite(value), error, terms.error)
+        return replace(self, terms=replace(terms, error=error))
 
     def rejects(self, got: Array, pick: Callable[[Array], Array]) -> Array:
         """Where `got` is not right for the elements that `pick` selects."""
         want = pick(self.value)
         if self.terms is None:
             return differs(got, want)
-        got, want = widen(got), widen(want)
+        got, want, error = widen(got), widen(want), pick(self.terms.error)
         with np.errstate(invalid="ignore", over="ignore"):
-            near = np.abs(got - want) <= pick(self.terms.error)
-        return np.asarray(differs(got, want) & ~near)
+            near = np.abs(got.astype(np.result_type(want, np.float64)) - want) <= error
+        return np.asarray(differs(got, want) & ~near & (error < np.inf))
 
-    def blurred(self, pick: Callable[[Array], Array]) -> Array:
-        """Where the bound is so wide that even a lost share of the terms would lie inside it."""
-        if self.terms is None:
-            return np.zeros(pick(self.value).shape, bool)
-        size = pick(self.terms.size)
-        return np.asarray((size > 0) & (pick(self.terms.error) > size / 4))
-
-    def _rounded(self, terms: Terms, roundings: int) -> "Reference":
-        """With the error of that many roundings, on the elements where any can happen."""
-        bits = precision(self.type.dtype)
-        value = np.abs(widen(self.value))
-        # No partial sum is larger than the terms of one sign together. If that is a whole
-        # number of grains which the dtype can hold, no order of adding rounds.
-        one_sign = terms.size / 2 + value / 2
-        exact = (terms.error == 0) & (np.ldexp(one_sign, -bits) <= terms.grain)
-        exact |= ~np.isfinite(value)
-        # The second unit is for the reference's own float64 sum; `flushed` is for subnormals.
-        relative = np.expm1(roundings * np.log1p(2.0**-bits + 2.0**-53))
-        flushed = roundings * float(float_info(self.type.dtype).tiny)
-        added = np.where(exact, 0.0, relative * (terms.size + terms.error) + flushed)
-        return replace(self, terms=replace(terms, error=np.asarray(terms.error + added)))
+    @property
+    def blurred(self) -> bool:
+        """Whether the bounds are so wide that even a lost half of the terms would lie inside."""
+        if self.terms is None or self.type.kind != "float":
+            return False
+        with np.errstate(over="ignore"):
+            size = self.terms.size.sum()
+            return bool(size > 0 and self.terms.error.sum() > size / 2)
 
 
-def _single_terms(value: Array) -> Terms:
-    """Each element as one term."""
-    size = np.abs(widen(value))
-    size = np.where(np.isfinite(size), size, 0.0)
-    fraction, exponent = np.frexp(size)
-    digits = np.ldexp(fraction, 53).astype(np.int64)
-    lowest_bit = np.ldexp((digits & -digits).astype(np.float64), exponent - 53)
-    return Terms(size, np.where(size == 0, np.inf, lowest_bit), np.zeros_like(size))
+def precise_dtype(dtype: DType) -> DType:
+    """Where a platform's long double is no wider than f64, the bounds grow to allow for that."""
+    return np.dtype(np.longdouble if dtype == np.float64 else np.float64)
+
+
+def meeting(*operands: Reference) -> Sequence[Reference]:
+    """The float operands of one op. Beside a partial, the others may be divided into summands."""
+    if len(operands) == 1 or not any(operand.partial for operand in operands):
+        return operands
+    mesh = operands[0].type.mesh
+    return [replace(x.divided(mesh.size, 2), partial=True) for x in operands]
+
+
+def reductions(*operands: Reference) -> int:
+    """How many more additions it takes to reduce a result, if the op worked on summands."""
+    return operands[0].type.mesh.size - 1 if any(x.partial for x in operands) else 0
+
+
+def merged(
+    result: TensorType, operands: Sequence[Reference], move: Callable[..., Array]
+) -> Reference:
+    """After an op that only copies the elements of several operands."""
+    if all(x.terms is None and not x.partial for x in operands):
+        return Reference(result, move(*(x.value for x in operands)))
+    operands = meeting(*operands)
+    terms = [x.as_terms for x in operands]
+    size, grain, error = (move(*(getattr(t, name) for t in terms)) for name in _FIELDS)
+    joined = Reference(result, move(*(x.precise for x in operands)), partial=operands[0].partial)
+    return joined.rounded(Terms(size, grain, error), reductions(*operands))
+
+
+def summed(
+    result: TensorType, operands: Sequence[Reference], add: Callable[..., Array], most: int
+) -> Reference:
+    """After an op that adds up to `most` of the operands' elements into each of its own."""
+    if result.kind != "float":
+        return Reference(result, np.asarray(add(*(x.value for x in operands))))
+    operands = meeting(*operands)
+    terms = [x.as_terms for x in operands]
+    grain = np.full(result.shape, min(t.grain.min(initial=np.inf) for t in terms))
+    if most <= 1 and len(terms) == 1:
+        grain = add(terms[0].grain)
+    size, error = add(*(t.size for t in terms)), add(*(t.error for t in terms))
+    value = np.asarray(add(*(x.precise for x in operands)))
+    total = Reference(result, value, partial=result.mesh.size > 1)
+    return total.rounded(Terms(size, grain, error), max(most - 1, 0) + reductions(*operands))
+
+
+_FIELDS = ("size", "grain", "error")
+
+
+def _known(error: Array) -> Array:
+    """An error that came out as NaN, from 0 times infinity, is one that nothing bounds."""
+    return np.asarray(np.where(np.isnan(error), np.inf, error))

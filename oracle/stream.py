@@ -16,8 +16,13 @@ _GOLDEN, _MIX_1, _MIX_2 = _U(0x9E3779B97F4A7C15), _U(0xBF58476D1CE4E5B9), _U(0x9
 
 def words(key: str, count: int) -> Array:
     """The first `count` 64-bit words of the SplitMix64 stream that `key` names."""
+    return at(key, np.arange(count, dtype=_U))
+
+
+def at(key: str, positions: Array) -> Array:
+    """The words at some uint64 positions of that stream."""
     seed = int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest(), "little")
-    state = np.arange(1, count + 1, dtype=_U) * _GOLDEN + _U(seed)
+    state = (positions + _U(1)) * _GOLDEN + _U(seed)
     state = (state ^ (state >> _U(30))) * _MIX_1
     state = (state ^ (state >> _U(27))) * _MIX_2
     return np.asarray(state ^ (state >> _U(31)))

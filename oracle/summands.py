@@ -22,6 +22,7 @@ def make_summands(
     Wherever the dtype leaves room, summands are unequal, non-zero and of both signs. Those of
     `P` add up to `x` without rounding in any order. `bits` says that the floats in `x` use only
     that many significant bits; their summands then use one more, and the rest stay spare.
+    Integers of that many bits get summands whose sum does not wrap.
     """
     axes = layout.axes(PAVG) + layout.axes(P, PMAX, PMIN)
     count = layout.parts(mesh, P, PAVG, PMAX, PMIN)
@@ -31,7 +32,7 @@ def make_summands(
     if PMAX in layout or PMIN in layout:
         stack = _contenders(flat, count, PMAX in layout, key)
     elif kind_of(x.dtype) == "int":
-        stack = _wrapping_terms(flat, count, key)
+        stack = _small_terms(flat, count, key, bits) if bits else _wrapping_terms(flat, count, key)
     else:
         stack = _float_terms(flat, layout.parts(mesh, P), layout.parts(mesh, PAVG), key, bits)
     grid = stack.reshape(*(mesh.shape[axis] for axis in axes), *x.shape)
@@ -111,6 +112,15 @@ def _wrapping_terms(x: Array, count: int, key: str) -> Array:
     drawn = stream.words(key, (count - 1) * x.size).reshape(count - 1, x.size)
     terms = (drawn | np.uint64(1)).astype(x.dtype)
     return np.concatenate([terms, [x - terms.sum(axis=0, dtype=x.dtype)]])
+
+
+def _small_terms(x: Array, count: int, key: str, bits: int) -> Array:
+    """Integers of at most `bits` + 1 bits that add up to `x`, of both signs if the dtype has them."""
+    total = x.astype(np.int64)
+    if x.dtype.kind == "i":
+        return _signed_terms(total, count, 2 ** (bits + 1) - 1, key).astype(x.dtype)
+    order = (np.arange(count)[:, None] + stream.shuffled(f"{key}/turn", x.size)) % count
+    return np.take_along_axis(_shares(total, count, key), order, axis=0).astype(x.dtype)
 
 
 def _float_terms(x: Array, sums: int, avgs: int, key: str, bits: int | None) -> Array:

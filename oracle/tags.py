@@ -10,12 +10,15 @@ from sbpcheck.oracle.splits import UNEVEN_RULES, region_shape, regions
 from sbpcheck.oracle.tensor import TensorType
 
 TAGS = {
+    "broadcast": "an op broadcasts an operand",
     "chain": "the program has more than one step",
     "empty": "a tensor has no elements",
     "empty_shard": "a rank holds nothing of a tensor that has elements",
+    "generator": "random numbers come from a generator object",
     "grad": "backward runs too",
+    "inplace": "a step overwrites its operand",
     "mesh_change": "a value moves to another mesh",
-    "moves_data": "a cast from a layout that the id names changes mesh or has no signature",
+    "moves_data": "a cast or a reshape from a layout that the id names is not free",
     "named_ranks": "a mesh is not on ranks 0, 1, 2, ... in order",
     "negative_axis": "an axis is counted from the end",
     "nested_split": "two mesh axes split one dimension",
@@ -26,9 +29,14 @@ TAGS = {
     "partial_output": "a step asks for a partial layout",
     "permuted_ranks": "a mesh names its ranks out of order",
     "scalar": "a tensor is 0-d",
+    "short_index": "indices are shorter than the tensor along an axis that they do not index",
     "split_axis": "the axis that an op works along is split",
+    "start_outside": "a slice does not fit where it starts",
+    "traced": "an argument is passed as a run-time value",
     "uneven": "a mesh axis does not divide the dimension that it splits",
     "unit_axis": "a mesh has an axis of size 1",
+    "unit_shard": "a reshape meets a shard with a length of 1 that the tensor does not have",
+    "weighted": "a loss has class weights",
 }
 
 
@@ -47,6 +55,7 @@ def tags_of(case: Case, rule: str | None = None) -> list[str]:
         found.update(_tensor_tags(tensor, rule))
     for step in case.steps:
         found.update(OPS[step.op].tags(*case.operand_types(step), **step.keywords))
+        found.update(name for name, _ in step.arguments if name in ("inplace", "traced"))
     return sorted(found)
 
 

@@ -54,6 +54,10 @@ class TensorType:
         assert self.layout is not None, "the layout of this value is the backend's choice"
         return self.layout
 
+    def resized(self, shape: Shape) -> "TensorType":
+        """A result of this dtype on this mesh, in a layout of the backend's choice."""
+        return TensorType(self.dtype, shape, self.mesh, None)
+
     def laid_out(self, layout: Layout, mesh: Mesh | None = None) -> "TensorType":
         """This type in another layout, which must be legal for it."""
         return _checked(self.dtype, self.shape, mesh or self.mesh, layout)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle.ids import parse_id
 from sbpcheck.oracle.verdict import Status, is_failure
 from sbpcheck.reports.results import CaseResult, FailureGroup
@@ -63,8 +62,8 @@ def _findings(session: Session, failure: CaseResult) -> Iterator[str]:
     """What parts and variants of a failed case show, on the same data."""
     if failure.status == Status.ADAPTER_ERROR:
         return
-    case, mode, rule = parse_id(failure.id), failure.mode, session.backend.split_rule
-    feed = make_feed(case, rule)
+    case, mode = parse_id(failure.id), failure.mode
+    feed = session.feed(case)
     for steps in range(1, len(case.steps) + bool(case.grad)):
         verdict = session.check_prefix(case, mode, feed, steps)
         if is_failure(verdict.status):
@@ -74,7 +73,7 @@ def _findings(session: Session, failure: CaseResult) -> Iterator[str]:
 
     if len(case.ranks) > 1:
         alone = case.on_one_rank()
-        status = session.check(alone, mode, make_feed(alone, rule, feed.values)).status
+        status = session.check(alone, mode, session.feed(alone, feed.values)).status
         if status == Status.PASS:
             yield "right on one rank, so the sharding causes it"
         elif is_failure(status):

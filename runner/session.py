@@ -11,14 +11,16 @@ from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.case import Case
+from sbpcheck.oracle.dtypes import Array
 from sbpcheck.oracle.evaluation import Feed
 from sbpcheck.oracle.ids import case_id
-from sbpcheck.oracle.judge import judge
+from sbpcheck.oracle.judge import judge, judge_raising
 from sbpcheck.oracle.splits import IndivisibleError, regions
 from sbpcheck.oracle.tags import tags_of
 from sbpcheck.oracle.verdict import Status, Verdict, is_failure
 from sbpcheck.ranks import outcome
 from sbpcheck.ranks.messages import Loaded
+from sbpcheck.ranks.pool import Replies
 from sbpcheck.ranks.supervisor import Supervisor
 from sbpcheck.reports.results import BackendInfo, CaseResult
 
@@ -111,7 +113,14 @@ class Session:
         """Run the first steps of a case on the same data, forward only."""
         prefix = case.prefix(steps)
         count = len(prefix.inputs)
-        return self.check(prefix, mode, Feed(feed.values[:count], feed.tensors[:count], feed.rule))
+        return self.check(
+            prefix, mode, replace(feed, values=feed.values[:count], tensors=feed.tensors[:count])
+        )
+
+    def feed(self, case: Case, values: Sequence[Array] | None = None) -> Feed:
+        """A case's data for this backend. Given `values` take the place of the recipe's."""
+        made = make_feed(case, self.backend.split_rule, values)
+        return replace(made, conventions=self._loaded.conventions)
 
     @cached_property
     def _loaded(self) -> Loaded:
@@ -131,7 +140,7 @@ class Session:
         except IndivisibleError as error:
             reason = str(error).partition(";")[0]
             return _Trial(case, name, Verdict(Status.UNSUPPORTED, reason, symptom="uneven split"))
-        return _Trial(case, name, feed or make_feed(case, rule))
+        return _Trial(case, name, feed or self.feed(case))
 
     def _check_all(
         self, batch: list[_Trial], mode: str, meanwhile: Callable[[], object]
@@ -158,8 +167,10 @@ class Session:
                     yield trial, judge(trial.case, feed, outcome.observation(replies)), seconds
                 elif trouble.status != Status.UNSUPPORTED:
                     self.ranks.stop()  # An error can leave state behind, or a collective half done.
-                    yield trial, trouble, seconds
+                    yield trial, _excused(trial.case, feed, trouble, replies) or trouble, seconds
                     break
+                elif excused := _excused(trial.case, feed, trouble, replies):
+                    yield trial, excused, seconds
                 elif steps := _steps_to_rerun(trial.case, outcome.steps_done(replies)):
                     refused.append(((trial, trouble, seconds), feed, steps))
                 else:
@@ -189,6 +200,14 @@ class Session:
             symptom=verdict.symptom,
             indirect=verdict.indirect,
         )
+
+
+def _excused(case: Case, feed: Feed, trouble: Verdict, replies: Replies) -> Verdict | None:
+    """The verdict of a case that did not finish, if it has no right result either."""
+    if trouble.status == Status.ADAPTER_ERROR or not outcome.raised_by_framework(replies):
+        return None
+    raised = trouble.status in (Status.ERROR, Status.UNSUPPORTED)
+    return judge_raising(case, feed, outcome.steps_done(replies) if raised else None)
 
 
 def _steps_to_rerun(case: Case, done: int) -> int:

@@ -16,11 +16,14 @@ from sbpcheck.suites.axes import (
     layouts,
     ndim,
 )
+from sbpcheck.suites.filling import canonical, crossed, opening
+from sbpcheck.suites.forms import FORMS
 
 # Shapes of x and of the indices. There are enough indices for every shard's edges and a repeat.
 EVEN, UNEVEN, TINY, GRID = ("4x8", "12"), ("5x7", "9"), ("1x2", "3"), ("5x7", "3x5")
 # On one mesh axis, the layouts of x and the indices that give S0, S1, P and B for free.
 _SIGNATURES = (("B", "S0"), ("S1", "B"), ("S0", "B"), ("B", "B"))
+_WITH_INDICES = ("gather", "gather_along", "embedding", "scatter_add")
 
 
 def smoke() -> Iterator[str]:
@@ -46,10 +49,45 @@ def full() -> Iterator[str]:
     yield from _cover(5000)
 
 
+def relatives() -> Iterator[str]:
+    """The other ops that take indices, where `matrices` does not reach."""
+    for form in (
+        "gather_along/2x2/f32:4x6:?/i64:4x5:?/axis=1",
+        "embedding/2x2/f32:7x5:?/i64:9:?",
+        "gather_along/2/f32:4x2:?/i64:2x2:?/axis=1",
+    ):
+        yield from canonical(crossed(form, form.split("/")[1]))
+    for op, recipe in product(_WITH_INDICES, ["index-too-large", "index-negative"]):
+        for form in FORMS[op].forms[:2]:
+            text = opening(op, "2", "f32", "4x6", form)
+            yield from canonical(f"{case}/data={recipe}" for case in crossed(text, "2", most=1))
+    # The ranks do not divide the classes. With 6 samples, one rank has too many positives.
+    yield from _sampled("50x4", 10, 24, ["1", "2", "3", "4", "2x2"], ["S0", "B"])
+    yield from _sampled("50x4", 10, 6, ["2", "3"], ["S0"], "/data=first-shard")
+
+
+def _sampled(
+    weight: str,
+    labels: int,
+    samples: int,
+    meshes: Iterable[str],
+    entries: Iterable[str],
+    data: str = "",
+) -> Iterator[str]:
+    for mesh, entry in product(meshes, entries):
+        split, other = (",".join([each] * (mesh.count("x") + 1)) for each in ("S0", entry))
+        case = (
+            f"partial_fc_sample/{mesh}/f32:{weight}:{split}/i32:{labels}:{other}/samples={samples}"
+        )
+        yield from (case + data, f"{case}/grad={split}{data}")
+
+
 MATRICES = [
     Matrix(smoke, Level.SMOKE, since=1),
     Matrix(standard, Level.STANDARD, since=1),
     Matrix(full, Level.FULL, since=1),
+    Matrix(relatives, Level.STANDARD, since=1),
+    Matrix(lambda: _sampled("50000x128", 512, 5000, ["4"], ["S0"]), Level.FULL, since=1),
 ]
 
 

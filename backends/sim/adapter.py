@@ -8,17 +8,27 @@ from typing import Any
 from sbpcheck.backends.protocol import Backend, Program
 from sbpcheck.backends.sim import engine
 from sbpcheck.backends.sim.network import Network
+from sbpcheck.oracle.conventions import Conventions
 from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.primitives import PRIMITIVES
 from sbpcheck.oracle.tape import Tape
 from sbpcheck.oracle.tensor import Sharded
 
 
 class Sim(Backend[Sharded]):
     name = "sim"
+    conventions = Conventions(
+        large_index={"*": "refuse", "gather": "zero", "gather_along": "clamp"},
+        negative_index={"*": "wrap", "nll": "refuse", "cross_entropy": "refuse"},
+        start="clamp",
+        layout_invariant_rng=True,
+    )
 
     def __init__(self) -> None:
         self._network = Network()
         self._tape: Tape[Sharded] | None = None
+        # The seed and the number of draws since, of the global stream and of the generator's.
+        self._streams = {False: (0, 0), True: (1, 0)}
 
     def version(self) -> str:
         return version("sbpcheck")
@@ -31,6 +41,9 @@ class Sim(Backend[Sharded]):
 
     def ops(self) -> Mapping[str, Callable[..., Sharded]]:
         return {name: partial(self._step, name) for name in OPS}
+
+    def seed(self, seed: int, generator: bool) -> None:
+        self._streams[generator] = (seed, 0)
 
     def backward(
         self,
@@ -46,9 +59,31 @@ class Sim(Backend[Sharded]):
             self._tape = None
         return outputs, tape.gradients(outputs[-1], cotangent, [inputs[n] for n in wanted])
 
-    def apply(self, op: str, *operands: Sharded, **arguments: Any) -> Sharded:
-        """Every op goes through here, those of backward too. Override it to plant a fault."""
-        return engine.apply(self.split_rule, self._network, op, *operands, **arguments)
+    def apply(self, op: str, *operands: Sharded, **arguments: Any) -> Any:
+        """Every op goes through here, and then each primitive that it or its gradient is made of.
 
-    def _step(self, op: str, *operands: Sharded, **arguments: Any) -> Sharded:
-        return (self._tape or self).apply(op, *operands, **arguments)
+        Override it to plant a fault.
+        """
+        if op in PRIMITIVES:
+            return engine.apply(self.split_rule, self._network, op, *operands, **arguments)
+        return OPS[op].define(self.apply, *operands, **arguments)
+
+    def _step(self, name: str, *operands: Sharded, **arguments: Any) -> Any:
+        op = OPS[name]
+        if op.conventions:
+            arguments |= op.conventions(
+                self.conventions, self.split_rule, *(x.type for x in operands)
+            )
+        if op.drawn is not None:
+            generator = bool(arguments.get("generator"))
+            seed, calls = self._streams[generator]
+            self._streams[generator] = (seed, calls + 1)
+            arguments["key"] = f"{seed}/{calls}"
+        result = (self._tape or self).apply(name, *operands, **arguments)
+        return self._overwrite(operands[0], result) if arguments.get("inplace") else result
+
+    def _overwrite(self, target: Sharded, result: Sharded) -> Sharded:
+        fitted = self.apply("cast", result, to=target.type.layout)
+        for rank, shard in target.shards.items():
+            shard[...] = fitted.shards[rank]
+        return target

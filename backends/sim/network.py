@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 
 from sbpcheck.oracle.dtypes import Array
+from sbpcheck.oracle.primitives.definition import Order
 
 # By (sender, receiver).
 Messages = Mapping[tuple[int, int], Array]
@@ -16,7 +17,8 @@ Combine = Callable[[Array, Array], Array]
 class Network:
     """Moves arrays between ranks, and counts the bytes that each rank sends to others."""
 
-    def __init__(self) -> None:
+    def __init__(self, order: Order = np.arange) -> None:
+        self.order = order  # in which terms are added, here and on each rank
         self.bytes_sent: Counter[int] = Counter()
 
     def all_to_all(self, messages: Messages) -> Messages:
@@ -37,8 +39,9 @@ class Network:
                 for receiver, piece in zip(pieces, own, strict=True)
             }
         )
+        senders = [list(pieces)[turn] for turn in self.order(len(pieces))]
         return {
-            receiver: np.asarray(reduce(combine, (got[sender, receiver] for sender in pieces)))
+            receiver: np.asarray(reduce(combine, (got[sender, receiver] for sender in senders)))
             for receiver in pieces
         }
 

@@ -1,9 +1,20 @@
-"""The table of ops. Each is defined once: type, value, gradient, signatures and local kernel."""
+"""The table of ops. Each is defined once, in terms of primitives."""
 
-from sbpcheck.oracle.ops.cast import CAST
-from sbpcheck.oracle.ops.definition import Op, Primitive
-from sbpcheck.oracle.ops.gather import GATHER, GATHER_GRAD
+from sbpcheck.oracle.ops import (
+    cast,
+    gather,
+    loss,
+    math,
+    normalisation,
+    randint,
+    reduce,
+    reshape,
+    slices,
+)
+from sbpcheck.oracle.ops.definition import Op
 
-OPS: dict[str, Op] = {op.name: op for op in (CAST, GATHER)}
-# Gradient rules may also use primitives that no id can name.
-PRIMITIVES: dict[str, Primitive] = {**OPS, GATHER_GRAD.name: GATHER_GRAD}
+OPS: dict[str, Op] = {
+    op.name: op
+    for family in (cast, gather, slices, reshape, randint, loss, math, normalisation, reduce)
+    for op in family.ALL
+}

@@ -1,58 +1,12 @@
 """What it takes to define an op."""
 
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias
 
-from sbpcheck.oracle.dtypes import Array
-from sbpcheck.oracle.errors import InputError
-from sbpcheck.oracle.layout import Entry, Layout
 from sbpcheck.oracle.mesh import Mesh
-from sbpcheck.oracle.reference import Reference
-from sbpcheck.oracle.splits import Region, regions
+from sbpcheck.oracle.ops.arguments import Parameter
 from sbpcheck.oracle.tensor import TensorType
-
-Argument: TypeAlias = int | Layout | Mesh
-# For one mesh axis: the operands' entries, and the entry of the result that they give for free.
-SignatureTable: TypeAlias = Mapping[tuple[Entry, ...], Entry]
-
-
-class Typed(Protocol):
-    """A tensor of any engine: the oracle's references, or `sim`'s shards."""
-
-    @property
-    def type(self) -> TensorType: ...
-
-
-T = TypeVar("T", bound=Typed)
-# `apply(op_name, *operands, **arguments)`: how a gradient rule runs ops on its engine.
-Apply: TypeAlias = Callable[..., T]
-
-
-@dataclass(frozen=True)
-class Parameter:
-    """A `NAME=VALUE` of an op."""
-
-    name: str
-    parse: Callable[[str], Argument]
-    example: str
-    required: bool = True
-    # From the operands' types, the value that means the same as leaving the argument out.
-    default: Callable[..., Argument] | None = None
-
-
-@dataclass(frozen=True)
-class Site:
-    """Where a local kernel runs: one rank, and the types of the operands and the result."""
-
-    rank: int
-    rule: str
-    operands: tuple[TensorType, ...]
-    result: TensorType
-
-    def region(self, tensor: TensorType) -> Region:
-        return regions(tensor, self.rule)[self.rank]
 
 
 @dataclass(frozen=True)
@@ -61,57 +15,79 @@ class Indexes:
 
     length: int
     mesh: Mesh
+    ignore: int | None = None  # for a loss's targets, the value that stands for none
+    favourite: int | None = None  # a position that the op treats apart
 
 
-def _no_tags(*_operands: TensorType, **_arguments: Any) -> Iterable[str]:
+@dataclass(frozen=True)
+class Rare:
+    """Only `count` elements should be true, or false, or every result would be the same."""
+
+    value: bool
+    count: int
+
+
+# What an op asks of an operand's elements.
+Role: TypeAlias = Indexes | Rare | Literal["logits", "positive", "small"]
+# What an op does with its operands' elements. `rounds` is arithmetic that no data keeps exact.
+Work: TypeAlias = Literal["moves", "compares", "adds", "multiplies", "rounds"]
+
+
+@dataclass(frozen=True)
+class Growth:
+    """What the data must leave room for. The data of released ids depends on this."""
+
+    work: Work
+    terms: int = 1  # the most elements that the op adds into one
+    gradient_terms: int = 1  # and its gradient
+
+
+def does(work: Work) -> Callable[..., Growth]:
+    return lambda *_operands, **_arguments: Growth(work)
+
+
+def _nothing(*_operands: TensorType, **_arguments: Any) -> Sequence[Any]:
     return ()
 
 
-def _one(*_operands: TensorType, **_arguments: Any) -> int:
-    return 1
+@dataclass(frozen=True)
+class Text:
+    """An op's section of the manual."""
+
+    meaning: str
+    gradient: str
+    bound: str
+    example: str  # an id on mesh 2, whose shapes the signature table is for
 
 
 @dataclass(frozen=True, kw_only=True)
-class Primitive:
-    """Enough to run an op. Each function takes the operands, then the arguments by name."""
+class Op:
+    """What a case id can name. Each function takes the operands, then the arguments by name."""
 
     name: str
-    # The result's type from the operands' types. Raises `InputError` for an illegal step.
-    result: Callable[..., TensorType]
-    # The right global value, from the result's type and the operands' references.
-    reference: Callable[..., Reference]
-    # The layout that the operands' types give with no communication, if there is one.
-    signature: Callable[..., Layout | None]
-    # Under a signature, one rank's shard of the result, from its site and its own shards.
-    local: Callable[..., Array]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Op(Primitive):
-    """A primitive that case ids can name."""
-
     suite: str
+    text: Text
     operands: tuple[str, ...]
-    parameters: tuple[Parameter, ...]
-    # From `apply`, the cotangent and the operands: each operand's gradient, None for an index.
-    gradient: Callable[..., Sequence[Any]]
-    # From what the result indexes (or None) and the operands' types: what each operand indexes.
-    indexes: Callable[..., Sequence[Indexes | None]]
-    # The most cotangent elements that the gradient adds into one; the data leaves room for it.
-    gradient_terms: Callable[..., int] = _one
-    tags: Callable[..., Iterable[str]] = _no_tags
+    counts: tuple[int, ...] = ()  # how many operands it may be given, if not just all
+    parameters: tuple[Parameter, ...] = ()
+    # From `apply`, the result in terms of primitives and other ops; a tuple if there are several.
+    # Its type, bound and signatures follow from this. Raises `InputError` for an illegal step.
+    define: Callable[..., Any]
+    # As a primitive's. Without one, the gradient is that of the definition.
+    gradient: Callable[..., Sequence[Any]] | None = None
+    constants: tuple[int, ...] = ()  # the float operands that get no gradient
+    growth: Callable[..., Growth]
+    roles: Callable[..., Sequence[Role | None]] = _nothing
+    tags: Callable[..., Iterable[str]] = _nothing
+    # From a backend's conventions and its split rule, further arguments for `define`.
+    conventions: Callable[..., dict[str, Any]] | None = None
+    lays_out: bool = False  # whether the id names the result's layout
+    aliases: bool = False  # whether the result may share memory with the first operand
+    # Which result is random. `define` then also takes the primitives' `key=` or `drawn=`.
+    drawn: int | None = None
+    # For a random op with no operands: from `Draws`, the names and faults of its properties.
+    judge_draws: Callable[..., Iterable[tuple[str, str]]] | None = None
 
-
-def parse_integer(text: str) -> int:
-    if not re.fullmatch(r"[+-]?[0-9]{1,20}", text.strip()):
-        raise InputError(f"{text!r} is not a whole number; write it like 0 or 2")
-    return int(text)
-
-
-def axis_by_axis(table: SignatureTable, *operands: TensorType) -> Layout | None:
-    """The signature of an op whose table holds on each mesh axis, whatever the others do."""
-    rows = list(zip(*(operand.known_layout for operand in operands), strict=True))
-    if not all(row in table for row in rows):
-        return None
-    layout = Layout(table[row] for row in rows)
-    return None if layout.mixes_reductions() else layout
+    @property
+    def operand_counts(self) -> tuple[int, ...]:
+        return self.counts or (len(self.operands),)

@@ -14,7 +14,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-from sbpcheck.backends import Backend, World
+import msgspec
+
+from sbpcheck.backends import Backend, Conventions, World
 from sbpcheck.backends.registry import CannotRunError, load
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.dtypes import parse_dtype
@@ -105,6 +107,8 @@ def _declarations(backend: Backend[Any]) -> Loaded:
         devices=list(map(str, backend.devices)),
         modes=modes,
         default_modes=list(map(str, backend.default_modes)) or [modes[0]],
+        # Through its encoding, so that a value which is no convention is found out here.
+        conventions=msgspec.convert(msgspec.to_builtins(backend.conventions), Conventions),
     )
 
 

@@ -7,9 +7,11 @@ from typing import Literal
 import msgspec
 import numpy as np
 
+from sbpcheck.oracle.conventions import Conventions
 from sbpcheck.oracle.dtypes import Array, from_numpy_name, numpy_name
 from sbpcheck.oracle.layout import Layout
 from sbpcheck.oracle.mesh import Mesh
+from sbpcheck.oracle.randomness import Probe
 from sbpcheck.oracle.tensor import Shape, TensorType
 
 
@@ -62,6 +64,7 @@ class Loaded(Message):
     devices: list[str]
     modes: list[str]
     default_modes: list[str]
+    conventions: Conventions
 
 
 class NotLoaded(Message):
@@ -118,6 +121,7 @@ class Finished(Message):
     outputs: list[PackedTensor]
     gradients: list[PackedTensor]
     fed: list[PackedTensor]
+    probes: dict[Probe, list[PackedTensor]] = {}
     seconds: float = 0.0
 
 
@@ -128,6 +132,7 @@ class Raised(Message):
     reason: str
     where: str = ""
     steps_done: int = 0
+    declared: bool = False  # The adapter said no, and the framework was never asked.
     seconds: float = 0.0
 
 

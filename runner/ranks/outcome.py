@@ -53,6 +53,11 @@ def steps_done(replies: Replies) -> int:
     return min(reply.steps_done for reply in replies.values() if isinstance(reply, Raised))
 
 
+def raised_by_framework(replies: Replies) -> bool:
+    """Whether the exceptions are the framework's own, and not its adapter's declarations."""
+    return not any(isinstance(reply, Raised) and reply.declared for reply in replies.values())
+
+
 def observation(replies: Replies) -> Observation:
     """All that the workers read, once each has finished."""
     done = {ranks: reply for ranks, reply in replies.items() if isinstance(reply, Finished)}
@@ -60,6 +65,10 @@ def observation(replies: Replies) -> Observation:
         outputs=_claims({ranks: reply.outputs for ranks, reply in done.items()}),
         gradients=_claims({ranks: reply.gradients for ranks, reply in done.items()}),
         fed=_claims({ranks: reply.fed for ranks, reply in done.items()}),
+        probes={
+            probe: _claims({ranks: reply.probes[probe] for ranks, reply in done.items()})
+            for probe in next(iter(done.values())).probes
+        },
     )
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from sbpcheck.oracle import Layout, Mesh, Sharded
+from sbpcheck.oracle import Layout, Mesh, Partial, Sharded
 from sbpcheck.oracle.dtypes import kind_of, numpy_name
+from sbpcheck.oracle.layout import partials_of
 from sbpcheck.ranks.messages import PackedArray, PackedTensor, PackedType, unpack_type
 
 _ARRAYS = (np.ndarray, np.generic)
@@ -49,8 +50,13 @@ def _pack_type(dtype: Any, shape: Any, mesh: Any, layout: Any) -> tuple[Mesh, Pa
         return checked, None
     name, lengths = numpy_name(np.dtype(dtype)), tuple(map(int, shape))
     packed = PackedType(name, lengths, str(checked), str(Layout.parse(layout)))
-    unpack_type(packed)
-    return checked, packed
+    claimed = unpack_type(packed)
+    partials = {entry for entry in claimed.known_layout if isinstance(entry, Partial)}
+    # Such as a sum of bools: it means something to the backend, and the oracle has no model of it.
+    foreign = claimed.known_layout.mixes_reductions() or not partials <= {
+        *partials_of(claimed.dtype)
+    }
+    return checked, None if foreign else packed
 
 
 def _pack_shard(reading: Sharded, rank: int) -> PackedArray:

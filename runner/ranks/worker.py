@@ -3,18 +3,22 @@
 import inspect
 import time
 import traceback
+import zlib
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sbpcheck.backends import Backend, UnsupportedError
-from sbpcheck.oracle import Layout, Mesh, Sharded
+from sbpcheck.oracle import Layout, Mesh, Sharded, TensorType
 from sbpcheck.oracle.case import Step
 from sbpcheck.oracle.dtypes import Array
 from sbpcheck.oracle.ids import parse_id
+from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.randomness import Probe
 from sbpcheck.oracle.tensor import Shape
 from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel
@@ -67,6 +71,7 @@ class _Execution:
     def __init__(self, backend: Backend[Any], ops: dict[str, Callable[..., Any]], job: Job) -> None:
         self._backend, self._ops, self._case = backend, ops, parse_id(job.case)
         self._steps_done = 0
+        self._first_seed = zlib.crc32(job.case.encode()) >> 2
         self._fed = []
         for spec, packed, strides in zip(
             self._case.fed_types, job.shards, job.strides, strict=True
@@ -86,24 +91,64 @@ class _Execution:
             except Exception as second:
                 return Raised("adapter", f"refusal raised {summary(second)}", location(second))
             if reason:
-                return Raised("refusal", _line(reason), steps_done=self._steps_done)
+                return Raised(
+                    "refusal", _line(reason), steps_done=self._steps_done, declared=declared
+                )
             return Raised("error", summary(error), location(error), self._steps_done)
 
     def _run(self) -> Finished:
         backend, case = self._backend, self._case
+        probes = self._probe() if case.sources else {}
         fed = [backend.place(tensor) for tensor in self._fed]
+        if case.drawn:
+            self._seed(0)
         if case.grad:
             wanted = [case.inputs.index(number) for number in case.differentiated]
             both = backend.backward(self._program, fed[:-1], wanted, fed[-1])
             outputs, gradients = check_count(both, 2, "backward", "lists")
             check_count(gradients, len(wanted), "backward", "gradients")
+            leaves = [fed[position] for position in wanted]
+            gradients = [*gradients, *case.updates(leaves, gradients, self._apply)]
         else:
             outputs, gradients = backend.forward(self._program, list(fed)), []
         check_count(outputs, len(case.outputs), "backward" if case.grad else "forward", "outputs")
         outputs, gradients, fed = (
             list(map(self._read, each)) for each in (outputs, gradients, fed)
         )
-        return Finished(outputs, gradients, fed)
+        return Finished(outputs, gradients, fed, probes)
+
+    def _seed(self, offset: int) -> None:
+        """Seed what the case draws from. The global seed stays as it is for a generator's draws."""
+        steps = (self._case.values[n] for n in self._case.drawn)
+        kinds = {isinstance(step, Step) and "generator" in step.keywords for step in steps}
+        for generator in sorted(kinds):
+            self._backend.seed(self._first_seed + 2 * offset + generator, generator)
+
+    def _probe(self) -> dict[Probe, list[PackedTensor]]:
+        """Run the random steps alone, under each of the seedings that their properties compare."""
+        sources, found = self._case.sources, dict[Probe, list[PackedTensor]]()
+        seedings: dict[Probe, int | None] = {"first": 0, "next": None, "again": 0, "other_seed": 1}
+        if self._backend.conventions.layout_invariant_rng:
+            seedings["whole"] = 0
+        for probe, offset in seedings.items():
+            if offset is not None:
+                self._seed(offset)
+            steps = [_replicated(step) if probe == "whole" else step for step in sources]
+            drawn = self._backend.forward(partial(self._draw, steps), [])
+            found[probe] = list(
+                map(self._read, check_count(drawn, len(steps), "forward", "outputs"))
+            )
+        return found
+
+    def _draw(self, steps: Sequence[Step], _inputs: Sequence[Any]) -> list[Any]:
+        drawn = []
+        for step, original in zip(steps, self._case.sources, strict=True):
+            self._steps_done = self._case.steps.index(original)
+            drawn.append(self._call(step.op, [], step.keywords))
+        return drawn
+
+    def _apply(self, op: str, *operands: Any, **arguments: Any) -> Any:
+        return self._call(op, list(operands), arguments)
 
     def _program(self, inputs: Sequence[Any]) -> list[Any]:
         self._steps_done = 0
@@ -111,6 +156,8 @@ class _Execution:
 
     def _step(self, step: Step, operands: list[Any]) -> Any:
         result = self._call(step.op, operands, step.keywords)
+        if step.results > 1:
+            check_count(result, step.results, step.op, "results")
         self._steps_done += 1
         return result
 
@@ -118,8 +165,10 @@ class _Execution:
         if op not in self._ops:
             raise UnsupportedError(f"the adapter has no {op}")
         for name in arguments:
-            if not _takes(self._ops[op], name):
+            if not _takes(self._ops[op], 0, name):
                 raise UnsupportedError(f"the adapter's {op} does not take {name}=")
+        if OPS[op].counts and not _takes(self._ops[op], len(operands), *arguments):
+            raise UnsupportedError(f"the adapter's {op} does not take {len(operands)} operands")
         result = self._ops[op](*operands, **arguments)
         if result is None:
             raise AdapterError(f"{op} returned None, not a tensor")
@@ -136,10 +185,19 @@ class _Execution:
         return reading
 
 
+def _replicated(step: Step) -> Step:
+    """A step that names its result, with that as B."""
+    whole = step.type.laid_out(Layout.broadcast(step.type.mesh))
+    arguments = (
+        (name, whole if isinstance(old, TensorType) else old) for name, old in step.arguments
+    )
+    return replace(step, arguments=tuple(arguments), type=whole)
+
+
 @lru_cache(maxsize=1024)
-def _takes(function: Callable[..., Any], name: str) -> bool:
+def _takes(function: Callable[..., Any], operands: int, *names: str) -> bool:
     try:
-        inspect.signature(function).bind_partial(**{name: None})
+        inspect.signature(function).bind_partial(*[None] * operands, **dict.fromkeys(names))
     except TypeError:
         return False
     return True

@@ -1,0 +1,151 @@
+"""The adapter of `dtensor`."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial, wraps
+from typing import Any
+
+import numpy as np
+import torch
+import torch._dynamo  # DTensor imports it on first use; here, that is once and not once a rank.
+import torch.distributed as dist
+from torch.distributed import tensor as dtensor
+from torch.distributed.tensor import DTensor
+from torch.distributed.tensor.parallel import loss_parallel
+
+from sbpcheck.backends.dtensor.calls import CALLS
+from sbpcheck.backends.dtensor.translation import (
+    contiguous_strides,
+    from_device_mesh,
+    from_placements,
+    from_torch_dtype,
+    to_device_mesh,
+    to_numpy,
+    to_placements,
+    to_torch,
+    to_torch_dtype,
+)
+from sbpcheck.backends.protocol import Backend, Program, UnsupportedError
+from sbpcheck.oracle import Layout, Mesh, Sharded, TensorType
+from sbpcheck.oracle.conventions import Conventions
+
+# Refusals and internal errors are both RuntimeError, so only the words tell them apart.
+_REFUSALS = re.compile(
+    "redistributing to Partial is for internal use only"
+    r"|Redistribution from one partial type .* is unsupported"
+)
+
+
+def cast(x: DTensor, to: Layout, mesh: Mesh | None = None, gradto: Layout | None = None) -> DTensor:
+    if mesh is not None:
+        # Its documentation rules this out, and the call does not always refuse: docs/backends.md.
+        raise UnsupportedError(
+            "DTensor redistributes within one DeviceMesh: Cross device mesh comm not supported yet"
+        )
+    y = x.redistribute(placements=to_placements(to))
+    if gradto is not None and y.grad_fn is not None:
+        forced = to_placements(gradto)
+        y.grad_fn.register_hook(lambda flowing, _: (flowing[0].redistribute(placements=forced),))
+    return y
+
+
+def partial_fc_sample(weight: DTensor, labels: DTensor, samples: int) -> DTensor:
+    raise UnsupportedError("PyTorch has no op that samples classes")
+
+
+class DTensorBackend(Backend[Any]):
+    name = "dtensor"
+    split_rule = "chunk"
+    process_per_rank = True
+    conventions = Conventions(
+        large_index={"*": "refuse"},
+        negative_index={"*": "refuse", "gather": "wrap", "gather/1d": "refuse"},
+        start="refuse",
+    )
+
+    def __init__(self) -> None:
+        self._generator = torch.Generator()
+        self._classes_split = False
+
+    def version(self) -> str:
+        return str(torch.__version__)
+
+    def start(self) -> None:
+        # A file store and the loopback interface: nothing listens where another host can reach.
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+        torch.set_num_threads(1)
+        world = self.world
+        store = dist.FileStore(str(world.folder / "store"), world.size)  # type: ignore[attr-defined]
+        dist.init_process_group("gloo", store=store, rank=world.ranks[0], world_size=world.size)
+
+    def ops(self) -> Mapping[str, Callable[..., Any]]:
+        losses = {name: self._loss(CALLS[name]) for name in ("cross_entropy", "nll", "log_softmax")}
+        own = {"cast": cast, "randint": self._randint, "partial_fc_sample": partial_fc_sample}
+        return {**CALLS, **losses, **own}
+
+    def seed(self, seed: int, generator: bool) -> None:
+        # One seed on every rank, as DTensor's documentation asks.
+        (self._generator if generator else torch.default_generator).manual_seed(seed)
+
+    def place(self, tensor: Sharded) -> DTensor:
+        spec = tensor.type
+        # A rank that is not on the mesh takes part with an empty tensor.
+        (shard,) = tensor.shards.values() or [np.empty(0, spec.dtype)]
+        return DTensor.from_local(
+            to_torch(shard),
+            to_device_mesh(spec.mesh, self.world.device),
+            to_placements(spec.known_layout),
+            run_check=False,
+            shape=torch.Size(spec.shape),
+            stride=tensor.strides or contiguous_strides(spec.shape),
+        )
+
+    def read(self, tensor: DTensor) -> Sharded:
+        mesh, rank = from_device_mesh(tensor.device_mesh), self.world.ranks[0]
+        layout = from_placements(tensor.placements, getattr(tensor._spec, "shard_order", None))
+        spec = TensorType(from_torch_dtype(tensor.dtype), tuple(tensor.shape), mesh, layout)
+        # What `to_local()` returns, without the detour through autograd.
+        return Sharded(spec, {rank: to_numpy(tensor._local_tensor)} if rank in mesh.ranks else {})
+
+    def backward(
+        self, program: Program[Any], inputs: Sequence[Any], wanted: Sequence[int], cotangent: Any
+    ) -> tuple[list[Any], list[Any]]:
+        leaves = [inputs[position].requires_grad_() for position in wanted]
+        self._classes_split = False
+        outputs = program(inputs)
+        # Not `.grad`: storing a gradient may copy it into the leaf's strides and another layout.
+        with loss_parallel() if self._classes_split else nullcontext():
+            return outputs, list(torch.autograd.grad(outputs[-1], leaves, cotangent))
+
+    def refusal(self, error: Exception) -> str | None:
+        message = str(error).partition("\n")[0]
+        if message == "Invalid scalar type":  # i16
+            return f"gloo has no collectives for this dtype: {message}"
+        return message if _REFUSALS.search(message) else None
+
+    def _loss(self, call: Callable[..., Any]) -> Callable[..., Any]:
+        """A loss that runs under `loss_parallel()`, backward too, if its classes are split."""
+
+        @wraps(call)
+        def loss(x: DTensor, *others: DTensor, **arguments: Any) -> Any:
+            classes = arguments.get("axis", min(1, x.ndim - 1)) % x.ndim
+            split = any(placement.is_shard(classes) for placement in x.placements)
+            self._classes_split |= split
+            with loss_parallel() if split else nullcontext():
+                return call(x, *others, **arguments)
+
+        return loss
+
+    def _randint(self, low: int, high: int, out: TensorType, generator: int = 0) -> torch.Tensor:
+        # DTensor has no factory for these, so users give the layout by example.
+        like = dtensor.empty(
+            out.shape,
+            dtype=to_torch_dtype(out.dtype),
+            device_mesh=to_device_mesh(out.mesh, self.world.device),
+            placements=to_placements(out.known_layout),
+        )
+        draw = partial(torch.randint_like, like, low, high)
+        return draw(generator=self._generator) if generator else draw()

@@ -1,0 +1,116 @@
+"""The matrices that every op with forms has, whatever its suite."""
+
+import json
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
+from itertools import product
+from pathlib import Path
+
+from sbpcheck.oracle.ids import case_id
+from sbpcheck.oracle.ops import OPS
+from sbpcheck.suites.axes import (
+    ALL_DTYPES,
+    FULL_MESHES,
+    STANDARD_MESHES,
+    Draw,
+    Level,
+    Matrix,
+    data_part,
+    layouts,
+)
+from sbpcheck.suites.filling import backward, canonical, crossed, drawn, legal, opening, usual_dtype
+from sbpcheck.suites.forms import FORMS
+
+# For each op, the numbers of the draws that the standard level has. `tests/choose_cover.py` adds.
+COVER = Path(__file__).with_name("cover.json")
+DRAWS = 500
+_SHAPES = (
+    "4x8",
+    "12x6",
+    "5x7",
+    "5x7",
+    "3x5",
+    "2x2",
+    "1x2",
+    "3x1",
+    "0x3",
+    "7",
+    "0d",
+    "2x1x3",
+    "3x4x5",
+    "2x3x2x5",
+)
+
+
+def of_suite(suite: str) -> list[Matrix]:
+    ops = [op for op in FORMS if OPS[op].suite == suite]
+    return [
+        Matrix(partial(each, ops), level, since=1)
+        for level, each in zip(Level, (_smoke, _standard, _full), strict=True)
+    ]
+
+
+def _smoke(ops: Iterable[str]) -> Iterator[str]:
+    for op in ops:
+        text = opening(op, "2", usual_dtype(op), "4x6", FORMS[op].forms[0])
+        forward = list(canonical(crossed(text, "2", most=1)))
+        yield from forward
+        yield from canonical(map(backward, forward[:2]))
+
+
+def _standard(ops: Iterable[str]) -> Iterator[str]:
+    for op in ops:
+        # Every form on an even split, on an uneven one with an empty shard, and with shards of
+        # length 1. One axis is enough for that, and costs a tenth of two.
+        yield from _lines(op, "2", "4x6", most=2, partials=True)
+        yield from _lines(op, "4", "5x4", most=1, partials=False)
+        for dtype in ALL_DTYPES:
+            text = opening(op, "2", dtype, "4x4", FORMS[op].forms[0])
+            yield from canonical([text.replace("?", "S0", 1).replace("?", "B")])
+        yield from filter(None, (draw(op, number) for number in _cover().get(op, ())))
+
+
+def _full(ops: Iterable[str]) -> Iterator[str]:
+    for op in ops:
+        for mesh in FULL_MESHES:
+            text = opening(op, mesh, usual_dtype(op), "5x7", FORMS[op].forms[0])
+            yield from canonical(crossed(text, mesh))
+        yield from _lines(op, "3", "3x4x5", most=2, partials=False)
+        yield from filter(None, (draw(op, number) for number in range(DRAWS)))
+
+
+def _lines(op: str, mesh: str, shape: str, most: int, partials: bool) -> Iterator[str]:
+    """Each form in each layout; and backward, where the first operand is split."""
+    for position, form in enumerate(FORMS[op].forms):
+        text = opening(op, mesh, usual_dtype(op), shape, form)
+        # Operands besides the first are crossed in the first forms only.
+        alone = text.count("?") == 1
+        texts = list(
+            crossed(text, mesh, most if position < 3 else 1, partials and (alone or not position))
+        )
+        yield from canonical(texts)
+        split = [t for t, dim in product(texts, "01") if f":{shape}:S{dim}" in t.split("/")[2]]
+        yield from canonical(backward(t) for t in split if len(split) == 2 or Draw(t).one_in(2))
+
+
+def draw(op: str, number: int) -> str | None:
+    """One of an op's drawn cases, or None if that draw is illegal."""
+    choice, forms = Draw(f"forms/{op}/{number}"), FORMS[op]
+    mesh = choice.pick([*STANDARD_MESHES, "2", "3", "4", "2x2"])
+    dtype, shape = choice.pick([*forms.dtypes, "f32"]), choice.pick(_SHAPES)
+    text = drawn(choice, opening(op, mesh, dtype, shape, choice.pick(forms.forms)), mesh)
+    recipe = choice.pick(["", "", *forms.recipes])
+    if not (plain := legal(text)):
+        return None
+    if choice.one_in(5):
+        last = plain.values[-1].type
+        text += f"/+cast/to={choice.pick([o for o in layouts(mesh, last.ndim) if 'P' not in o])}"
+    with_gradient = legal(backward(text, recipe)) if choice.one_in(2) else None
+    case = with_gradient or legal(text + data_part(recipe))
+    return case and case_id(case)
+
+
+@cache
+def _cover() -> dict[str, list[int]]:
+    chosen: dict[str, list[int]] = json.loads(COVER.read_text())
+    return chosen

@@ -1,0 +1,52 @@
+"""Adds to suites/cover.json the draws that the standard level needs: `python choose_cover.py`.
+
+Each op must meet every pair of layout entry, tag, recipe and kind of dtype that its draws have.
+No draw is ever taken out.
+"""
+
+import json
+from collections import defaultdict
+from itertools import combinations
+
+from sbpcheck.oracle.dtypes import dtype_name
+from sbpcheck.oracle.ids import parse_id
+from sbpcheck.oracle.tags import tags_of
+from sbpcheck.suites import matrices
+from sbpcheck.suites.axes import Level
+from sbpcheck.suites.catalog import listed
+from sbpcheck.suites.forms import FORMS
+
+
+def conditions(name):
+    """The pairs that a case meets; and alone, its mesh and its dtype."""
+    case = parse_id(name)
+    x = case.values[0].type
+    entries = {str(entry).rstrip("0123") for entry in x.layout}
+    features = sorted({*entries, *tags_of(case, "chunk"), f"data={case.data}", x.kind})
+    return {*combinations(features, 2), str(x.mesh), dtype_name(x.dtype)}
+
+
+def unmet():
+    """For each op: by the number of each of its draws, what that has and the standard level lacks."""
+    met = defaultdict(set)
+    for name in listed(Level.STANDARD, ["gather", "reshape", "loss", "math", "reduce"]):
+        met[name.partition("/")[0]] |= conditions(name)
+    for op in FORMS:
+        draws = ((number, matrices.draw(op, number)) for number in range(matrices.DRAWS))
+        new = {number: conditions(name) - met[op] for number, name in draws if name}
+        yield op, {number: each for number, each in new.items() if each}
+
+
+def main():
+    cover = json.loads(matrices.COVER.read_text())
+    for op, left in unmet():
+        while left:
+            best = max(left, key=lambda number: len(left[number]))
+            cover.setdefault(op, []).append(best)
+            left = {n: rest for n, each in left.items() if (rest := each - left[best])}
+    lines = (f" {json.dumps(op)}: {json.dumps(sorted(cover[op]))}" for op in cover)
+    matrices.COVER.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -20,7 +20,7 @@ from sbpcheck.oracle.tensor import Sharded
 
 @dataclass(frozen=True, eq=False)
 class Feed:
-    """The global values and the shards of `Case.fed_types`, for a backend's rule and conventions."""
+    """The global values and the shards of `Case.fed_types`, for one backend's declarations."""
 
     values: list[Array]
     tensors: list[Sharded]

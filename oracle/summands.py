@@ -22,7 +22,7 @@ def make_summands(
     Wherever the dtype leaves room, summands are unequal, non-zero and of both signs. Those of
     `P` add up to `x` without rounding in any order. `bits` says that the floats in `x` use only
     that many significant bits; their summands then use one more, and the rest stay spare.
-    Integers of that many bits get summands whose sum does not wrap.
+    Integers of that many bits get summands that are as small, so that nothing wraps.
     """
     axes = layout.axes(PAVG) + layout.axes(P, PMAX, PMIN)
     count = layout.parts(mesh, P, PAVG, PMAX, PMIN)
@@ -30,7 +30,7 @@ def make_summands(
         return dict.fromkeys(mesh.ranks, x)
     flat = x.ravel()
     if PMAX in layout or PMIN in layout:
-        stack = _contenders(flat, count, PMAX in layout, key)
+        stack = _contenders(flat, count, PMAX in layout, key, bits)
     elif kind_of(x.dtype) == "int":
         stack = _small_terms(flat, count, key, bits) if bits else _wrapping_terms(flat, count, key)
     else:
@@ -85,7 +85,7 @@ def _holders(size: int, count: int, key: str) -> Array:
     return np.asarray(stream.shuffled(key, size) % count == np.arange(count)[:, None])
 
 
-def _contenders(x: Array, count: int, largest: bool, key: str) -> Array:
+def _contenders(x: Array, count: int, largest: bool, key: str, bits: int | None) -> Array:
     """Arrays whose maximum (or minimum) is `x`. One rank alone holds each winner, NaN too."""
     shape, (low, high) = (count, x.size), bounds(x.dtype)
     if kind_of(x.dtype) == "bool":
@@ -94,6 +94,7 @@ def _contenders(x: Array, count: int, largest: bool, key: str) -> Array:
         # In uint64 the distance to the end of the range cannot overflow.
         value, end = x.astype(np.uint64), np.array([low if largest else high], x.dtype)
         room = value - end.astype(np.uint64) if largest else end.astype(np.uint64) - value
+        room = np.minimum(room, np.uint64(2**bits)) if bits else room
         drawn = stream.words(key, count * x.size).reshape(shape)
         step = np.minimum(drawn % np.maximum(room, np.uint64(1)) + np.uint64(1), room)
         losers = (value - step if largest else value + step).astype(x.dtype)
@@ -115,7 +116,7 @@ def _wrapping_terms(x: Array, count: int, key: str) -> Array:
 
 
 def _small_terms(x: Array, count: int, key: str, bits: int) -> Array:
-    """Integers of at most `bits` + 1 bits that add up to `x`, of both signs if the dtype has them."""
+    """Integers of at most `bits` + 1 bits that add up to `x`, of both signs if they can be."""
     total = x.astype(np.int64)
     if x.dtype.kind == "i":
         return _signed_terms(total, count, 2 ** (bits + 1) - 1, key).astype(x.dtype)

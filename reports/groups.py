@@ -14,7 +14,9 @@ def group_failures(cases: Iterable[CaseResult], backend: BackendInfo) -> list[Fa
     members: dict[tuple[str, ...], list[CaseResult]] = {}
     for case in cases:
         if is_failure(case.status):
-            key = (case.status, case.suite, case.mode, case.symptom, case.surprise, case.expected)
+            # In a chain, either op may be at fault. A known cause says more than either.
+            op = "" if case.suite == "chain" or case.expected else case.id.partition("/")[0]
+            key = (case.status, op, case.mode, case.symptom, case.surprise, case.expected)
             members.setdefault(key, []).append(case)
     groups = []
     for alike in sorted(members.values(), key=_urgency):
@@ -36,7 +38,7 @@ def _size(result: CaseResult) -> tuple[list[int], str]:
         case = parse_id(result.id)
     except InputError:  # written by a later release
         return [2, len(result.id)], result.id
-    sizes = [tensor.size for tensor in case.fed_types]
+    sizes = [tensor.size for tensor in case.fed_types or case.requested_types]
     degenerate = len(case.ranks) == 1 or 0 in sizes
     steps = len(case.steps) + bool(case.grad)
     return [degenerate, steps, len(case.ranks), sum(sizes), len(result.id)], result.id

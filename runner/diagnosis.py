@@ -60,7 +60,8 @@ def _replay(history: Sequence[CaseResult]) -> Sequence[CaseResult]:
 
 def _findings(session: Session, failure: CaseResult) -> Iterator[str]:
     """What parts and variants of a failed case show, on the same data."""
-    if failure.status == Status.ADAPTER_ERROR:
+    known_hang = failure.status == Status.HANG and failure.expected  # Each part may cost a timeout.
+    if failure.status == Status.ADAPTER_ERROR or known_hang:
         return
     case, mode = parse_id(failure.id), failure.mode
     feed = session.feed(case)

@@ -60,6 +60,8 @@ def run_request(sessions: Sequence[Session], request: Request, folder: Folder) -
         raise InputError(f"that part of {len(keys)} cases is empty; use fewer parts")
     results = _unstarted(session, request, keys, len(work))
     gate = Gate(request.expectations, results.backend)
+    for each in sessions:
+        each.expects_hang = gate.expects_hang
     if request.earlier:
         _take_over(results, request.earlier, gate)
     done = {case.key for case in results.cases}

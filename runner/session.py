@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.fixtures.feeds import make_feed
@@ -14,18 +14,19 @@ from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.dtypes import Array
 from sbpcheck.oracle.evaluation import Feed
 from sbpcheck.oracle.ids import case_id
-from sbpcheck.oracle.judge import judge, judge_raising
+from sbpcheck.oracle.judge import judge
 from sbpcheck.oracle.splits import IndivisibleError, regions
 from sbpcheck.oracle.tags import tags_of
 from sbpcheck.oracle.verdict import Status, Verdict, is_failure
 from sbpcheck.ranks import outcome
 from sbpcheck.ranks.messages import Loaded
-from sbpcheck.ranks.pool import Replies
 from sbpcheck.ranks.supervisor import Supervisor
 from sbpcheck.reports.results import BackendInfo, CaseResult
 
-DEFAULT_TIMEOUT = 60.0
+DEFAULT_TIMEOUT = 30.0
 DEVICES = ("cpu", "cuda")
+# A case that is expected to hang can raise no false alarm, and one that is mended answers at once.
+_EXPECTED_HANG_SECONDS = 3.0
 _BATCH_CASES = 128
 _BATCH_ELEMENTS = 2**20
 
@@ -58,6 +59,8 @@ class Session:
             raise InputError(f"the timeout is {timeout:g}; give seconds above 0, up to 1000000")
         if self._device not in DEVICES:
             raise InputError(f"unknown device {device!r}; use {' or '.join(DEVICES)}")
+        # From a case's id, mode and tags, whether the gate expects it to hang and nothing else.
+        self.expects_hang: Callable[[str, str, Callable[[], list[str]]], bool] = lambda *_: False
         self.ranks = Supervisor(self._option, self._device, timeout)
 
     def __enter__(self) -> "Session":
@@ -160,16 +163,21 @@ class Session:
             meanwhile()
             while waiting:
                 (trial, feed), began = waiting.popleft(), time.perf_counter()
-                replies = pool.collect(self._timeout)
+                limit = self._limit(trial, mode)
+                replies = pool.collect(limit)
                 seconds = outcome.seconds(replies) or time.perf_counter() - began
-                trouble = outcome.trouble(replies, trial.case.ranks, self._timeout)
+                trouble = outcome.trouble(replies, trial.case.ranks, limit)
                 if trouble is None:
                     yield trial, judge(trial.case, feed, outcome.observation(replies)), seconds
                 elif trouble.status != Status.UNSUPPORTED:
                     self.ranks.stop()  # An error can leave state behind, or a collective half done.
-                    yield trial, _excused(trial.case, feed, trouble, replies) or trouble, seconds
+                    yield (
+                        trial,
+                        outcome.excuse(trial.case, feed, trouble, replies) or trouble,
+                        seconds,
+                    )
                     break
-                elif excused := _excused(trial.case, feed, trouble, replies):
+                elif excused := outcome.excuse(trial.case, feed, trouble, replies):
                     yield trial, excused, seconds
                 elif steps := _steps_to_rerun(trial.case, outcome.steps_done(replies)):
                     refused.append(((trial, trouble, seconds), feed, steps))
@@ -178,6 +186,12 @@ class Session:
 
         for (trial, refusal, seconds), feed, steps in refused:  # now that the ranks are idle
             yield trial, self._failure_before(trial.case, mode, feed, steps) or refusal, seconds
+
+    def _limit(self, trial: _Trial, mode: str) -> float:
+        hangs = self.expects_hang(
+            trial.name, mode, partial(tags_of, trial.case, self.backend.split_rule)
+        )
+        return min(self._timeout, _EXPECTED_HANG_SECONDS) if hangs else self._timeout
 
     def _failure_before(self, case: Case, mode: str, feed: Feed, steps: int) -> Verdict | None:
         """A failure in the steps before a refusal, which outranks it."""
@@ -200,14 +214,6 @@ class Session:
             symptom=verdict.symptom,
             indirect=verdict.indirect,
         )
-
-
-def _excused(case: Case, feed: Feed, trouble: Verdict, replies: Replies) -> Verdict | None:
-    """The verdict of a case that did not finish, if it has no right result either."""
-    if trouble.status == Status.ADAPTER_ERROR or not outcome.raised_by_framework(replies):
-        return None
-    raised = trouble.status in (Status.ERROR, Status.UNSUPPORTED)
-    return judge_raising(case, feed, outcome.steps_done(replies) if raised else None)
 
 
 def _steps_to_rerun(case: Case, done: int) -> int:

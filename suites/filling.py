@@ -10,6 +10,8 @@ from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.dtypes import dtype_name
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.ids import case_id, parse_id
+from sbpcheck.oracle.layout import PMAX, PMIN
+from sbpcheck.oracle.tags import tags_of
 from sbpcheck.oracle.tensor import parse_shape
 from sbpcheck.suites.axes import Draw, data_part, layouts, ndim
 from sbpcheck.suites.forms import FORMS, fields
@@ -32,7 +34,7 @@ def legal(text: str) -> Case | None:
         recipe_of(case)
     except InputError:
         return None
-    return None if _too_coarse(case) else case
+    return None if _too_coarse(case) or _unfair(case) else case
 
 
 def _too_coarse(case: Case) -> bool:
@@ -42,6 +44,18 @@ def _too_coarse(case: Case) -> bool:
         return False
     longest = max(value.type.size for value in case.values)
     return longest > 16 or ("bf16" in narrow and (case.data == "huge" or len(case.ranks) > 4))
+
+
+def _unfair(case: Case) -> bool:
+    """Whether a backend could fail the case for a reason that few would call a fault."""
+    if case.data in ("index-too-large", "index-negative"):
+        # Only a rank that looks at an index can refuse it, however the backend lays them out.
+        few = case.values[1].type.size < 2 * case.mesh.size
+        return few or bool({"empty", "empty_shard"}.intersection(tags_of(case)))
+    # An integer that overflows changes which of the ranks holds the largest.
+    computes = any(growth.work not in ("moves", "compares") for growth in growths(case))
+    compared = any({PMAX, PMIN}.intersection(tensor.known_layout) for tensor in case.fed_types)
+    return case.data == "extremes" and computes and compared
 
 
 def canonical(texts: Iterable[str]) -> Iterator[str]:

@@ -6,6 +6,7 @@ from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
+from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.ids import case_id
 from sbpcheck.oracle.ops import OPS
 from sbpcheck.suites.axes import (
@@ -24,6 +25,7 @@ from sbpcheck.suites.forms import FORMS
 # For each op, the numbers of the draws that the standard level has. `tests/choose_cover.py` adds.
 COVER = Path(__file__).with_name("cover.json")
 DRAWS = 500
+_REGROUPING = ("reshape", "reshape_like", "flatten", "matmul")
 _SHAPES = (
     "4x8",
     "12x6",
@@ -100,14 +102,24 @@ def draw(op: str, number: int) -> str | None:
     dtype, shape = choice.pick([*forms.dtypes, "f32"]), choice.pick(_SHAPES)
     text = drawn(choice, opening(op, mesh, dtype, shape, choice.pick(forms.forms)), mesh)
     recipe = choice.pick(["", "", *forms.recipes])
-    if not (plain := legal(text)):
+    if not (plain := legal(text)) or _regroups_nothing(plain):
         return None
     if choice.one_in(5):
         last = plain.values[-1].type
         text += f"/+cast/to={choice.pick([o for o in layouts(mesh, last.ndim) if 'P' not in o])}"
     with_gradient = legal(backward(text, recipe)) if choice.one_in(2) else None
     case = with_gradient or legal(text + data_part(recipe))
-    return case and case_id(case)
+    return case_id(case) if case else None
+
+
+def _regroups_nothing(case: Case) -> bool:
+    """Whether it merges or splits the dimensions of an empty tensor.
+
+    Frameworks loop for ever on some of those, and each costs a timeout, so they are listed by name.
+    """
+    x, y = case.values[0].type, case.values[-1].type
+    lengths = [[length for length in tensor.shape if length != 1] for tensor in (x, y)]
+    return x.size == 0 and case.steps[0].op in _REGROUPING and lengths[0] != lengths[1]
 
 
 @cache

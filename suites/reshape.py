@@ -19,7 +19,8 @@ _RESHAPES = {
     "1x6": ("6", "6x1"),
     "1": ("0d",),
     "0d": ("1x1",),
-    "0x3": ("3x0", "0"),
+    "0x3": ("3x0",),
+    "4x0": ("2x2x0",),
 }
 # The other ops, on shapes with lengths of 1 that are global, or local only.
 _RELATIVES = (
@@ -36,10 +37,17 @@ _RELATIVES = (
 
 def standard() -> Iterator[str]:
     yield from _crossed(["2", "3", "4", "2x2"])
+    # Just one merge into an empty dimension: frameworks loop on it, and each costs a timeout.
+    yield "reshape/2/f32:0x3:S1/shape=0"
 
 
 def full() -> Iterator[str]:
     yield from _crossed(FULL_MESHES)
+    yield from (
+        "flatten/2/f32:0x3:B",
+        "reshape/2/f32:3x0:S0/shape=0x3",
+        "reshape/2/f32:3x0:S0/shape=0",
+    )
 
 
 MATRICES = [Matrix(standard, Level.STANDARD, since=1), Matrix(full, Level.FULL, since=1)]

@@ -1,12 +1,14 @@
-"""Adds to suites/cover.json the draws that the standard level needs: `python choose_cover.py`.
+"""Adds the draws that the standard level needs to cover.json: `python choose_cover.py [DIR]`.
 
 Each op must meet every pair of layout entry, tag, recipe and kind of dtype that its draws have.
-No draw is ever taken out.
+No draw is ever taken out. Draws that hang in the run in DIR come last, as each costs a timeout.
 """
 
 import json
+import sys
 from collections import defaultdict
 from itertools import combinations
+from pathlib import Path
 
 from sbpcheck.oracle.dtypes import dtype_name
 from sbpcheck.oracle.ids import parse_id
@@ -27,7 +29,7 @@ def conditions(name):
 
 
 def unmet():
-    """For each op: by the number of each of its draws, what that has and the standard level lacks."""
+    """For each op, and each of its draws by number: what that has and the standard level lacks."""
     met = defaultdict(set)
     for name in listed(Level.STANDARD, ["gather", "reshape", "loss", "math", "reduce"]):
         met[name.partition("/")[0]] |= conditions(name)
@@ -37,11 +39,14 @@ def unmet():
         yield op, {number: each for number, each in new.items() if each}
 
 
-def main():
+def main(run=None):
+    cases = json.loads(Path(run, "results.json").read_text())["cases"] if run else []
+    hanging = {case["id"] for case in cases if case["status"] == "hang"}
     cover = json.loads(matrices.COVER.read_text())
     for op, left in unmet():
+        slow = {number for number in left if matrices.draw(op, number) in hanging}
         while left:
-            best = max(left, key=lambda number: len(left[number]))
+            best = max(left, key=lambda n: (n not in slow, len(left[n])))
             cover.setdefault(op, []).append(best)
             left = {n: rest for n, each in left.items() if (rest := each - left[best])}
     lines = (f" {json.dumps(op)}: {json.dumps(sorted(cover[op]))}" for op in cover)
@@ -49,4 +54,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

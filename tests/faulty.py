@@ -121,7 +121,7 @@ class IgnoredStrides(Sim):
 
 
 class DoubledGradient(Spoiler):
-    op = "gather_grad"
+    op = "take_grad"
 
     def spoil(self, y, *_):
         return Sharded(y.type, {rank: 2 * shard for rank, shard in y.shards.items()})

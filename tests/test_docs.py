@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+import ops_page
 import pytest
 
 from sbpcheck import backends, oracle
@@ -47,12 +48,16 @@ def test_the_example_expectations():
     assert len(parse_expectations(Path("example"), block("gate", "toml")).entries) == 2
 
 
+def test_the_page_of_ops_is_current():
+    assert PAGES["ops"] == ops_page.page(), "run `python tests/ops_page.py`"
+
+
 def test_ids_in_the_docs_are_canonical():
     text = "\n".join(PAGES.values())
     names = [
         n
-        for n in re.findall(r"\b(?:cast|gather)/\d[^\s`'\"]*", text)
-        if "*" not in n and "?" not in n
+        for n in re.findall(rf"\b(?:{'|'.join(OPS)})/\d[^\s`'\"]*", text)
+        if "*" not in n and "?" not in n and ":" in n
     ]
     assert len(names) > 5
     assert [case_id(parse_id(name)) for name in names] == names
@@ -65,7 +70,7 @@ def test_ids_in_the_docs_are_canonical():
         ("cases", [f"| `{recipe}` |" for recipe in RECIPES]),
         ("running", [f"`{status}`" for status in Status]),
         ("results", [f"`{name}`" for part in STORED for name in part.__struct_fields__]),
-        ("oracle", [f"### {op}\n" for op in OPS]),
+        ("adapters", [f"`{name}`" for name in backends.Conventions.__struct_fields__]),
         ("oracle", [f"`{name}" for name in oracle.__all__]),
         ("adapters", backends.__all__),
     ],

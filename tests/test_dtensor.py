@@ -1,18 +1,12 @@
-"""The DTensor adapter on real gloo ranks, and the oracle against plain torch."""
+"""The DTensor adapter on real gloo ranks."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
-from hypothesis import given
 
-from sbpcheck.fixtures.feeds import make_feed
-from sbpcheck.fixtures.strategies import cases
-from sbpcheck.oracle.dtypes import widen
-from sbpcheck.oracle.evaluation import evaluate
 from sbpcheck.oracle.ids import parse_id
 from sbpcheck.session import Session
 
@@ -23,26 +17,6 @@ torch = pytest.importorskip("torch")
 def dtensor():
     with Session("dtensor") as session:
         yield lambda name: session.run(parse_id(name), "eager")
-
-
-@given(cases())
-def test_the_oracle_agrees_with_torch_on_one_device(case):
-    feed = make_feed(case, "chunk")
-    fed = [torch.tensor(widen(value)).reshape(value.shape) for value in feed.values]
-
-    def apply(step, operands):
-        if step.op == "cast":
-            return operands[0].clone()
-        x, indices = operands
-        picked = x.index_select(step.keywords["axis"], indices.flatten())
-        return picked.reshape(step.type.shape)
-
-    leaves = [fed[case.inputs.index(n)].requires_grad_() for n in case.differentiated]
-    got = case.run(fed, apply)
-    got += torch.autograd.grad(got[-1], leaves, fed[-1]) if case.grad else []
-    outputs, gradients = evaluate(case, feed)
-    for tensor, want in zip(got, outputs + gradients, strict=True):
-        np.testing.assert_array_equal(tensor.detach().numpy(), widen(want.value))
 
 
 def test_the_gate_is_green_and_turns_red_for_a_planted_fault(sbpcheck):

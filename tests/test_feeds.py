@@ -124,3 +124,42 @@ def test_integer_extremes():
 def test_recipe_mistakes(name, cause):
     with pytest.raises(InputError, match=cause):
         feed_of(name)
+
+
+@pytest.mark.parametrize(("mesh", "layout"), [("4", "S0"), ("4", "B"), ("2x2", "S0,S0")])
+def test_rank0_ignored(mesh, layout):
+    name = f"nll/{mesh}/f32:8x3:{layout}/i64:8:{layout}/reduction=mean/data=rank0-ignored"
+    _, targets = feed_of(name).values
+    assert (targets == -100).tolist() == [True] * 2 + [False] * 6
+
+
+def test_ignored_targets_fall_unevenly():
+    _, targets = feed_of("nll/2/f32:64x3:S0/i64:64:S0/reduction=mean/ignore=7/data=ignored").values
+    assert (targets[:32] == 7).sum() > (targets[32:] == 7).sum() + 8
+
+
+def test_huge_logits_overflow_exp_and_still_compete():
+    (x,) = feed_of("softmax/2/f64:4x16:S1/axis=1/data=huge").values
+    assert x.max() > 710 > -710 > x.min()
+    assert (np.sort(x)[:, -1] - np.sort(x)[:, -2] < 8).all()
+
+
+@pytest.mark.parametrize("op", ["all", "any"])
+@pytest.mark.parametrize("dtype", ["bool", "i8", "f32"])
+def test_all_and_any_get_both_answers(op, dtype):
+    (x,) = feed_of(f"{op}/2/{dtype}:12x6:S0/axis=0").values
+    assert set(getattr(x, op)(axis=0)) == {True, False}
+
+
+@pytest.mark.parametrize("dtype", ["u8", "i8", "i32", "i64"])
+def test_integer_summands_do_not_wrap_where_a_sum_widens_them(dtype):
+    feed = feed_of(f"sum/3/{dtype}:5x7:P")
+    summands = np.array(list(feed.tensors[0].shards.values()), object)
+    assert (summands.sum(axis=0) == feed.values[0]).all()
+    assert (summands != 0).mean() > 0.7
+
+
+def test_ties_and_signs():
+    assert len(set(feed_of("max/2/f32:40:S0/data=ties").values[0])) == 3
+    assert (feed_of("max/2/i32:40:S0/data=negative").values[0] < 0).all()
+    assert (feed_of("nll/2/f32:4x9:S0/i64:4:S0/f32:9:B/reduction=sum").values[2] > 0).all()

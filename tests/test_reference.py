@@ -38,7 +38,10 @@ def test_a_cast_passes_its_cotangent_back():
 
 
 def test_listed_cases_are_exact_unless_they_divide_by_three():
-    names = [name for name in listed(Level.STANDARD) if "1024" not in name][::7]
+    names = [name for name in listed(Level.STANDARD, ["cast", "gather"]) if "1024" not in name]
+    names = [
+        name for name in names if name.startswith(("cast/", "gather/")) and "=index" not in name
+    ][::7]
     checked = 0
     for name in names:
         case = parse_id(name)

@@ -2,12 +2,13 @@ from functools import cache
 from itertools import combinations, product
 
 import pytest
+from choose_cover import unmet
 
 from sbpcheck.fixtures.recipes import RECIPES, recipe_of
 from sbpcheck.oracle.ids import case_id, parse_id
 from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.tags import tags_of
-from sbpcheck.suites.axes import Level
+from sbpcheck.suites.axes import Level, layouts
 from sbpcheck.suites.catalog import SUITES, listed
 
 
@@ -44,7 +45,8 @@ def test_standard_has_the_gather_matrix_with_and_without_its_change_of_mesh():
 def test_smoke_touches_every_op_and_every_kind_of_cast():
     cases = [case for suite in SUITES for case in cases_at(Level.SMOKE, suite).values()]
     assert {step.op for case in cases for step in case.steps} == set(OPS)
-    kinds = {(str(c.values[0].type.layout), str(c.values[1].type.layout)) for c in cases}
+    casts = cases_at(Level.SMOKE, "cast").values()
+    kinds = {(str(c.values[0].type.layout), str(c.values[1].type.layout)) for c in casts}
     assert kinds >= set(product(["S0", "S1", "B", "P", "Pavg", "Pmax", "Pmin"], repeat=2))
     assert {"grad", "mesh_change", "empty_shard"} <= {tag for c in cases for tag in tags_of(c)}
 
@@ -63,10 +65,36 @@ def pairs(cases):
     }
 
 
-@pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.parametrize("suite", ["cast", "randint"])
 def test_standard_has_every_pair_of_entry_tag_recipe_and_kind_that_full_has(suite):
     standard, full = (cases_at(level, suite).values() for level in (Level.STANDARD, Level.FULL))
     assert pairs(full) - pairs(standard) == set()
+
+
+def test_each_op_meets_every_pair_that_its_draws_have():
+    assert {op: left for op, left in unmet() if left} == {}, "run `python tests/choose_cover.py`"
+
+
+@pytest.mark.parametrize("op", ["gather", "reshape", "cross_entropy", "nll", "mse", "softmax"])
+@pytest.mark.parametrize("mesh", ["2", "2x2"])
+def test_standard_crosses_the_layouts_of(op, mesh):
+    cases = [c for c in cases_at(Level.STANDARD, OPS[op].suite).values() if c.steps[0].op == op]
+    operands = [c.operand_types(c.steps[0])[:2] for c in cases if str(c.mesh) == mesh]
+    dims = {"reshape": [2], "softmax": [2], "mse": [2, 2]}.get(op, [2, 1])
+    seen = {
+        tuple(str(x.layout) for x in each) for each in operands if [x.ndim for x in each] == dims
+    }
+    assert seen >= set(product(*(layouts(mesh, ndim) for ndim in dims)))
+
+
+def test_every_op_that_can_give_a_partial_is_followed_by_every_op():
+    chains = {
+        tuple(step.op for step in c.steps) for c in cases_at(Level.STANDARD, "chain").values()
+    }
+    producers = ["sum", "mean", "max", "min", "norm", "matmul", "embedding", "gather", "reshape"]
+    # The sampler needs to be told its weight's layout.
+    consumers = set(OPS) - {"cast", "randint", "partial_fc_sample"}
+    assert set(product(producers, consumers)) - chains == set()
 
 
 def test_every_kind_of_input_is_on_a_cast_that_moves_or_reduces_data():

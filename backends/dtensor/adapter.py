@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from functools import partial, wraps
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -29,13 +29,28 @@ from sbpcheck.backends.dtensor.translation import (
     to_torch_dtype,
 )
 from sbpcheck.backends.protocol import Backend, Program, UnsupportedError
-from sbpcheck.oracle import Layout, Mesh, Sharded, TensorType
 from sbpcheck.oracle.conventions import Conventions
+from sbpcheck.oracle.layout import Layout
+from sbpcheck.oracle.mesh import Mesh
+from sbpcheck.oracle.tensor import Sharded, TensorType
 
 # Refusals and internal errors are both RuntimeError, so only the words tell them apart.
 _REFUSALS = re.compile(
-    "redistributing to Partial is for internal use only"
-    r"|Redistribution from one partial type .* is unsupported"
+    "|".join(
+        [
+            "redistributing to Partial is for internal use only",
+            "Redistribution from one partial type .* is unsupported",
+            "redistribute from .* not supported yet",
+            "does not have a sharding strategy registered",
+            "does not support _StridedShard",
+            "in-place operations that require placement changes are not supported",
+            "Cannot (flatten|unflatten|shard) unevenly (sharded|distributed) tensor",
+            "would remove or reshape sharded dimension",
+            "The intermediate results of nll_loss cannot be evenly sharded",
+            r"loss_parallel\(\) (expects|only supports|requires exactly|.* is only supported on)",
+            r"^Expected \(.*(Shard|Replicate|Partial).*\) but got \(",  # loss_parallel's targets
+        ]
+    )
 )
 
 
@@ -83,7 +98,11 @@ class DTensorBackend(Backend[Any]):
 
     def ops(self) -> Mapping[str, Callable[..., Any]]:
         losses = {name: self._loss(CALLS[name]) for name in ("cross_entropy", "nll", "log_softmax")}
-        own = {"cast": cast, "randint": self._randint, "partial_fc_sample": partial_fc_sample}
+        own: dict[str, Callable[..., Any]] = {
+            "cast": cast,
+            "randint": self._randint,
+            "partial_fc_sample": partial_fc_sample,
+        }
         return {**CALLS, **losses, **own}
 
     def seed(self, seed: int, generator: bool) -> None:
@@ -124,7 +143,7 @@ class DTensorBackend(Backend[Any]):
         message = str(error).partition("\n")[0]
         if message == "Invalid scalar type":  # i16
             return f"gloo has no collectives for this dtype: {message}"
-        return message if _REFUSALS.search(message) else None
+        return " ".join(message.split()) if _REFUSALS.search(message) else None
 
     def _loss(self, call: Callable[..., Any]) -> Callable[..., Any]:
         """A loss that runs under `loss_parallel()`, backward too, if its classes are split."""
@@ -140,6 +159,8 @@ class DTensorBackend(Backend[Any]):
         return loss
 
     def _randint(self, low: int, high: int, out: TensorType, generator: int = 0) -> torch.Tensor:
+        if out.known_layout.partial_axes():
+            raise UnsupportedError("DTensor's *_like factories turn Partial into Replicate")
         # DTensor has no factory for these, so users give the layout by example.
         like = dtensor.empty(
             out.shape,
@@ -147,5 +168,8 @@ class DTensorBackend(Backend[Any]):
             device_mesh=to_device_mesh(out.mesh, self.world.device),
             placements=to_placements(out.known_layout),
         )
-        draw = partial(torch.randint_like, like, low, high)
-        return draw(generator=self._generator) if generator else draw()
+        if not generator:
+            return torch.randint_like(like, low, high)
+        if hasattr(torch.ops.aten.randint_like, "low_generator_dtype"):  # not in torch 2.8
+            return torch.randint_like(like, low, high, generator=self._generator)
+        return like.random_(low, high, generator=self._generator)

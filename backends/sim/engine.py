@@ -46,7 +46,7 @@ def apply(rule: str, network: Network, name: str, *operands: Sharded, **argument
 def _cheapest_fit(
     op: Primitive, types: _Types, rule: str, arguments: dict[str, Any]
 ) -> tuple[_Types, Layout]:
-    """Operand types that meet a signature, chosen one mesh axis after another. All B always does."""
+    """Operand types that meet a signature, chosen mesh axis by mesh axis. All B always does."""
     whole = Layout.broadcast(types[0].mesh)
     chosen = tuple(replace(x, layout=whole) for x in types)
     for axis in range(len(whole)):

@@ -117,7 +117,7 @@ GATHER_ALONG = Op(
     suite="gather",
     text=Text(
         meaning="torch's `gather`: each index takes the place of its own coordinate on `axis=`. "
-        "Along the other axes the indices may be shorter than x, and then no split of those is free.",
+        "Along another axis the indices may be shorter than x, and then no split of it is free.",
         gradient="Each element of the cotangent is added where it was taken from.",
         bound=_ADDED_ROWS,
         example="gather_along/2/f32:4x6:S0/i64:4x8:S0/axis=1",

@@ -165,8 +165,9 @@ NLL = Op(
     name="nll",
     suite="loss",
     text=Text(
-        meaning="For each target t, -w[t] x[t], with the classes along axis 1 (axis 0 of a 1-d x) "
-        f"and optional class weights w. A target equal to `ignore=`, by default {IGNORED}, gives 0. "
+        meaning="For each target t, -w[t] x[t], with the classes along axis 1 (0 for a 1-d x) "
+        f"and optional class weights w. A target equal to `ignore=`, by default {IGNORED}, gives "
+        "0. "
         "`smoothing=` s makes it (1 - s) of that, plus s of the mean of -w x over the classes. "
         "`reduction=mean` divides the sum by that of w[t] over all targets that are not ignored.",
         gradient="That of this formula, for x alone.",

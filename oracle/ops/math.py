@@ -110,7 +110,7 @@ MUL = Op(
     suite="math",
     text=Text(
         meaning="x times y with numpy's broadcasting, or x times `scalar=`.",
-        gradient="The cotangent times the other operand, summed over the copies that broadcasting made.",
+        gradient="The cotangent times the other operand, summed over broadcast copies.",
         bound="That of a product.",
         example="mul/2/f32:4x6:S0/f32:4x6:S0",
     ),

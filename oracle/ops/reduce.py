@@ -36,7 +36,8 @@ def _reduction(name: str, reduce: Callable[..., Any], work: Work, text: Text, **
         apply: Apply[T], x: T, *, axis: Shape | None = None, keepdims: int = 0, **more: Any
     ) -> T:
         axes = axes_of(x.type.ndim, axis)
-        return _dropped(apply, reduce(apply, x, axes, **more), axes, keepdims)
+        kept: T = reduce(apply, x, axes, **more)
+        return _dropped(apply, kept, axes, keepdims)
 
     def growth(x: TensorType, *, axis: Shape | None = None, **_: Any) -> Growth:
         return Growth(work, max(count(x, axes_of(x.ndim, axis)), 1) if work == "adds" else 1)

@@ -117,7 +117,7 @@ UPDATE_SLICE = Op(
     name="update_slice",
     suite="gather",
     text=Text(
-        meaning="x with the update in the place of the slice that begins at `start=` along `axis=`.",
+        meaning="x with the update in the place of the slice from `start=` along `axis=`.",
         gradient="For x, the cotangent with zeros in that slice. For the update, that slice of it.",
         bound="Exact, unless one operand is partial and the other must be divided into summands.",
         example="update_slice/2/f32:4x6:S0/f32:4x2:S0/axis=1/start=3",

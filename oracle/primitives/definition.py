@@ -84,9 +84,14 @@ def splits(x: TensorType, but: Iterable[int] = ()) -> list[Split]:
     return [Split(dim) for dim in range(x.ndim) if dim not in but]
 
 
+def plain(x: TensorType, but: Iterable[int] = ()) -> list[Entry]:
+    """B, and the splits of all but some dimensions."""
+    return [B, *splits(x, but)]
+
+
 def entries(x: TensorType, but: Iterable[int] = ()) -> list[Entry]:
     """Every entry that `x` can have, except for splits of some dimensions."""
-    return [B, *splits(x, but), *partials_of(x.dtype)]
+    return [*plain(x, but), *partials_of(x.dtype)]
 
 
 def like(x: TensorType, *_operands: TensorType, **_arguments: Any) -> TensorType:

@@ -13,7 +13,7 @@ from sbpcheck.oracle import stream
 from sbpcheck.oracle.dtypes import Array, bounds, dtype_name, float_info, widen
 from sbpcheck.oracle.errors import PropertyError, RefusalError
 from sbpcheck.oracle.layout import B, Layout, Split
-from sbpcheck.oracle.primitives.definition import Primitive, Site, like, splits, tabled
+from sbpcheck.oracle.primitives.definition import Primitive, Site, like, plain, tabled
 from sbpcheck.oracle.reference import Reference
 from sbpcheck.oracle.splits import regions
 from sbpcheck.oracle.tensor import TensorType
@@ -187,7 +187,7 @@ LOCATE = Primitive(
     name="locate",
     result=like,
     reference=lambda result, x, among: Reference(result, _locate(x.value, among.value)),
-    signature=tabled(lambda x, _among: {(entry, B): entry for entry in (B, *splits(x))}),
+    signature=tabled(lambda x, _among: {(entry, B): entry for entry in plain(x)}),
     local=lambda _site, x, among: _locate(x, among),
 )
 

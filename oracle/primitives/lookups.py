@@ -18,6 +18,7 @@ from sbpcheck.oracle.primitives.definition import (
     Site,
     T,
     like,
+    plain,
     splits,
     tabled,
 )
@@ -52,7 +53,7 @@ RESOLVE = Primitive(
     name="resolve",
     result=lambda indices, **_: replace(like(indices), dtype=np.dtype(np.int64)),
     reference=lambda result, indices, **how: Reference(result, _resolve(indices.value, **how)),
-    signature=tabled(lambda indices, **_: {(entry,): entry for entry in (B, *splits(indices))}),
+    signature=tabled(lambda indices, **_: {(entry,): entry for entry in plain(indices)}),
     local=lambda _site, indices, **how: _resolve(indices, **how),
 )
 
@@ -163,7 +164,8 @@ def _shared_splits(x: TensorType, indices: TensorType, axis: int) -> list[Split]
 
 def _pick_table(x: TensorType, indices: TensorType, *, axis: int) -> SignatureTable:
     return {
-        **{(entry, B): entry for entry in (B, *partials_of(x.dtype))},
+        (B, B): B,
+        **{(partial, B): partial for partial in partials_of(x.dtype)},
         (Split(axis), B): _masked(x),
         (B, Split(axis)): Split(axis),
         **{(split, split): split for split in _shared_splits(x, indices, axis)},

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sbpcheck.oracle.dtypes import Array, index
-from sbpcheck.oracle.layout import B, Entry, Layout, Split, partials_of
+from sbpcheck.oracle.layout import B, Entry, Layout, Split
 from sbpcheck.oracle.primitives.definition import (
     Apply,
     Primitive,
@@ -68,8 +68,9 @@ def _flat_indices(tensor: TensorType, rule: str) -> Iterator[object]:
 def _view_signature(x: TensorType, *, rule: str, shape: Shape) -> Layout | None:
     """A layout in which each rank holds the elements that it has. No table can say that."""
     result, held = x.resized(shape), list(_flat_indices(x, rule))
+    cuts: list[Entry] = [*splits(result), B]
     for choice in product(
-        *([*splits(result), B] if isinstance(entry, Split) else [entry] for entry in x.known_layout)
+        *(cuts if isinstance(entry, Split) else [entry] for entry in x.known_layout)
     ):
         try:
             if list(_flat_indices(result.laid_out(Layout(choice)), rule)) == held:
@@ -115,7 +116,7 @@ def _expand_table(x: TensorType, *, shape: Shape) -> SignatureTable:
     table: dict[tuple[Entry, ...], Entry] = {
         (aligned(x, shape, dim),): Split(dim) for dim in range(len(shape))
     }
-    return table | {(entry,): entry for entry in (B, *partials_of(x.dtype))}
+    return table | {(entry,): entry for entry in entries(x, but=range(x.ndim))}
 
 
 def unbroadcast(apply: Apply[T], cotangent: T, x: T) -> T:

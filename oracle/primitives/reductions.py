@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from sbpcheck.oracle.dtypes import Array, DType, bounds, widen
-from sbpcheck.oracle.layout import PAVG, PMAX, PMIN, B, P, Split
+from sbpcheck.oracle.layout import PAVG, PMAX, PMIN, P, Split
 from sbpcheck.oracle.primitives.definition import (
     Primitive,
     SignatureTable,
     Site,
     like,
-    splits,
+    plain,
     tabled,
 )
 from sbpcheck.oracle.reference import Reference, summed
@@ -30,7 +30,7 @@ def _reduced(x: TensorType, *, axes: Sequence[int], **_: Any) -> TensorType:
 
 
 def _whole_axes_table(x: TensorType, *, axes: Sequence[int], **_: Any) -> SignatureTable:
-    return {(entry,): entry for entry in (B, *splits(x, but=axes))}
+    return {(entry,): entry for entry in plain(x, but=axes)}
 
 
 def _total_table(x: TensorType, *, axes: Sequence[int]) -> SignatureTable:

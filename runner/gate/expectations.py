@@ -1,7 +1,7 @@
 """What a backend is expected to do, and the gate that holds each result to that."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -113,6 +113,14 @@ class Gate:
         self._expectations = expectations
         entries = expectations.entries if expectations else ()
         self._entries = [entry for entry in entries if entry.holds_for(backend)]
+
+    def expects_hang(self, name: str, mode: str, tags: Callable[[], list[str]]) -> bool:
+        hangs = [entry for entry in self._entries if entry.status == (Status.HANG,)]
+        # Most entries have ids, and then most cases need no tags worked out.
+        if not any(not e.ids.texts or e.ids.match([name, without_seed(name)]) for e in hangs):
+            return False
+        case = CaseResult(name, mode, "", Status.HANG, 0, tags())
+        return any(entry.matches(case) for entry in hangs)
 
     def mark(self, case: CaseResult) -> None:
         case.expected = case.surprise = ""

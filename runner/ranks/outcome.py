@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from sbpcheck.oracle.judge import Claim, Claims, Observation
+from sbpcheck.oracle.case import Case
+from sbpcheck.oracle.evaluation import Feed
+from sbpcheck.oracle.judge import Claim, Claims, Observation, judge_raising
 from sbpcheck.oracle.mesh import name_ranks
 from sbpcheck.oracle.verdict import Status, Verdict
 from sbpcheck.ranks.messages import Finished, PackedTensor, Raised, unpack_type
@@ -53,9 +55,13 @@ def steps_done(replies: Replies) -> int:
     return min(reply.steps_done for reply in replies.values() if isinstance(reply, Raised))
 
 
-def raised_by_framework(replies: Replies) -> bool:
-    """Whether the exceptions are the framework's own, and not its adapter's declarations."""
-    return not any(isinstance(reply, Raised) and reply.declared for reply in replies.values())
+def excuse(case: Case, feed: Feed, trouble: Verdict, replies: Replies) -> Verdict | None:
+    """The verdict of a case that did not finish, if it has no right result either."""
+    declared = any(isinstance(reply, Raised) and reply.declared for reply in replies.values())
+    if declared or trouble.status == Status.ADAPTER_ERROR:
+        return None
+    raised = trouble.status in (Status.ERROR, Status.UNSUPPORTED)
+    return judge_raising(case, feed, steps_done(replies) if raised else None)
 
 
 def observation(replies: Replies) -> Observation:

@@ -81,7 +81,7 @@ class Pool:
     def submit(self, cases: Sequence[tuple[str, Feed]], timeout: float) -> None:
         self._awaited = len(cases)
         for worker in self._workers:
-            batch = Batch([_job(name, feed, worker.ranks) for name, feed in cases])
+            batch = Batch([job_for(name, feed, worker.ranks) for name, feed in cases])
             worker.channel.socket.settimeout(timeout)
             with contextlib.suppress(OSError):  # `collect` will find it dead or silent.
                 worker.logged = worker.log.stat().st_size
@@ -144,7 +144,7 @@ class Pool:
                 replies[ranks] = Died(_how(code), words[ranks])
 
 
-def _job(name: str, feed: Feed, ranks: Sequence[int]) -> Job:
+def job_for(name: str, feed: Feed, ranks: Sequence[int]) -> Job:
     shards = [
         {rank: PackedArray.of(tensor.shards[rank]) for rank in ranks if rank in tensor.shards}
         for tensor in feed.tensors

@@ -38,7 +38,7 @@ def serve(backend: Backend[Any], runner: Channel, barrier: Barrier) -> None:
     else:
         runner.send(Started())
     while isinstance(batch := runner.receive(), Batch):
-        for execution in [_Execution(backend, ops, job) for job in batch.jobs]:
+        for execution in [Execution(backend, ops, job) for job in batch.jobs]:
             barrier.wait(leader=0 in backend.world.ranks)
             began = time.perf_counter()
             reply = execution.reply()
@@ -65,7 +65,7 @@ def location(error: BaseException) -> str:
     return f"{'/'.join(Path(frame.filename).parts[-3:])}:{frame.lineno}, in {frame.name}"
 
 
-class _Execution:
+class Execution:
     """One run of one case."""
 
     def __init__(self, backend: Backend[Any], ops: dict[str, Callable[..., Any]], job: Job) -> None:

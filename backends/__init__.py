@@ -3,8 +3,17 @@
 The names below are public. The submodules are not.
 """
 
-from sbpcheck.backends.protocol import Backend, Program, UnsupportedError, World
+from sbpcheck.backends.protocol import Backend, Gpus, Meeting, Program, UnsupportedError, World
 from sbpcheck.backends.sim import Sim
 from sbpcheck.oracle.conventions import Conventions
 
-__all__ = ["Backend", "Conventions", "Program", "Sim", "UnsupportedError", "World"]
+__all__ = [
+    "Backend",
+    "Conventions",
+    "Gpus",
+    "Meeting",
+    "Program",
+    "Sim",
+    "UnsupportedError",
+    "World",
+]

@@ -19,6 +19,23 @@ class UnsupportedError(Exception):
 
 
 @dataclass(frozen=True)
+class Gpus:
+    """What a host has: the model of each visible GPU, and versions such as its driver's."""
+
+    models: list[str]
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Meeting:
+    """For ranks on several hosts: a free port on rank 0's, and this host's address to that one."""
+
+    address: str
+    port: int
+    own_address: str
+
+
+@dataclass(frozen=True)
 class World:
     """The ranks 0 to `size` - 1 that run cases together, as one process sees them."""
 
@@ -26,7 +43,10 @@ class World:
     ranks: tuple[int, ...]  # the ones that this process serves
     device: str
     mode: str
-    folder: Path  # new and empty, and shared by the world's processes, so that they can meet
+    folder: Path  # new and empty; with no `meeting`, shared by the world's processes
+    gpus: tuple[int, ...] = ()  # on cuda, the number of the GPU of each of `ranks`
+    shares_gpus: bool = False  # whether several ranks may be on one
+    meeting: Meeting | None = None
 
 
 class Backend(ABC, Generic[Tensor]):
@@ -50,6 +70,10 @@ class Backend(ABC, Generic[Tensor]):
     def version(self) -> str:
         """The framework's version."""
         return "unknown"
+
+    def gpus(self) -> Gpus:
+        """For `--device cuda`. It is called in a process of its own, and so may start CUDA."""
+        raise UnsupportedError("its adapter has no gpus()")
 
     def start(self) -> None:
         """Join `self.world`. By default there is nothing to join."""

@@ -32,6 +32,8 @@ class Claim:
     type: TensorType
     shard: Array | None
     indirect: bool = False
+    device: str = ""  # where the shard is, if its adapter says
+    own_device: str = ""  # the one that the rank was given
 
 
 # By rank, for every rank of the world.
@@ -216,7 +218,9 @@ def _form_faults(
     """Faults in everything but the numbers: mesh, dtype, shape and layout, global and local."""
     first = want.mesh.ranks[0]
     for rank in sorted(want.mesh.ranks):
-        got = claims[rank].type
+        got, device, own = claims[rank].type, claims[rank].device, claims[rank].own_device
+        if device and device != own:
+            yield _wrong(f"{role} device", f"on rank {rank}, {name} is on {device}, want {own}")
         if got == claims[first].type == want:
             continue
         layout = None if claims[rank].indirect else want.layout

@@ -80,3 +80,5 @@ class Sharded:
     shards: Mapping[int, Array]
     # For an input that is not contiguous: its strides on one device, counted in elements.
     strides: Shape | None = None
+    # For what an adapter reads: where each shard was, such as `cpu` or `cuda:1`.
+    devices: Mapping[int, str] | None = None

@@ -16,7 +16,7 @@ def merge_parts(paths: Sequence[Path]) -> tuple[Results, list[int]]:
     for path in paths:
         part = read_results(path)
         first = next(iter(parts.values()), part)
-        if part.backend != first.backend:
+        if (part.backend, part.hardware.shared_gpus) != (first.backend, first.hardware.shared_gpus):
             raise InputError(
                 f"{path} is of another backend, version or device than {paths[0]}; "
                 "merge only the parts of one run"

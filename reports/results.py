@@ -63,6 +63,19 @@ class BackendInfo(msgspec.Struct):
     modes: list[str] = []  # all that it has
 
 
+class Gpu(msgspec.Struct):
+    host: str
+    number: int  # as in cuda:1
+    model: str
+
+
+class Hardware(msgspec.Struct):
+    hosts: int = 1
+    gpus: list[Gpu] = []  # those that ranks were given
+    shared_gpus: bool = False  # Several ranks may have been on one, and so not on NCCL.
+    versions: dict[str, str] = {}  # of the driver, CUDA and NCCL
+
+
 class Plan(msgspec.Struct):
     """What a run set out to do."""
 
@@ -78,6 +91,7 @@ class Results(msgspec.Struct, kw_only=True):
     format: int
     complete: bool
     backend: BackendInfo
+    hardware: Hardware = msgspec.field(default_factory=Hardware)
     versions: dict[str, str] = {}
     command: str = ""
     seed: int = 0

@@ -68,7 +68,14 @@ def summary_lines(results: Results) -> Iterator[str]:
 
 def caveat_lines(results: Results) -> Iterator[str]:
     """What a green gate does not vouch for."""
-    cases = results.cases
+    cases, hardware = results.cases, results.hardware
+    if hardware.gpus or hardware.hosts > 1:
+        models = [f"{n} x {model}" for model, n in Counter(g.model for g in hardware.gpus).items()]
+        versions = [f"{name} {version}" for name, version in hardware.versions.items()]
+        hosts = f"{hardware.hosts} host{'s' * (hardware.hosts > 1)}"
+        yield f"on {', '.join([hosts, *models, *versions])}"
+    if hardware.shared_gpus:
+        yield "ranks shared GPUs, over gloo: this says nothing of NCCL"
     if indirect := sum(case.indirect and case.status == Status.PASS for case in cases):
         yield f"{indirect} passed by their value alone, in a layout that SBP cannot say (indirect)"
     refused = (case for case in cases if case.status == Status.UNSUPPORTED)

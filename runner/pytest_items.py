@@ -58,14 +58,18 @@ class Items:
             option.sbp_mesh,
             option.sbp_tag,
             option.sbp_level,
+            max_ranks=option.sbp_max_ranks,
         )
         timeout = DEFAULT_TIMEOUT if option.sbp_timeout is None else option.sbp_timeout
         modes = split_names(option.sbp_mode)
-        self._session = session = Session(option.sbp_backend, option.sbp_device, modes, timeout)
+        self._session = session = Session(
+            option.sbp_backend, option.sbp_device, modes, timeout, option.sbp_share_gpus
+        )
         config.add_cleanup(session.ranks.close)
         path = expectations_path(option.sbp_expect, option.sbp_backend)
         expectations, cases = read_expectations(path) if path else None, selection.cases()
         self._gate = Gate(expectations, session.backend)
+        session.expects_hang = self._gate.expects_hang
         self.work = schedule(cases, session.modes)
         self.names = [
             case_id(case) + (f"-{mode}" if len(session.modes) > 1 else "")

@@ -20,7 +20,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("sbpcheck", "sbpcheck (with --pyargs sbpcheck.suites)").addoption
     add("--sbp-backend", default="sim", metavar="NAME", help="sim, dtensor, or module:Class")
     add("--sbp-level", default="standard", metavar="NAME", help="smoke, standard or full")
-    add("--sbp-device", default="cpu", metavar="NAME", help="cpu or cuda")
+    add("--sbp-device", default="cpu", metavar="NAME", help="cpu, cuda, or cuda:1,3")
+    add("--sbp-share-gpus", action="store_true", help="let several ranks use one GPU")
+    add("--sbp-max-ranks", type=int, metavar="N", help="only cases that need at most N ranks")
     add("--sbp-expect", metavar="FILE|none", help="expectations; by default the shipped ones")
     add("--sbp-timeout", type=float, metavar="SECONDS", help="a case that takes longer is a hang")
     add("--sbp-cases", action="append", default=[], type=Path, metavar="FILE", help="ids to run")

@@ -19,6 +19,7 @@ from sbpcheck.oracle import InputError
 from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.ids import case_id
 from sbpcheck.oracle.verdict import Status
+from sbpcheck.ranks.cluster import LostHostError
 from sbpcheck.reports.folder import Folder
 from sbpcheck.reports.groups import group_failures
 from sbpcheck.reports.results import FORMAT, CaseResult, Plan, Results
@@ -50,7 +51,7 @@ def schedule(cases: Sequence[Case], modes: Sequence[str]) -> list[tuple[Case, st
 
 
 def run_request(sessions: Sequence[Session], request: Request, folder: Folder) -> Results:
-    """After a `KeyboardInterrupt`, the results so far, marked as incomplete."""
+    """After a `KeyboardInterrupt` or a lost host, the results so far, marked as incomplete."""
     began, session = time.perf_counter(), sessions[0]
     everything = schedule(request.cases, session.modes)
     keys = [(case_id(case), mode) for case, mode in everything]
@@ -71,16 +72,21 @@ def run_request(sessions: Sequence[Session], request: Request, folder: Folder) -
     resumed = f", after {len(done)} done before" if done else ""
     say([f"{backend_line(results.backend)}: {len(left)} case{'s' * (len(left) != 1)}{resumed}"])
     histories = [list(results.cases), *([] for _ in sessions)]
-    with contextlib.suppress(KeyboardInterrupt):
+    why = "interrupted"
+    try:
         _run(sessions, left, gate, folder, results, histories[1:])
+    except KeyboardInterrupt:
+        pass
+    except LostHostError as error:
+        why = str(error)
 
     finished = {case.key: case for case in results.cases}
     results.complete = len(finished) == len(work)
     results.cases = [
-        finished.get(key) or _interrupted(*key, case) for key, (case, _) in work.items()
+        finished.get(key) or _interrupted(*key, case, why) for key, (case, _) in work.items()
     ]
     results.groups = group_failures(results.cases, results.backend)
-    with contextlib.suppress(KeyboardInterrupt):
+    with contextlib.suppress(KeyboardInterrupt, LostHostError):
         for group in results.groups[:_GROUPS_DIAGNOSED] if results.complete else []:
             history = next(each for each in histories if finished[group.key] in each)
             diagnose(session, group, history[: history.index(finished[group.key]) + 1])
@@ -119,6 +125,7 @@ def _unstarted(
         format=FORMAT,
         complete=False,
         backend=session.backend,
+        hardware=session.ranks.hardware,
         versions={
             "sbpcheck": version("sbpcheck"),
             "python": platform.python_version(),
@@ -145,6 +152,8 @@ def _take_over(results: Results, earlier: Results, gate: Gate) -> None:
             f"the run to resume is of {backend_line(earlier.backend)}, not of "
             f"{backend_line(results.backend)}; drop --resume to start again"
         )
+    if earlier.hardware.shared_gpus != results.hardware.shared_gpus:
+        raise InputError("the run to resume differs in --share-gpus; drop --resume to start again")
     if earlier.versions != results.versions:
         raise InputError(
             "the run to resume had other versions of sbpcheck, Python or numpy; "
@@ -161,6 +170,5 @@ def _take_over(results: Results, earlier: Results, gate: Gate) -> None:
         gate.mark(case)
 
 
-def _interrupted(name: str, mode: str, case: Case) -> CaseResult:
-    why = "interrupted"
+def _interrupted(name: str, mode: str, case: Case, why: str) -> CaseResult:
     return CaseResult(name, mode, case.suite, Status.NOT_RUN.value, 0.0, reason=why, symptom=why)

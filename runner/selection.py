@@ -30,6 +30,7 @@ class Selection:
     tags: Sequence[str] = ()
     level: str = "standard"
     seed: int = 0
+    max_ranks: int | None = None
 
     def cases(self) -> list[Case]:
         """Each selected case once, in the order asked for. Raises if there are none."""
@@ -39,6 +40,9 @@ class Selection:
         check_names("level", [self._level], LEVELS)
         if not 0 <= self.seed < 2**64:
             raise InputError(f"the seed is {self.seed}; use 0 or more, up to 2**64 - 1")
+
+        if self.max_ranks is not None and self.max_ranks < 1:
+            raise InputError(f"--max-ranks is {self.max_ranks}; use 1 or more")
 
         asked = [("", pattern) for pattern in self.patterns]
         asked += [entry for path in self.files for entry in read_case_file(path)]
@@ -59,6 +63,7 @@ class Selection:
                 )
         cases = [case for case in cases if not meshes or case.mesh in meshes]
         cases = [case for case in cases if not tags or tags <= set(tags_of(case))]
+        cases = [c for c in cases if self.max_ranks is None or c.world_size <= self.max_ranks]
         if not cases:
             raise InputError("no case matches all of the filters; drop one, or try --level full")
         if self.seed:

@@ -20,11 +20,12 @@ from sbpcheck.oracle.tags import tags_of
 from sbpcheck.oracle.verdict import Status, Verdict, is_failure
 from sbpcheck.ranks import outcome
 from sbpcheck.ranks.messages import Loaded
+from sbpcheck.ranks.rendezvous import Rendezvous
+from sbpcheck.ranks.seating import Device
 from sbpcheck.ranks.supervisor import Supervisor
 from sbpcheck.reports.results import BackendInfo, CaseResult
 
 DEFAULT_TIMEOUT = 30.0
-DEVICES = ("cpu", "cuda")
 # A case that is expected to hang can raise no false alarm, and one that is mended answers at once.
 _EXPECTED_HANG_SECONDS = 3.0
 _BATCH_CASES = 128
@@ -52,16 +53,16 @@ class Session:
         device: str = "cpu",
         modes: Sequence[str] = (),
         timeout: float = DEFAULT_TIMEOUT,
+        share_gpus: bool = False,
+        world: Rendezvous | None = None,
     ) -> None:
-        self._option, self._device = backend.strip(), device.strip().lower()
+        self._option, self._device = backend.strip(), Device.parse(device, share_gpus)
         self._modes, self._timeout = modes, timeout
         if not (math.isfinite(timeout) and 0 < timeout <= 1e6):
             raise InputError(f"the timeout is {timeout:g}; give seconds above 0, up to 1000000")
-        if self._device not in DEVICES:
-            raise InputError(f"unknown device {device!r}; use {' or '.join(DEVICES)}")
         # From a case's id, mode and tags, whether the gate expects it to hang and nothing else.
         self.expects_hang: Callable[[str, str, Callable[[], list[str]]], bool] = lambda *_: False
-        self.ranks = Supervisor(self._option, self._device, timeout)
+        self.ranks = Supervisor(self._option, self._device, timeout, world)
 
     def __enter__(self) -> "Session":
         return self
@@ -73,7 +74,12 @@ class Session:
     def backend(self) -> BackendInfo:
         loaded = self._loaded
         return BackendInfo(
-            loaded.name, loaded.version, self._device, self._option, loaded.split_rule, loaded.modes
+            loaded.name,
+            loaded.version,
+            self._device.kind,
+            self._option,
+            loaded.split_rule,
+            loaded.modes,
         )
 
     @cached_property
@@ -125,15 +131,9 @@ class Session:
         made = make_feed(case, self.backend.split_rule, values)
         return replace(made, conventions=self._loaded.conventions)
 
-    @cached_property
+    @property
     def _loaded(self) -> Loaded:
-        loaded = self.ranks.backend
-        if self._device not in loaded.devices:
-            raise CannotRunError(
-                f"backend {loaded.name} does not run on {self._device}; "
-                f"use {' or '.join(loaded.devices)}"
-            )
-        return loaded
+        return self.ranks.backend
 
     def _prepare(self, case: Case, feed: Feed | None = None) -> _Trial:
         rule, name = self.backend.split_rule, case_id(case)

@@ -51,8 +51,8 @@ class CommandLine:
         return {case["id"]: case["status"] for case in self.results(out)["cases"]}
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)

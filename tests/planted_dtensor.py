@@ -2,7 +2,11 @@
 
 import os
 
-from sbpcheck.backends import dtensor
+import torch
+from torch.distributed.tensor import placement_types
+
+from sbpcheck.backends.dtensor import adapter as dtensor
+from sbpcheck.backends.dtensor import devices
 
 RAISES, HANGS, DIES, WRONG = 11, 12, 13, 14
 
@@ -38,3 +42,30 @@ class LastRowLost(dtensor.DTensorBackend):
         if self.world.ranks == (3,) and all(p.is_shard(0) for p in x.placements):
             y._local_tensor.data[-1:] = 0
         return y
+
+
+class Staged(dtensor.DTensorBackend):
+    """The detour of `--share-gpus`, taken by CPU tensors, with the all-to-all that CUDA uses."""
+
+    def start(self):
+        super().start()
+        self.detours, real = 0, devices.staged
+
+        def staged(collective, tensor, *arguments):
+            self.detours += 1
+            # A host copy is a CPU tensor too, so the collective itself is reached past its key.
+            beneath = collective.default._handle
+            past = torch.DispatchKeySet(torch.DispatchKey.XLA)
+            return real(lambda *all: beneath.redispatch_boxed(past, *all), tensor, *arguments)
+
+        def alltoall(tensor, gather_dim, shard_dim, mesh, mesh_dim):
+            group = mesh.get_group(mesh_dim).group_name
+            return torch.ops._dtensor.shard_dim_alltoall(tensor, gather_dim, shard_dim, group)
+
+        devices.staged, placement_types.shard_dim_alltoall = staged, alltoall
+        self.libraries = devices.stage_through_the_host("CPU")
+
+    def forward(self, program, inputs):
+        before, outputs = self.detours, program(inputs)
+        assert self.detours > before
+        return outputs

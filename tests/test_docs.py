@@ -14,9 +14,17 @@ from sbpcheck.oracle.ids import case_id, parse_id
 from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.tags import TAGS
 from sbpcheck.oracle.verdict import Status
-from sbpcheck.reports.results import BackendInfo, CaseResult, FailureGroup, Plan, Results
+from sbpcheck.reports.results import (
+    BackendInfo,
+    CaseResult,
+    FailureGroup,
+    Gpu,
+    Hardware,
+    Plan,
+    Results,
+)
 
-STORED = (Results, BackendInfo, Plan, FailureGroup, CaseResult)
+STORED = (Results, BackendInfo, Hardware, Gpu, Plan, FailureGroup, CaseResult)
 ROOT = Path(__file__).parent.parent
 PAGES = {path.stem: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 

@@ -1,22 +1,20 @@
 """The adapter of `dtensor`."""
 
-import os
 import re
-import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import wraps
 from typing import Any
 
 import numpy as np
 import torch
 import torch._dynamo  # DTensor imports it on first use; here, that is once and not once a rank.
-import torch.distributed as dist
 from torch.distributed import tensor as dtensor
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor.parallel import loss_parallel
 
 from sbpcheck.backends.dtensor.calls import CALLS
+from sbpcheck.backends.dtensor.devices import find_gpus, join
 from sbpcheck.backends.dtensor.translation import (
     contiguous_strides,
     from_device_mesh,
@@ -28,7 +26,7 @@ from sbpcheck.backends.dtensor.translation import (
     to_torch,
     to_torch_dtype,
 )
-from sbpcheck.backends.protocol import Backend, Program, UnsupportedError
+from sbpcheck.backends.protocol import Backend, Gpus, Program, UnsupportedError
 from sbpcheck.oracle.conventions import Conventions
 from sbpcheck.oracle.layout import Layout
 from sbpcheck.oracle.mesh import Mesh
@@ -43,7 +41,8 @@ _REFUSALS = re.compile(
             "redistribute from .* not supported yet",
             "does not have a sharding strategy registered",
             "does not support _StridedShard",
-            "in-place operations that require placement changes are not supported",
+            # Where the user's call is not in place, one inside it that fails is an error.
+            r"^aten\.(add|mul|relu|clamp\w*|copy|fill|scatter_add)_\..*require placement changes",
             "Cannot (flatten|unflatten|shard) unevenly (sharded|distributed) tensor",
             "would remove or reshape sharded dimension",
             "The intermediate results of nll_loss cannot be evenly sharded",
@@ -71,30 +70,50 @@ def partial_fc_sample(weight: DTensor, labels: DTensor, samples: int) -> DTensor
     raise UnsupportedError("PyTorch has no op that samples classes")
 
 
+@contextmanager
+def _in_parallel(wanted: bool) -> Iterator[None]:
+    """`loss_parallel()`, which by itself would leave its handlers to the next case if this raises."""
+    context = loss_parallel() if wanted else nullcontext()
+    context.__enter__()
+    try:
+        yield
+    finally:
+        context.__exit__(None, None, None)
+
+
+def _forget_plans() -> None:
+    DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache_clear()  # type: ignore[attr-defined]
+    getattr(torch._C, "_clear_DTensor_sharding_propagator_cache", lambda: None)()  # not in 2.8
+
+
 class DTensorBackend(Backend[Any]):
     name = "dtensor"
     split_rule = "chunk"
     process_per_rank = True
+    devices = ("cpu", "cuda")
     conventions = Conventions(
         large_index={"*": "refuse"},
         negative_index={"*": "refuse", "gather": "wrap", "gather/1d": "refuse"},
         start="refuse",
+        # On CUDA it promises equal replicas and independent shards, but not this.
+        layout_invariant_rng=False,
     )
 
     def __init__(self) -> None:
-        self._generator = torch.Generator()
-        self._classes_split = False
+        self._device = torch.device("cpu")
+        self._classes_split = self._masked = False
 
     def version(self) -> str:
         return str(torch.__version__)
 
+    def gpus(self) -> Gpus:
+        return find_gpus()
+
     def start(self) -> None:
-        # A file store and the loopback interface: nothing listens where another host can reach.
-        os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
         torch.set_num_threads(1)
-        world = self.world
-        store = dist.FileStore(str(world.folder / "store"), world.size)  # type: ignore[attr-defined]
-        dist.init_process_group("gloo", store=store, rank=world.ranks[0], world_size=world.size)
+        self._kept = join(self.world)
+        self._device = torch.device("cuda", *self.world.gpus) if self.world.gpus else self._device
+        self._generator = torch.Generator(self._device)
 
     def ops(self) -> Mapping[str, Callable[..., Any]]:
         losses = {name: self._loss(CALLS[name]) for name in ("cross_entropy", "nll", "log_softmax")}
@@ -103,18 +122,28 @@ class DTensorBackend(Backend[Any]):
             "randint": self._randint,
             "partial_fc_sample": partial_fc_sample,
         }
-        return {**CALLS, **losses, **own}
+        lookups = {
+            name: self._lookup(CALLS[name]) for name in ("gather", "gather_along", "embedding")
+        }
+        return {**CALLS, **losses, **lookups, **own}
 
     def seed(self, seed: int, generator: bool) -> None:
         # One seed on every rank, as DTensor's documentation asks.
-        (self._generator if generator else torch.default_generator).manual_seed(seed)
+        if self.world.gpus and dtensor._random._rng_tracker is None:
+            # Or its first draw would broadcast to all ranks, also those that are off the mesh.
+            everyone = to_device_mesh(Mesh.parse(self.world.size), "cuda")
+            dtensor._random.manual_seed(seed, everyone)
+        (self._generator.manual_seed if generator else torch.manual_seed)(seed)
 
     def place(self, tensor: Sharded) -> DTensor:
+        if self._masked:  # A mask lives in the cached plan, where the next case would find it.
+            _forget_plans()
+        self._classes_split = self._masked = False
         spec = tensor.type
         # A rank that is not on the mesh takes part with an empty tensor.
         (shard,) = tensor.shards.values() or [np.empty(0, spec.dtype)]
         return DTensor.from_local(
-            to_torch(shard),
+            to_torch(shard, self._device),
             to_device_mesh(spec.mesh, self.world.device),
             to_placements(spec.known_layout),
             run_check=False,
@@ -126,24 +155,40 @@ class DTensorBackend(Backend[Any]):
         mesh, rank = from_device_mesh(tensor.device_mesh), self.world.ranks[0]
         layout = from_placements(tensor.placements, getattr(tensor._spec, "shard_order", None))
         spec = TensorType(from_torch_dtype(tensor.dtype), tuple(tensor.shape), mesh, layout)
-        # What `to_local()` returns, without the detour through autograd.
-        return Sharded(spec, {rank: to_numpy(tensor._local_tensor)} if rank in mesh.ranks else {})
+        if self.world.gpus:  # A device-side assert must fail this case, and not a later one.
+            torch.cuda.synchronize()
+        if rank not in mesh.ranks:
+            return Sharded(spec, {}, devices={})
+        local = tensor._local_tensor  # what `to_local()` returns, with no detour through autograd
+        return Sharded(spec, {rank: to_numpy(local)}, devices={rank: str(local.device)})
 
     def backward(
         self, program: Program[Any], inputs: Sequence[Any], wanted: Sequence[int], cotangent: Any
     ) -> tuple[list[Any], list[Any]]:
         leaves = [inputs[position].requires_grad_() for position in wanted]
-        self._classes_split = False
         outputs = program(inputs)
         # Not `.grad`: storing a gradient may copy it into the leaf's strides and another layout.
-        with loss_parallel() if self._classes_split else nullcontext():
+        with _in_parallel(self._classes_split):
             return outputs, list(torch.autograd.grad(outputs[-1], leaves, cotangent))
 
     def refusal(self, error: Exception) -> str | None:
         message = str(error).partition("\n")[0]
         if message == "Invalid scalar type":  # i16
             return f"gloo has no collectives for this dtype: {message}"
+        if re.search("type is not supported for NCCL|Unconvertible NCCL type", message):  # i16
+            return f"NCCL has no collectives for this dtype: {message}"
         return " ".join(message.split()) if _REFUSALS.search(message) else None
+
+    def _lookup(self, call: Callable[..., Any]) -> Callable[..., Any]:
+        """A lookup, which may return a masked partial."""
+
+        @wraps(call)
+        def lookup(*operands: DTensor, **arguments: Any) -> Any:
+            found = call(*operands, **arguments)
+            self._masked |= from_placements(found.placements, None) is None
+            return found
+
+        return lookup
 
     def _loss(self, call: Callable[..., Any]) -> Callable[..., Any]:
         """A loss that runs under `loss_parallel()`, backward too, if its classes are split."""
@@ -153,7 +198,7 @@ class DTensorBackend(Backend[Any]):
             classes = arguments.get("axis", min(1, x.ndim - 1)) % x.ndim
             split = any(placement.is_shard(classes) for placement in x.placements)
             self._classes_split |= split
-            with loss_parallel() if split else nullcontext():
+            with _in_parallel(split):
                 return call(x, *others, **arguments)
 
         return loss

@@ -66,11 +66,20 @@ def to_torch_dtype(dtype: DType) -> torch.dtype:
     return found
 
 
-def to_torch(array: Array) -> torch.Tensor:
-    """A tensor on the array's own memory, with its strides."""
-    if dtype_name(array.dtype) == "bf16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+def to_torch(array: Array, device: torch.device | None = None) -> torch.Tensor:
+    """A tensor with the array's strides: on the host, on the array's own memory."""
+    bf16 = dtype_name(array.dtype) == "bf16"
+    host = (
+        torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        if bf16
+        else torch.from_numpy(array)
+    )
+    if device is None or device.type == "cpu":
+        return host
+    # `to` would close the gaps between the elements.
+    return torch.empty_strided(host.shape, host.stride(), dtype=host.dtype, device=device).copy_(
+        host
+    )
 
 
 def to_numpy(local: torch.Tensor) -> Array:
@@ -78,6 +87,8 @@ def to_numpy(local: torch.Tensor) -> Array:
         local = local.wait()
     if local.requires_grad:
         local = local.detach()
+    if not local.is_cpu:
+        local = local.cpu()
     if local.dtype == torch.bfloat16:
         return local.view(torch.int16).numpy().view(from_torch_dtype(local.dtype))
     return local.numpy()

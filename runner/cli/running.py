@@ -14,6 +14,9 @@ from sbpcheck.gate.reading import expectations_path, read_expectations
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.ids import case_id
 from sbpcheck.oracle.verdict import Status
+from sbpcheck.ranks import agent
+from sbpcheck.ranks.rendezvous import Rendezvous
+from sbpcheck.ranks.seating import Device
 from sbpcheck.reports.results import CaseResult, Results, read_results
 from sbpcheck.reports.terminal import say
 from sbpcheck.run import Request, run_request
@@ -41,6 +44,9 @@ Files = Annotated[
     list[Path] | None,
     typer.Option(metavar="FILE", help="A text file of ids, one a line, or a JSON case file."),
 ]
+MaxRanks = Annotated[
+    int | None, typer.Option(metavar="N", help="Only cases that need at most N ranks.")
+]
 Seed = Annotated[int, typer.Option(metavar="N", help="Add seed=N to each id that has none.")]
 
 
@@ -54,7 +60,13 @@ def run(
     tag: Tags = None,
     level: LevelName = "standard",
     cases: Files = None,
-    device: Annotated[str, typer.Option(metavar="NAME", help="cpu or cuda.")] = "cpu",
+    device: Annotated[
+        str, typer.Option(metavar="NAME", help="cpu, cuda, or GPUs as in cuda:1,3.")
+    ] = "cpu",
+    share_gpus: Annotated[
+        bool, typer.Option("--share-gpus", help="Let several ranks use one GPU, over gloo.")
+    ] = False,
+    max_ranks: MaxRanks = None,
     mode: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="These modes, not the default ones.")
     ] = None,
@@ -89,20 +101,27 @@ def run(
             raise InputError(f"--jobs is {jobs}; use 1 to {_MAX_JOBS}")
         if resume and last_failed:
             raise InputError("--resume and --last-failed select different cases; drop one")
+        world, asked = Rendezvous.from_environment(), Device.parse(device, share_gpus)
+        if jobs > 1 and (world or (asked.kind == "cuda" and not share_gpus)):
+            raise InputError("pools would share GPUs or hosts; drop --jobs, and split with --part")
+        if world and world.rank:
+            agent.serve(world, backend.strip(), asked.kind)
+            return
         modes = split_names(mode or [])
         if last_failed:
             if patterns or cases:
                 raise InputError("--last-failed selects the cases itself; drop the ids or --cases")
-            failed = _last_failures(out or DEFAULT_OUT, backend, device)
+            failed = _last_failures(out or DEFAULT_OUT, backend, asked.kind)
             patterns, modes = [c.id for c in failed], modes or sorted({c.mode for c in failed})
         # First, so that the framework loads while the cases are selected.
         sessions = [
-            stack.enter_context(Session(backend, device, modes, timeout)) for _ in range(jobs)
+            stack.enter_context(Session(backend, device, modes, timeout, share_gpus, world))
+            for _ in range(jobs)
         ]
         numbers, path = _parse_part(part), expectations_path(expect, backend)
         expectations = read_expectations(path) if path else None
         selection = Selection(
-            patterns or (), cases or (), suite or (), mesh or (), tag or (), level, seed
+            patterns or (), cases or (), suite or (), mesh or (), tag or (), level, seed, max_ranks
         )
         selected = selection.cases()
         sessions[0].wait_until_loaded()
@@ -123,10 +142,11 @@ def list_cases(
     level: LevelName = "standard",
     cases: Files = None,
     seed: Seed = 0,
+    max_ranks: MaxRanks = None,
 ) -> None:
     """Print the canonical ids of the selected cases, one a line."""
     selection = Selection(
-        patterns or (), cases or (), suite or (), mesh or (), tag or (), level, seed
+        patterns or (), cases or (), suite or (), mesh or (), tag or (), level, seed, max_ranks
     )
     with one_line_errors():
         say(map(case_id, selection.cases()))

@@ -16,9 +16,9 @@ from sbpcheck.oracle import InputError
 from sbpcheck.oracle.ids import case_id, parse_id
 from sbpcheck.oracle.tags import TAGS
 from sbpcheck.oracle.verdict import Status
+from sbpcheck.ranks.seating import DEVICES
 from sbpcheck.reports.files import read_text
 from sbpcheck.selection import LEVELS, check_names, is_glob
-from sbpcheck.session import DEVICES
 
 _EXPECTABLE = [status.value for status in Status if status not in NEVER_EXPECTED]
 

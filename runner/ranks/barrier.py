@@ -15,11 +15,14 @@ class Barrier:
         self._releases = [os.pipe(), os.pipe()]
 
     def wait(self, leader: bool) -> None:
+        if not self._others:
+            return
         self._releases.reverse()
         if not leader:
             os.write(self._arrivals[1], b".")
             os.read(self._releases[0][0], 1)
-        elif missing := self._others:
+        else:
+            missing = self._others
             while missing:
                 missing -= len(os.read(self._arrivals[0], missing))
             os.write(self._releases[0][1], bytes(self._others))

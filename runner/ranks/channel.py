@@ -6,14 +6,16 @@ from collections.abc import Iterator
 
 import msgspec
 
+from sbpcheck.oracle.limits import MAX_ELEMENTS
 from sbpcheck.ranks.messages import AnyMessage
 
 _LENGTH = struct.Struct("<Q")
 _CHUNK = 2**16
+_LONGEST = 32 * MAX_ELEMENTS  # the largest case in f64, with its gradients and probes
 
 
 class Channel:
-    """One end of a socket pair. It raises `OSError` once the other end is gone or too slow."""
+    """One end of a connection. It raises `OSError` once the other is gone, slow or garbled."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
@@ -28,7 +30,7 @@ class Channel:
 
     def receive(self) -> AnyMessage:
         (length,) = _LENGTH.unpack(self._read(_LENGTH.size))
-        return self._decoder.decode(self._read(length))
+        return self._decode(self._read(length))
 
     def receive_waiting(self) -> Iterator[AnyMessage]:
         """The next message and any that wait behind it, with few system calls."""
@@ -36,7 +38,7 @@ class Channel:
         while True:
             (length,) = _LENGTH.unpack(self._read(_LENGTH.size, rest[: _LENGTH.size]))
             end = _LENGTH.size + length
-            yield self._decoder.decode(self._read(length, rest[_LENGTH.size : end]))
+            yield self._decode(self._read(length, rest[_LENGTH.size : end]))
             if not (rest := rest[end:]):
                 return
 
@@ -52,13 +54,25 @@ class Channel:
         return connection
 
     def _read(self, count: int, start: bytes = b"") -> bytearray:
-        """`count` bytes, of which `start` have been received already."""
-        buffer = bytearray(count)
-        buffer[: len(start)] = start
-        rest = memoryview(buffer)[len(start) :]
-        while rest:
-            received = self.socket.recv_into(rest)
-            if not received:
-                raise ConnectionResetError("the other end is gone")
-            rest = rest[received:]
-        return buffer
+        if count > _LONGEST:
+            raise ConnectionError(f"a message of {count} bytes is none of sbpcheck's")
+        return read_exactly(self.socket, count, start)
+
+    def _decode(self, frame: bytearray) -> AnyMessage:
+        try:
+            return self._decoder.decode(frame)
+        except msgspec.DecodeError as error:
+            raise ConnectionError(f"a message is garbled: {error}") from None
+
+
+def read_exactly(connection: socket.socket, count: int, start: bytes = b"") -> bytearray:
+    """`count` bytes, of which `start` have been received already."""
+    buffer = bytearray(count)
+    buffer[: len(start)] = start
+    rest = memoryview(buffer)[len(start) :]
+    while rest:
+        received = connection.recv_into(rest)
+        if not received:
+            raise ConnectionResetError("the other end is gone")
+        rest = rest[received:]
+    return buffer

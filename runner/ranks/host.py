@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import sys
+import tempfile
 import threading
 import traceback
 from collections.abc import Iterator
@@ -16,24 +17,25 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from sbpcheck.backends import Backend, Conventions, World
+from sbpcheck.backends import Backend, Conventions, UnsupportedError, World
 from sbpcheck.backends.registry import CannotRunError, load
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.dtypes import parse_dtype
 from sbpcheck.ranks import worker
 from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel
-from sbpcheck.ranks.messages import Fork, Loaded, NotLoaded, Stopped
+from sbpcheck.ranks.logs import last_lines
+from sbpcheck.ranks.messages import Ending, Fork, Loaded, NotLoaded, Stopped
 
 
-def main(name: str, descriptor: str, folder: str) -> None:
+def main(name: str, device: str, descriptor: str, folder: str) -> None:
     """Serve the runner. When it goes, however it goes, so do the workers and the folder."""
     runner = Channel(socket.socket(fileno=int(descriptor)))
     runner.socket.set_inheritable(False)
     workers: list[int] = []
     try:
         with contextlib.suppress(ConnectionError):
-            _serve(name, runner, folder, workers)
+            _serve(name, device, runner, folder, workers)
     except BaseException:
         traceback.print_exc()
     finally:
@@ -66,11 +68,12 @@ def _watching(runner: Channel, folder: str) -> Iterator[None]:
         signal_over.close()
 
 
-def _serve(name: str, runner: Channel, folder: str, workers: list[int]) -> None:
+def _serve(name: str, device: str, runner: Channel, folder: str, workers: list[int]) -> None:
     try:
         with _watching(runner, folder):  # An import can take minutes, or hang.
             backend = load(name)
             declared = _declarations(backend)
+        declared = _with_gpus(declared, backend, device, runner)
     except (InputError, CannotRunError) as error:
         runner.send(NotLoaded(str(error), bad_input=isinstance(error, InputError)))
         return
@@ -82,19 +85,60 @@ def _serve(name: str, runner: Channel, folder: str, workers: list[int]) -> None:
     gc.freeze()  # Or each worker's collector would walk, and so copy, all of the framework.
 
     while True:  # one world after another
-        barrier = None
+        barrier, logs, meeting = None, list[Path](), Path(tempfile.mkdtemp(dir=folder))
         while isinstance(request := runner.receive(), Fork):
             if request.bfloat16:
                 parse_dtype("bf16")
-            barrier = barrier or Barrier(request.size // len(request.ranks))
+            # Workers on several hosts are held in step by the runner.
+            barrier = barrier or Barrier(
+                1 if request.meeting else request.size // len(request.ranks)
+            )
+            logs.append(Path(folder, f"{request.ranks[0]}.log"))
+            logs[-1].write_bytes(b"")
             with runner.receive_socket() as connection:
                 if (pid := os.fork()) == 0:
                     runner.socket.close()
-                    _become_worker(backend, request, connection, barrier)
+                    _become_worker(backend, request, connection, barrier, meeting, logs[-1])
             workers.append(pid)
-        runner.send(Stopped(_stop(workers)))
+        endings = zip(_stop(workers), logs, strict=True)
+        runner.send(Stopped([Ending(code, last_lines(log, 3)) for code, log in endings]))
+        shutil.rmtree(meeting, ignore_errors=True)
         if barrier:
             barrier.close()
+
+
+def _with_gpus(declared: Loaded, backend: Backend[Any], device: str, runner: Channel) -> Loaded:
+    """Asked in a child: a process that has started CUDA cannot fork ranks that use it."""
+    if device not in declared.devices:
+        raise CannotRunError(
+            f"backend {declared.name} does not run on {device}; use {' or '.join(declared.devices)}"
+        )
+    if device == "cpu":
+        return declared
+    ours, theirs = socket.socketpair()
+    if (pid := os.fork()) == 0:
+        try:
+            runner.socket.close()
+            gpus = backend.gpus()
+            versions = {str(name): str(version) for name, version in gpus.versions.items()}
+            found = msgspec.structs.replace(
+                declared, gpus=list(map(str, gpus.models)), versions=versions
+            )
+            Channel(theirs).send(found)
+        except Exception as error:
+            said = str(error) if isinstance(error, UnsupportedError) else worker.summary(error)
+            Channel(theirs).send(NotLoaded(said, bad_input=False))
+        finally:
+            os._exit(0)
+    theirs.close()
+    reply: object = NotLoaded("it dies while it looks for GPUs; check the driver", False)
+    with ours, contextlib.suppress(OSError):
+        reply = Channel(ours).receive()
+    os.waitpid(pid, 0)
+    if isinstance(reply, NotLoaded):
+        raise CannotRunError(f"backend {declared.name} can use no GPU: {reply.reason}")
+    assert isinstance(reply, Loaded)
+    return reply
 
 
 def _declarations(backend: Backend[Any]) -> Loaded:
@@ -113,16 +157,31 @@ def _declarations(backend: Backend[Any]) -> Loaded:
 
 
 def _become_worker(
-    backend: Backend[Any], fork: Fork, connection: socket.socket, barrier: Barrier
+    backend: Backend[Any],
+    fork: Fork,
+    connection: socket.socket,
+    barrier: Barrier,
+    folder: Path,
+    log: Path,
 ) -> NoReturn:
     code = 1
     try:
-        with open(fork.log, "ab") as log:
-            os.dup2(log.fileno(), sys.stdout.fileno())
-            os.dup2(log.fileno(), sys.stderr.fileno())
+        with log.open("ab") as output:
+            os.dup2(output.fileno(), sys.stdout.fileno())
+            os.dup2(output.fileno(), sys.stderr.fileno())
         _share_cores(fork.size // len(fork.ranks))
-        backend.world = World(fork.size, fork.ranks, fork.device, fork.mode, Path(fork.folder))
-        worker.serve(backend, Channel(connection), barrier)
+        backend.world = World(
+            fork.size,
+            fork.ranks,
+            fork.device,
+            fork.mode,
+            folder,
+            fork.gpus,
+            fork.shares_gpus,
+            fork.meeting,
+        )
+        connection.setblocking(True)
+        worker.serve(backend, Channel(connection), barrier, log)
     except SystemExit as request:
         code = request.code if isinstance(request.code, int) else 1
     except BaseException:

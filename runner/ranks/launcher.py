@@ -14,14 +14,15 @@ from pathlib import Path
 from sbpcheck.backends.registry import CannotRunError, locate
 from sbpcheck.oracle import InputError
 from sbpcheck.ranks.channel import Channel
-from sbpcheck.ranks.messages import Fork, Loaded, NotLoaded, Stop, Stopped
+from sbpcheck.ranks.logs import last_lines
+from sbpcheck.ranks.messages import Ending, Fork, Loaded, NotLoaded, Stop, Stopped
 
 _IMPORT_SECONDS = 600
 _STOP_SECONDS = 60
 # The runner's own import path comes first, then the folder that `module:Class` may be in.
 _BOOT = (
-    "import os, sys; sys.path[:] = [*sys.argv[4:], os.getcwd()];"
-    "from sbpcheck.ranks.host import main; main(*sys.argv[1:4])"
+    "import os, sys; sys.path[:] = [*sys.argv[5:], os.getcwd()];"
+    "from sbpcheck.ranks.host import main; main(*sys.argv[1:5])"
 )
 # Ranks outnumber cores, and a thread pool does not survive a fork.
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
@@ -30,14 +31,26 @@ _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 class Launcher:
     """Loads a backend in a host process, and has that start and stop workers."""
 
-    def __init__(self, backend: str) -> None:
+    def __init__(self, backend: str, device: str = "cpu") -> None:
         locate(backend)
+        self._option, self._device = backend, device
+        self._busy = False  # whether it has workers
+        self._boot()
+
+    def _boot(self) -> None:
+        vars(self).pop("backend", None)
         self.folder = Path(tempfile.mkdtemp(prefix="sbpcheck-"))
         ours, theirs = socket.socketpair()
         self._host = Channel(ours)
-        self._option, self._log = backend, self.folder / "host.log"
+        self._log = self.folder / "host.log"
         with theirs, self._log.open("wb") as output:
-            arguments = [backend, str(theirs.fileno()), str(self.folder), *sys.path]
+            arguments = [
+                self._option,
+                self._device,
+                str(theirs.fileno()),
+                str(self.folder),
+                *sys.path,
+            ]
             self._process = subprocess.Popen(
                 [sys.executable, "-u", "-c", _BOOT, *arguments],
                 stdin=subprocess.DEVNULL,
@@ -48,25 +61,32 @@ class Launcher:
                 start_new_session=True,  # Ctrl-C is for the runner, and must not look like a crash.
             )
 
-    @property
-    def alive(self) -> bool:
-        return self._process.poll() is None
-
     def fork(self, request: Fork) -> Channel:
         """Start a worker, and return the channel to it."""
         ours, theirs = socket.socketpair()
-        # If the host is gone, the channel reads as that of a worker that died.
-        with theirs, contextlib.suppress(OSError):
-            self._host.send(request)
-            self._host.send_socket(theirs)
+        with theirs:
+            self.fork_on(request, theirs)
         return Channel(ours)
 
-    def stop_workers(self) -> list[int]:
-        """End all workers, and return their exit codes; none if the host has died too."""
+    def fork_on(self, request: Fork, connection: socket.socket) -> None:
+        """Start a worker that talks over `connection`. A host that has died is replaced first."""
+        if self._process.poll() is not None and not self._busy:
+            self.close()
+            self._boot()
+        self._busy = True
+        # If the host is gone, the connection reads as that of a worker that died.
+        with contextlib.suppress(OSError):
+            _ = self.backend
+            self._host.send(request)
+            self._host.send_socket(connection)
+
+    def stop_workers(self) -> list[Ending]:
+        """End all workers, and say how each did; nothing, if the host has died too."""
+        self._busy = False
         with contextlib.suppress(OSError):
             self._host.send(Stop())
             if isinstance(reply := self._host.receive(), Stopped):
-                return reply.codes
+                return reply.endings
         self.close()
         return []
 
@@ -104,14 +124,3 @@ class Launcher:
         assert isinstance(reply, Loaded)
         self._host.socket.settimeout(_STOP_SECONDS)
         return reply
-
-
-def last_lines(log: Path, count: int, since: int = 0) -> list[str]:
-    """The end of what a process wrote after byte `since` of its log."""
-    try:
-        with log.open("rb") as file:
-            file.seek(max(since, log.stat().st_size - 4096))
-            text = file.read().decode(errors="replace")
-    except OSError:
-        return []
-    return [line.strip()[:300] for line in text.splitlines() if line.strip()][-count:]

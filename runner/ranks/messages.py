@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 
+from sbpcheck.backends.protocol import Meeting
 from sbpcheck.oracle.conventions import Conventions
 from sbpcheck.oracle.dtypes import Array, from_numpy_name, numpy_name
 from sbpcheck.oracle.layout import Layout
@@ -48,6 +49,7 @@ class PackedTensor(msgspec.Struct, array_like=True):
     type: PackedType
     shards: dict[int, PackedArray]
     indirect: bool
+    devices: dict[int, tuple[str, str]] = {}  # by rank: where its shard is, and where it should be
 
 
 class Message(msgspec.Struct, tag=True):
@@ -65,6 +67,8 @@ class Loaded(Message):
     modes: list[str]
     default_modes: list[str]
     conventions: Conventions
+    gpus: list[str] = []  # their models
+    versions: dict[str, str] = {}
 
 
 class NotLoaded(Message):
@@ -81,8 +85,10 @@ class Fork(Message):
     ranks: tuple[int, ...]
     device: str
     mode: str
-    folder: str
-    log: str
+    gpus: tuple[int, ...] = ()
+    shares_gpus: bool = False
+    meeting: Meeting | None = None
+    ticket: int = 0  # to an agent: what the worker's connection must show
     # Its import is slow, so if the run uses it the host does that once for all workers.
     bfloat16: bool = msgspec.field(default_factory=lambda: "ml_dtypes" in sys.modules)
 
@@ -91,10 +97,30 @@ class Stop(Message):
     """To the host: end all workers."""
 
 
-class Stopped(Message):
-    """Host: each worker's exit code, in the order of forking. A signal's is negative."""
+class Ending(msgspec.Struct):
+    code: int  # A signal's is negative.
+    last_words: list[str]  # what the worker wrote last during its last batch
 
-    codes: list[int]
+
+class Stopped(Message):
+    """Host: how each worker ended, in the order of forking."""
+
+    endings: list[Ending]
+
+
+class Hello(Message):
+    """Agent: its first words. Every release must be able to read them."""
+
+    release: str
+    host: str
+    local_rank: int
+    address: str  # its own, on the way to the runner
+
+
+class Done(Message):
+    """To an agent: the run is over, or is refused for this reason. Every release can read it."""
+
+    refusal: str = ""
 
 
 class Started(Message):
@@ -136,4 +162,6 @@ class Raised(Message):
     seconds: float = 0.0
 
 
-AnyMessage = Loaded | NotLoaded | Fork | Stop | Stopped | Started | Batch | Finished | Raised
+AnyMessage = (
+    Loaded | NotLoaded | Fork | Stop | Stopped | Hello | Done | Started | Batch | Finished | Raised
+)

@@ -93,7 +93,7 @@ def _claims_of_worker(ranks: Sequence[int], packed: PackedTensor) -> Iterator[tu
     claimed = unpack_type(packed.type)
     for rank in ranks:
         shard = packed.shards[rank].unpack() if rank in packed.shards else None
-        yield rank, Claim(claimed, shard, packed.indirect)
+        yield rank, Claim(claimed, shard, packed.indirect, *packed.devices.get(rank, ()))
 
 
 def _about(

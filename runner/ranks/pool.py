@@ -6,22 +6,21 @@ They get their cases in batches, and answer each case before any of them starts 
 import contextlib
 import selectors
 import signal
-import tempfile
 import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Protocol
 
 from sbpcheck.oracle.evaluation import Feed
 from sbpcheck.ranks.channel import Channel
-from sbpcheck.ranks.launcher import Launcher, last_lines
-from sbpcheck.ranks.messages import AnyMessage, Batch, Fork, Job, PackedArray, Raised
+from sbpcheck.ranks.messages import AnyMessage, Batch, Ending, Fork, Job, PackedArray, Raised
 
 # How long the others may take once one worker has raised or died, beyond three times what that
-# one took. To give up early on a refusal would be a false alarm, so that gets longer.
+# one took. To give up early on a refusal would be a false alarm, so that gets longer, and
+# so do GPUs, which load their kernels on first use.
 _GRACE_SECONDS = 1.0
-_REFUSAL_GRACE_SECONDS = 5.0
+_LONG_GRACE_SECONDS = 5.0
 # Waking for each answer would take a core from the ranks, so answers are left to pile up for
 # this long for each case that is still to come.
 _NAP_SECONDS = 0.0003
@@ -43,34 +42,37 @@ Reply = AnyMessage | Died | Silent
 Replies = dict[tuple[int, ...], Reply]
 
 
+class Starter(Protocol):
+    """What starts workers: this host's launcher, or an agent on another."""
+
+    def fork(self, request: Fork) -> Channel: ...
+
+    def stop_workers(self) -> list[Ending]: ...
+
+
 @dataclass(eq=False)
 class _Worker:
     ranks: tuple[int, ...]
+    starter: Starter
     channel: Channel
-    log: Path
-    logged: int = 0  # the size of the log before the current batch
     inbox: deque[Reply] = field(default_factory=deque)
 
 
 class Pool:
     """Started workers answer once by themselves, and then once for each submitted case."""
 
-    def __init__(self, launcher: Launcher, size: int, device: str, mode: str) -> None:
-        self.size, self.mode = size, mode
-        self._launcher = launcher
-        self._folder = tempfile.TemporaryDirectory(dir=launcher.folder, ignore_cleanup_errors=True)
+    def __init__(self, forks: Sequence[tuple[Starter, Fork]]) -> None:
+        _, first = forks[0]
+        self.size, self.mode, self._on_gpus = first.size, first.mode, bool(first.gpus)
+        # Workers on several hosts share no barrier, so they get one case at a time.
+        self._in_step = first.meeting is not None
+        self._unsent: deque[tuple[str, Feed]] = deque()
         self._selector = selectors.DefaultSelector()
         self._workers: list[_Worker] = []
         self._awaited = 1
-        meeting = Path(self._folder.name, "world")
-        meeting.mkdir()
-        everyone = tuple(range(size))
-        for ranks in zip(everyone) if launcher.backend.process_per_rank else [everyone]:
-            log = Path(self._folder.name, f"{ranks[0]}.log")
-            log.touch()
-            channel = launcher.fork(Fork(size, ranks, device, mode, str(meeting), str(log)))
-            self._workers.append(_Worker(ranks, channel, log))
-            self._selector.register(channel.socket, selectors.EVENT_READ, self._workers[-1])
+        for starter, fork in forks:
+            self._workers.append(worker := _Worker(fork.ranks, starter, starter.fork(fork)))
+            self._selector.register(worker.channel.socket, selectors.EVENT_READ, worker)
 
     @property
     def ready(self) -> bool:
@@ -80,16 +82,16 @@ class Pool:
 
     def submit(self, cases: Sequence[tuple[str, Feed]], timeout: float) -> None:
         self._awaited = len(cases)
-        for worker in self._workers:
-            batch = Batch([job_for(name, feed, worker.ranks) for name, feed in cases])
-            worker.channel.socket.settimeout(timeout)
-            with contextlib.suppress(OSError):  # `collect` will find it dead or silent.
-                worker.logged = worker.log.stat().st_size
-                worker.channel.send(batch)
+        if self._in_step:
+            self._unsent = deque(cases)
+        else:
+            self._send(cases, timeout)
 
     def collect(self, timeout: float) -> Replies:
         """Every worker's answer to the next case. If one gives none, the pool is stopped."""
         self._awaited -= 1
+        if self._unsent:
+            self._send([self._unsent.popleft()], timeout)
         if not all(worker.inbox for worker in self._workers):
             self._wait(timeout)
         replies = {w.ranks: w.inbox.popleft() if w.inbox else Silent() for w in self._workers}
@@ -97,22 +99,31 @@ class Pool:
             self._explain_deaths(replies)
         return replies
 
-    def stop(self) -> list[int]:
-        """End the workers, and return their exit codes."""
-        if not self._workers:
-            return []
-        codes = self._launcher.stop_workers()
-        self._selector.close()
+    def stop(self) -> dict[tuple[int, ...], Ending]:
+        """End the workers. By their ranks, how each did, unless its host has died too."""
+        workers, self._workers = self._workers, []
+        endings: dict[tuple[int, ...], Ending] = {}
+        try:
+            for starter in dict.fromkeys(worker.starter for worker in workers):
+                own = (worker.ranks for worker in workers if worker.starter is starter)
+                endings.update(zip(own, starter.stop_workers(), strict=False))
+        finally:
+            self._selector.close()
+            for worker in workers:
+                worker.channel.socket.close()
+        return endings
+
+    def _send(self, cases: Sequence[tuple[str, Feed]], timeout: float) -> None:
         for worker in self._workers:
-            worker.channel.socket.close()
-        self._workers = []
-        self._folder.cleanup()
-        return codes
+            batch = Batch([job_for(name, feed, worker.ranks) for name, feed in cases])
+            worker.channel.socket.settimeout(timeout)
+            with contextlib.suppress(OSError):  # `collect` will find it dead or silent.
+                worker.channel.send(batch)
 
     def _wait(self, timeout: float) -> None:
         began = time.monotonic()
         deadline = began + timeout
-        if self._awaited and not self._selector.select(0):
+        if self._awaited and not self._in_step and not self._selector.select(0):
             time.sleep(self._awaited * _NAP_SECONDS)
         while not all(worker.inbox for worker in self._workers):
             now = time.monotonic()
@@ -120,7 +131,7 @@ class Pool:
                 if isinstance(answer, Raised | Died):
                     refused = isinstance(answer, Raised) and answer.kind == "refusal"
                     took = answer.seconds if isinstance(answer, Raised) else 0
-                    grace = _REFUSAL_GRACE_SECONDS if refused else _GRACE_SECONDS
+                    grace = _LONG_GRACE_SECONDS if refused or self._on_gpus else _GRACE_SECONDS
                     deadline = min(deadline, now + grace + 3 * took)
             events = self._selector.select(max(deadline - now, 0))
             if not events:
@@ -137,11 +148,11 @@ class Pool:
             worker.inbox.append(Silent() if isinstance(error, TimeoutError) else Died("died", []))
 
     def _explain_deaths(self, replies: Replies) -> None:
-        words = {w.ranks: last_lines(w.log, 3, since=w.logged) for w in self._workers}
-        for (ranks, reply), code in zip(list(replies.items()), self.stop(), strict=False):
+        for ranks, ending in self.stop().items():
             # A child of a dead worker can hold its socket open, so that only its code tells.
-            if isinstance(reply, Died) or (isinstance(reply, Silent) and code != -signal.SIGKILL):
-                replies[ranks] = Died(_how(code), words[ranks])
+            ended_itself = isinstance(replies[ranks], Silent) and ending.code != -signal.SIGKILL
+            if isinstance(replies[ranks], Died) or ended_itself:
+                replies[ranks] = Died(_how(ending.code), ending.last_words)
 
 
 def job_for(name: str, feed: Feed, ranks: Sequence[int]) -> Job:

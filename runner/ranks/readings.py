@@ -1,11 +1,12 @@
 """Holding an adapter to the protocol, so that its mistakes are not blamed on the framework."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from sbpcheck.backends import World
 from sbpcheck.oracle import Layout, Mesh, Partial, Sharded
 from sbpcheck.oracle.dtypes import kind_of, numpy_name
 from sbpcheck.oracle.layout import partials_of
@@ -25,8 +26,8 @@ def check_count(returned: Any, count: int, method: str, what: str) -> Sequence[A
     return returned
 
 
-def pack_reading(reading: object, ranks: Sequence[int], indirect: bool) -> PackedTensor | Mesh:
-    """What `read` returned to the worker of `ranks`; or only its mesh, if it gave no layout."""
+def pack_reading(reading: object, world: World, indirect: bool) -> PackedTensor | Mesh:
+    """What `read` returned to a worker; or only its mesh, if it gave no layout."""
     if not isinstance(reading, Sharded):
         raise AdapterError(f"read returned {type(reading).__name__}, not Sharded")
     try:
@@ -38,8 +39,17 @@ def pack_reading(reading: object, ranks: Sequence[int], indirect: bool) -> Packe
         return mesh
     if not isinstance(reading.shards, Mapping):
         raise AdapterError(f"read gave shards as {type(reading.shards).__name__}, not by rank")
-    shards = {rank: _pack_shard(reading, rank) for rank in ranks if rank in mesh.coordinates}
-    return PackedTensor(packed, shards, indirect)
+    shards = {rank: _pack_shard(reading, rank) for rank in world.ranks if rank in mesh.coordinates}
+    return PackedTensor(packed, shards, indirect, _devices(reading, world, shards))
+
+
+def _devices(reading: Sharded, world: World, ranks: Iterable[int]) -> dict[int, tuple[str, str]]:
+    if reading.devices is None and not world.gpus:
+        return {}
+    if not isinstance(reading.devices, Mapping) or not all(map(reading.devices.get, ranks)):
+        raise AdapterError("read must say by rank which device each shard is on")
+    own = dict(zip(world.ranks, (f"cuda:{gpu}" for gpu in world.gpus), strict=False))
+    return {rank: (str(reading.devices[rank]), own.get(rank, "cpu")) for rank in ranks}
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,7 @@
 """A worker process: it runs cases through the adapter and sends back raw shards."""
 
 import inspect
+import os
 import time
 import traceback
 import zlib
@@ -28,7 +29,7 @@ from sbpcheck.ranks.readings import AdapterError, check_count, pack_reading
 _FILLER = 0x55  # The byte between the elements of a strided input.
 
 
-def serve(backend: Backend[Any], runner: Channel, barrier: Barrier) -> None:
+def serve(backend: Backend[Any], runner: Channel, barrier: Barrier, log: Path) -> None:
     try:
         backend.start()
         ops = dict(backend.ops())
@@ -38,6 +39,7 @@ def serve(backend: Backend[Any], runner: Channel, barrier: Barrier) -> None:
     else:
         runner.send(Started())
     while isinstance(batch := runner.receive(), Batch):
+        os.truncate(log, 0)  # so that its last words are of this batch
         for execution in [Execution(backend, ops, job) for job in batch.jobs]:
             barrier.wait(leader=0 in backend.world.ranks)
             began = time.perf_counter()
@@ -175,11 +177,11 @@ class Execution:
         return result
 
     def _read(self, native: Any) -> PackedTensor:
-        ranks = self._backend.world.ranks
-        reading = pack_reading(self._backend.read(native), ranks, indirect=False)
+        world = self._backend.world
+        reading = pack_reading(self._backend.read(native), world, indirect=False)
         if isinstance(reading, Mesh):
             whole = self._call("cast", [native], {"to": Layout.broadcast(reading)})
-            reading = pack_reading(self._backend.read(whole), ranks, indirect=True)
+            reading = pack_reading(self._backend.read(whole), world, indirect=True)
         if isinstance(reading, Mesh):
             raise AdapterError("read gave no layout for the result of a cast to B")
         return reading

@@ -1,0 +1,144 @@
+"""What only a GPU or a second host needs. docs/hardware.md gives the reason for each setting."""
+
+import fcntl
+import os
+import socket
+import struct
+import subprocess
+import sys
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from sbpcheck.backends.protocol import Gpus, Meeting, UnsupportedError, World
+
+# Longer than any `--timeout`, so that the runner, and not the framework, ends a hang.
+_NEVER = timedelta(days=30)
+_NO_WATCHDOG = {
+    "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0",  # torchrun sets it to 1
+    "TORCH_NCCL_BLOCKING_WAIT": "0",
+    "TORCH_NCCL_ENABLE_MONITORING": "0",
+    "TORCH_NCCL_RETHROW_CUDA_ERRORS": "0",
+    "TORCH_NCCL_DUMP_ON_TIMEOUT": "0",
+}
+_COLLECTIVES = {
+    "_c10d_functional": (
+        "all_reduce",
+        "all_gather_into_tensor",
+        "reduce_scatter_tensor",
+        "all_to_all_single",
+    ),
+    "_dtensor": ("shard_dim_alltoall",),
+}
+_GET_ADDRESS = 0x8915  # Linux's SIOCGIFADDR
+
+
+def find_gpus() -> Gpus:
+    if not torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
+        raise UnsupportedError(
+            f"torch {torch.__version__} is built without CUDA; install a build with it"
+        )
+    if not torch.cuda.device_count():
+        return Gpus([], {})
+    models = [torch.cuda.get_device_name(gpu) for gpu in range(torch.cuda.device_count())]
+    nccl: Any = torch.cuda.nccl.version() if dist.is_nccl_available() else ["none"]  # type: ignore[no-untyped-call, attr-defined]
+    versions = {
+        "cuda": str(torch.version.cuda),
+        "nccl": ".".join(map(str, nccl)),
+        "driver": _driver(),
+    }
+    return Gpus(models, versions)
+
+
+def _driver() -> str:
+    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    with suppress(OSError, subprocess.SubprocessError, IndexError):
+        return subprocess.check_output(query, text=True, timeout=30).split()[0]
+    return "unknown"
+
+
+def join(world: World) -> list[object]:
+    """Make this process a rank of the world. What it returns must be kept alive."""
+    nccl = world.device == "cuda" and not world.shares_gpus
+    _choose_interface(world.meeting)
+    if world.device == "cuda":
+        os.environ.update(_NO_WATCHDOG)
+        torch.cuda.set_device(world.gpus[0])
+        torch.cuda.init()  # type: ignore[no-untyped-call]
+        _full_precision()
+    dist.init_process_group(
+        "nccl" if nccl else "gloo",
+        store=_store(world),
+        rank=world.ranks[0],
+        world_size=world.size,
+        timeout=_NEVER,
+    )
+    if nccl:  # Its communicator is made on first use: now, and not on the clock of a case.
+        dist.all_reduce(torch.zeros(1, device="cuda"))
+        torch.cuda.synchronize()
+    return stage_through_the_host("CUDA") if world.shares_gpus else []
+
+
+def _full_precision() -> None:
+    matmul = torch.backends.cuda.matmul
+    matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    matmul.allow_fp16_reduced_precision_reduction = False
+    matmul.allow_bf16_reduced_precision_reduction = False
+
+
+def _store(world: World) -> Any:
+    if not (meeting := world.meeting):
+        return dist.FileStore(str(world.folder / "store"), world.size)  # type: ignore[attr-defined]
+    listener = None
+    if world.ranks[0] == 0:  # Left to itself, the store would listen on every interface.
+        family = socket.AF_INET6 if ":" in meeting.address else socket.AF_INET
+        listener = socket.create_server((meeting.address, meeting.port), family=family).detach()
+    return dist.TCPStore(  # type: ignore[attr-defined]
+        meeting.address,
+        meeting.port,
+        is_master=listener is not None,
+        wait_for_workers=False,
+        master_listen_fd=listener,
+    )
+
+
+def _choose_interface(meeting: Meeting | None) -> None:
+    """On one host, nothing listens where another can reach. On several, the user may choose."""
+    if meeting is None:
+        loopback = "lo0" if sys.platform == "darwin" else "lo"
+        os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=f"={loopback}")
+    elif name := _interface_of(meeting.own_address):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={name}")
+
+
+def _interface_of(address: str) -> str | None:
+    """Gloo's own choice is the host's name, which often stands for loopback."""
+    with socket.socket() as probe:
+        for _, name in socket.if_nameindex():
+            with suppress(OSError):  # It has no IPv4 address.
+                answer = fcntl.ioctl(probe, _GET_ADDRESS, struct.pack("256s", name.encode()))
+                if socket.inet_ntoa(answer[20:24]) == address:
+                    return name
+    return None
+
+
+def stage_through_the_host(key: str) -> list[object]:
+    """Have gloo move host copies of tensors with this dispatch key. Given CUDA ones, it crashes."""
+    libraries: list[object] = []
+    for namespace, names in _COLLECTIVES.items():
+        libraries.append(library := torch.library.Library(namespace, "IMPL"))  # type: ignore[no-untyped-call, unused-ignore]
+        for name in names:
+            library.impl(name, partial(staged, getattr(getattr(torch.ops, namespace), name)), key)  # type: ignore[no-untyped-call, unused-ignore]
+    return libraries
+
+
+def staged(collective: Any, tensor: torch.Tensor, *arguments: Any) -> torch.Tensor:
+    moved: torch.Tensor = torch.ops._c10d_functional.wait_tensor(
+        collective(tensor.cpu(), *arguments)
+    )
+    return moved.to(tensor.device)

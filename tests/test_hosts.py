@@ -1,4 +1,4 @@
-"""Runs across hosts: on loopback with torchrun's variables, and under torchrun in two namespaces."""
+"""Runs across hosts: on loopback with torchrun's variables, and under torchrun in namespaces."""
 
 import contextlib
 import os
@@ -209,7 +209,7 @@ class Nodes:
 
     def torchrun(self, node, *arguments):
         (own := self.folder / f"node{node}").mkdir()
-        launch = f"--nnodes 2 --nproc-per-node 2 --node-rank {node} --master-addr 10.77.0.1 --master-port 29500"
+        launch = f"--nnodes 2 --nproc-per-node 2 --node-rank {node} --master-addr 10.77.0.1"
         command = [
             sys.executable,
             "-m",

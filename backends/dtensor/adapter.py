@@ -72,7 +72,7 @@ def partial_fc_sample(weight: DTensor, labels: DTensor, samples: int) -> DTensor
 
 @contextmanager
 def _in_parallel(wanted: bool) -> Iterator[None]:
-    """`loss_parallel()`, which by itself would leave its handlers to the next case if this raises."""
+    """`loss_parallel()`, which by itself leaves its handlers to the next case if this raises."""
     context = loss_parallel() if wanted else nullcontext()
     context.__enter__()
     try:

@@ -31,6 +31,7 @@ class Agent:
     def __init__(self, rank: int, connection: socket.socket, doorway: Doorway) -> None:
         self.rank, self.channel, self._doorway = rank, Channel(connection), doorway
         self.name, self._lost = f"process {rank}", False
+        self._workers: list[socket.socket] = []
 
     def introduce(self, own: Loaded) -> None:
         """Raises `CannotRunError` unless it runs the same code as the runner."""
@@ -60,9 +61,11 @@ class Agent:
             self.channel.send(msgspec.structs.replace(request, ticket=ticket))
             if not (connection := self._doorway.take(self.rank, ticket, LOST_SECONDS)):
                 raise TimeoutError
+        self._workers.append(connection)
         return Channel(connection)
 
     def stop_workers(self) -> list[Ending]:
+        self._workers = []
         with self._talking():
             self.channel.send(Stop())
             if not isinstance(reply := self.channel.receive(), Stopped):
@@ -70,8 +73,10 @@ class Agent:
         return reply.endings
 
     def kill(self) -> None:
-        with contextlib.suppress(OSError):
-            self.channel.socket.shutdown(socket.SHUT_RDWR)
+        """Cut off its workers. The agent itself stays, to be told that the run is over."""
+        for connection in self._workers:
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
     @contextlib.contextmanager
     def _talking(self) -> Iterator[None]:

@@ -82,7 +82,7 @@ def _in_parallel(wanted: bool) -> Iterator[None]:
 
 
 def _forget_plans() -> None:
-    DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache_clear()  # type: ignore[attr-defined]
+    DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache_clear()  # type: ignore[no-untyped-call]
     getattr(torch._C, "_clear_DTensor_sharding_propagator_cache", lambda: None)()  # not in 2.8
 
 

@@ -45,7 +45,7 @@ def find_gpus() -> Gpus:
     if not torch.cuda.device_count():
         return Gpus([], {})
     models = [torch.cuda.get_device_name(gpu) for gpu in range(torch.cuda.device_count())]
-    nccl: Any = torch.cuda.nccl.version() if dist.is_nccl_available() else ["none"]  # type: ignore[no-untyped-call, attr-defined]
+    nccl: Any = torch.cuda.nccl.version() if dist.is_nccl_available() else ["none"]  # type: ignore[no-untyped-call]
     versions = {
         "cuda": str(torch.version.cuda),
         "nccl": ".".join(map(str, nccl)),

@@ -46,20 +46,25 @@ class Reference:
     terms: Terms | None = None
     # Whether a backend may hold it as summands, and do the next op's arithmetic on each of them.
     partial: bool = False
+    # Of integers that may be summands: their absolute values added up, for when they become floats.
+    bulk: Array | None = None
 
     @staticmethod
     def of_input(value: Array, fed: Sharded, rule: str) -> "Reference":
         """The reference of an input, whose summands a backend may add in any order."""
         mesh, layout = fed.type.mesh, fed.type.known_layout
-        if fed.type.kind != "float" or layout.parts(mesh, P, PAVG) == 1:
+        if layout.parts(mesh, P, PAVG) == 1:
             return Reference(fed.type, value)
         size, grain = np.empty(value.shape), np.empty(value.shape)
         for ranks in mesh.groups(layout.partial_axes()):
             region = regions(fed.type, rule)[ranks[0]]
-            each = Terms.single(np.stack([fed.shards[rank] for rank in ranks]))
+            summands = np.stack([fed.shards[rank] for rank in ranks])
+            each = Terms.single(summands if fed.type.kind == "float" else summands.astype(float))
             with np.errstate(over="ignore"):
                 window(size, region)[...] = each.size.sum(axis=0) / layout.parts(mesh, PAVG)
             window(grain, region)[...] = each.grain.min(axis=0)
+        if fed.type.kind != "float":
+            return Reference(fed.type, value, bulk=size)
         terms = Terms(size, grain, np.zeros(value.shape))
         return Reference(fed.type, value, terms, True).shared_out(layout.parts(mesh, PAVG))
 
@@ -82,6 +87,10 @@ class Reference:
         return self.terms or Terms.single(self.value)
 
     @property
+    def as_bulk(self) -> Array:
+        return np.abs(self.value.astype(np.float64)) if self.bulk is None else self.bulk
+
+    @property
     def error(self) -> Array:
         return self.terms.error if self.terms else np.zeros(self.value.shape)
 
@@ -89,7 +98,7 @@ class Reference:
         """After an op that only copies elements, or puts zeros in their place."""
         t = self.terms
         terms = t and Terms(move(t.size), move(t.grain), move(t.error))
-        return Reference(result, move(self.value), terms, self.partial)
+        return Reference(result, move(self.value), terms, self.partial, _bulk([self], move))
 
     def shared_out(self, parts: int) -> "Reference":
         """Allowing for a division by `parts`, and for the additions that undo it."""
@@ -161,12 +170,20 @@ def reductions(*operands: Reference) -> int:
     return operands[0].type.mesh.size - 1 if any(x.partial for x in operands) else 0
 
 
+def exactly(
+    result: TensorType, operands: Sequence[Reference], op: Callable[..., Array], sums: bool = False
+) -> Reference:
+    """After an op that cannot round. With `sums`, it may leave its result as summands."""
+    value = np.asarray(op(*(x.value for x in operands)))
+    return Reference(result, value, bulk=_bulk(operands, op, sums and result.mesh.size > 1))
+
+
 def merged(
     result: TensorType, operands: Sequence[Reference], move: Callable[..., Array]
 ) -> Reference:
     """After an op that only copies the elements of several operands."""
     if all(x.terms is None and not x.partial for x in operands):
-        return Reference(result, move(*(x.value for x in operands)))
+        return exactly(result, operands, move)
     operands = meeting(*operands)
     terms = [x.as_terms for x in operands]
     size, grain, error = (move(*(getattr(t, name) for t in terms)) for name in _FIELDS)
@@ -179,7 +196,7 @@ def summed(
 ) -> Reference:
     """After an op that adds up to `most` of the operands' elements into each of its own."""
     if result.kind != "float":
-        return Reference(result, np.asarray(add(*(x.value for x in operands))))
+        return exactly(result, operands, add, sums=True)
     operands = meeting(*operands)
     terms = [x.as_terms for x in operands]
     grain = np.full(result.shape, min(t.grain.min(initial=np.inf) for t in terms))
@@ -192,6 +209,14 @@ def summed(
 
 
 _FIELDS = ("size", "grain", "error")
+
+
+def _bulk(
+    operands: Sequence[Reference], op: Callable[..., Array], always: bool = False
+) -> Array | None:
+    if always or any(x.bulk is not None for x in operands):
+        return np.asarray(op(*(x.as_bulk for x in operands)))
+    return None
 
 
 def _known(error: Array) -> Array:

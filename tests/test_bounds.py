@@ -46,6 +46,37 @@ def test_drawn_cases_pass_in_any_order_under_the_other_rule(op):
     check()
 
 
+class ConvertsSummands(Sim):
+    def apply(self, op, *operands, **arguments):
+        if op != "astype":
+            return super().apply(op, *operands, **arguments)
+        (x,), dtype = operands, arguments["dtype"]
+        shards = {rank: shard.astype(dtype) for rank, shard in x.shards.items()}
+        return Sharded(replace(x.type, dtype=dtype), shards)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+@pytest.mark.parametrize(
+    "start",
+    [
+        "transpose/3/i64:5x7:P",
+        "sum/2/i64:12x4x6:S0/axis=0",
+        "matmul/2/i64:4x6:S1/i64:6x5:S0",
+        "add/2x2/i64:5x7:P,S0/i64:5x7:P,S0",
+        "concat/2/i64:5x7:P/i64:5x7:P/axis=0",
+    ],
+)
+def test_integer_summands_may_become_floats_one_by_one(start, dtype):
+    assert verdict(f"{start}/+astype/dtype={dtype}", ConvertsSummands()).status == "pass"
+
+
+def test_integers_that_are_no_summands_become_floats_exactly():
+    for name in ("astype/2/i64:5x7:S0/dtype=f32", "sum/2/i64:4x6:S0/+cast/to=B/+astype/dtype=f32"):
+        case = parse_id(name)
+        (result,), _ = evaluate(case, make_feed(case, "chunk"))
+        assert not result.error.any()
+
+
 def test_shuffling_changes_the_rounding():
     (x,) = make_feed(parse_id("mean/3/f32:16x50:S0/axis=0"), "balanced").tensors
     plain, other = (backend.apply("mean", x, axis=(0,)) for backend in (Sim(), shuffled(Sim, 1)))

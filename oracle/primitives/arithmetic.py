@@ -19,7 +19,7 @@ from sbpcheck.oracle.primitives.definition import (
     tabled,
 )
 from sbpcheck.oracle.primitives.moves import aligned, constant, unbroadcast
-from sbpcheck.oracle.reference import Reference, Terms, meeting, reductions
+from sbpcheck.oracle.reference import Reference, Terms, exactly, meeting, reductions
 from sbpcheck.oracle.tensor import TensorType
 
 _Table = dict[tuple[Entry, ...], Entry]
@@ -58,7 +58,7 @@ def _elementwise(partials: _Table) -> Callable[[TensorType, TensorType], Signatu
 
 def _plus_reference(result: TensorType, a: Reference, b: Reference) -> Reference:
     if result.kind != "float":
-        return Reference(result, np.asarray(a.value + b.value))
+        return exactly(result, [a, b], np.add)
     a, b = meeting(a, b)
     s, t = a.as_terms, b.as_terms
     terms = Terms(s.size + t.size, np.minimum(s.grain, t.grain), s.error + t.error)
@@ -98,7 +98,7 @@ def _multiplied(
 ) -> Reference:
     """After `multiply`, which adds up that many products. They may be multiplied out."""
     if result.kind != "float":
-        return Reference(result, np.asarray(multiply(a.value, b.value)))
+        return exactly(result, [a, b], multiply, sums=terms > 1)
     a, b = meeting(a, b)
     s, t = a.as_terms, b.as_terms
     error = multiply(s.error, t.size + t.error) + multiply(s.size, t.error)

@@ -32,8 +32,10 @@ def _reference(result: TensorType, x: Reference, **_: object) -> Reference:
     # A backend may make new summands by dividing.
     adding = set(result.known_layout.axes(P, PAVG)) & set(new_partials(x.type, result))
     shares = math.prod(result.mesh.shape[axis] for axis in adding)
-    partial = result.kind == "float" and result.known_layout.parts(result.mesh, P, PAVG) > 1
-    moved = replace(x, type=result, partial=partial)
+    summands = result.known_layout.parts(result.mesh, P, PAVG) > 1
+    if result.kind != "float":
+        return replace(x, type=result, bulk=x.as_bulk if summands else None)
+    moved = replace(x, type=result, partial=summands)
     return moved.shared_out(shares) if shares > 1 else moved
 
 

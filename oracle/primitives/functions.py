@@ -198,7 +198,12 @@ def _convert_reference(result: TensorType, x: Reference, *, dtype: DType) -> Ref
     if source.kind == "float" and result.kind != "float":
         return _truncated(result, x)
     if result.kind != "float":
-        return Reference(result, _convert(x.value, dtype))
+        bulk = None if result.kind == "bool" else x.bulk
+        return Reference(result, _convert(x.value, dtype), bulk=bulk)
+    if x.bulk is not None:
+        # Summands that wrap are no larger than the dtype, and as floats would not wrap back.
+        size = np.minimum(x.bulk, source.mesh.size * 2.0 ** (8 * source.dtype.itemsize))
+        x = replace(x, terms=Terms(size, np.ones(size.shape), np.zeros(size.shape)), partial=True)
     # Libraries go from a wide dtype to 16 bits by way of f32, which rounds twice.
     twice = dtype.itemsize == 2 and (source.dtype.itemsize == 8 or source.dtype == np.int32)
     if x.terms is None and not twice:

@@ -1,7 +1,7 @@
 """The chain suite: what one op leaves behind, in its result or in the backend, meets another."""
 
 from collections.abc import Iterable, Iterator
-from itertools import combinations, product
+from itertools import combinations, permutations, product
 
 from sbpcheck.oracle.dtypes import dtype_name
 from sbpcheck.oracle.ids import parse_id
@@ -52,6 +52,7 @@ def standard() -> Iterator[str]:
     )
     yield from _used_twice(["2", "3"])
     yield from _called_twice("2")
+    yield from _number_and_tensor()
     for name, program in PROGRAMS.items():
         for values in product(*program.options.values()):
             yield from canonical(["/".join([name, *map("{}={}".format, program.options, values)])])
@@ -142,6 +143,14 @@ def _called_twice(mesh: str) -> Iterator[str]:
                 text = f"{first}/+{op}/_0{second}"
                 if Draw(text).one_in(1 + len(forms.forms) // 3):
                     yield from canonical([drawn(Draw(text), text, mesh, [layout])])
+
+
+def _number_and_tensor() -> Iterator[str]:
+    """One call with a 0-d tensor and one with a number, which a backend may wrap as that dtype."""
+    numbers = {"i64": "10", "f64": "-1.5", "f32": "-1.5"}
+    for op, dtype, layout in product(["add", "mul"], numbers, ["S0", "P", "Pavg", "Pmax"]):
+        for one, other in permutations([f"{dtype}:0d:B", f"scalar={numbers[dtype]}"]):
+            yield from canonical([f"{op}/2/{dtype}:4x6:{layout}/{one}/+{op}/_0/{other}"])
 
 
 def _differences(one: str, other: str) -> int:

@@ -82,6 +82,10 @@ def _in_parallel(wanted: bool) -> Iterator[None]:
 
 
 def _forget_plans() -> None:
+    """Keep a case's status its own: plans hold masks, and calls that differ may share one.
+
+    Within a case they are kept, which is how the chain suite finds those faults.
+    """
     DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache_clear()  # type: ignore[no-untyped-call]
     getattr(torch._C, "_clear_DTensor_sharding_propagator_cache", lambda: None)()  # not in 2.8
 
@@ -101,7 +105,7 @@ class DTensorBackend(Backend[Any]):
 
     def __init__(self) -> None:
         self._device = torch.device("cpu")
-        self._classes_split = self._masked = False
+        self._classes_split = False
 
     def version(self) -> str:
         return str(torch.__version__)
@@ -122,10 +126,7 @@ class DTensorBackend(Backend[Any]):
             "randint": self._randint,
             "partial_fc_sample": partial_fc_sample,
         }
-        lookups = {
-            name: self._lookup(CALLS[name]) for name in ("gather", "gather_along", "embedding")
-        }
-        return {**CALLS, **losses, **lookups, **own}
+        return {**CALLS, **losses, **own}
 
     def seed(self, seed: int, generator: bool) -> None:
         # One seed on every rank, as DTensor's documentation asks.
@@ -136,9 +137,8 @@ class DTensorBackend(Backend[Any]):
         (self._generator.manual_seed if generator else torch.manual_seed)(seed)
 
     def place(self, tensor: Sharded) -> DTensor:
-        if self._masked:  # A mask lives in the cached plan, where the next case would find it.
-            _forget_plans()
-        self._classes_split = self._masked = False
+        _forget_plans()
+        self._classes_split = False
         spec = tensor.type
         # A rank that is not on the mesh takes part with an empty tensor.
         (shard,) = tensor.shards.values() or [np.empty(0, spec.dtype)]
@@ -178,17 +178,6 @@ class DTensorBackend(Backend[Any]):
         if re.search("type is not supported for NCCL|Unconvertible NCCL type", message):  # i16
             return f"NCCL has no collectives for this dtype: {message}"
         return " ".join(message.split()) if _REFUSALS.search(message) else None
-
-    def _lookup(self, call: Callable[..., Any]) -> Callable[..., Any]:
-        """A lookup, which may return a masked partial."""
-
-        @wraps(call)
-        def lookup(*operands: DTensor, **arguments: Any) -> Any:
-            found = call(*operands, **arguments)
-            self._masked |= from_placements(found.placements, None) is None
-            return found
-
-        return lookup
 
     def _loss(self, call: Callable[..., Any]) -> Callable[..., Any]:
         """A loss that runs under `loss_parallel()`, backward too, if its classes are split."""

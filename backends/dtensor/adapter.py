@@ -45,6 +45,8 @@ _REFUSALS = re.compile(
             r"^aten\.(add|mul|relu|clamp\w*|copy|fill|scatter_add)_\..*require placement changes",
             "Cannot (flatten|unflatten|shard) unevenly (sharded|distributed) tensor",
             "would remove or reshape sharded dimension",
+            "Attempted to flatten (unevenly )?sharded dimension",  # the same, in torch 2.8
+            "only support replicate to PartialSUM for now",
             "The intermediate results of nll_loss cannot be evenly sharded",
             r"loss_parallel\(\) (expects|only supports|requires exactly|.* is only supported on)",
             r"^Expected \(.*(Shard|Replicate|Partial).*\) but got \(",  # loss_parallel's targets
@@ -86,7 +88,7 @@ def _forget_plans() -> None:
 
     Within a case they are kept, which is how the chain suite finds those faults.
     """
-    DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache_clear()  # type: ignore[no-untyped-call]
+    DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache.cache_clear()
     getattr(torch._C, "_clear_DTensor_sharding_propagator_cache", lambda: None)()  # not in 2.8
 
 

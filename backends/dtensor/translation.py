@@ -42,7 +42,8 @@ def from_placements(placements: Sequence[Placement], shard_order: Any) -> sbp.La
     orders = [list(entry.mesh_dims) for entry in shard_order or ()]
     # Exact types: DTensor's other placements are subclasses that mean something else.
     plain = all(
-        type(p) in (Shard, Replicate)
+        type(p) is Replicate
+        or (type(p) is Shard and p.dim >= 0)  # Torch 2.8 may return a dimension from the end.
         or (type(p) is Partial and p.reduce_op in ("sum", "avg", "max", "min"))
         for p in placements
     )

@@ -1,49 +1,126 @@
-"""What docs/backends.md says about DTensor, shown with torch alone: `python dtensor_alone.py`."""
+"""Shows DTensor's faults with torch alone: `python dtensor_alone.py [NAME ...]`.
 
+Each program of `dtensor_faults` runs once on plain tensors, which gives the right result, and once
+on fresh gloo ranks. A line says `shows` where the two differ, and `absent` where they agree.
+"""
+
+import multiprocessing
 import os
 import sys
 import tempfile
+import time
+import warnings
+from multiprocessing.connection import wait
 
 import torch
+import torch._dynamo  # once, and not once a rank
 import torch.distributed as dist
+from dtensor_faults import FAULTS
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Replicate
+
+REDUCE = {"sum": torch.sum, "avg": torch.mean, "max": torch.amax, "min": torch.amin}
+PATIENCE, AFTER_AN_ERROR = 20, 1  # seconds
 
 
-def main(rank, folder):
-    def say(*words):
-        if rank == 0:
-            print(*words, flush=True)
+class OneDevice:
+    mesh = None
 
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    mesh, permuted = DeviceMesh("cpu", [0, 1]), DeviceMesh("cpu", [1, 0])
+    def __call__(self, value, *placements):
+        """A tensor in these placements. Under a partial one, `value` stacks the summands."""
+        for placement in placements:
+            if placement.is_partial():
+                value = REDUCE[placement.reduce_op](value, 0).to(value.dtype)
+        return value.clone()
 
-    # Right: [0, 1, 2, 3].
-    whole = DTensor.from_local(torch.arange(4.0), permuted, [Replicate()])
-    say("permuted mesh:", whole.redistribute(placements=[Shard(0)]).full_tensor().tolist())
+    def whole(self, result):
+        return result
 
-    # Each element is NaN on one rank. Right: both kept, as by torch.maximum.
-    summand = torch.ones(2)
-    summand[rank] = torch.nan
-    largest = DTensor.from_local(summand, mesh, [Partial("max")]).full_tensor()
-    say("NaN under max:", int(largest.isnan().sum()), "of 2 kept")
 
-    # The index is 1 + 1. Right: 12.
-    x = distribute_tensor(torch.arange(10.0, 14.0), mesh, [Replicate()])
-    index = DTensor.from_local(torch.tensor(1), mesh, [Partial()])
-    say("0-d partial index:", x[index].full_tensor().item())
+class Ranks:
+    def __init__(self, ranks):
+        self.mesh = DeviceMesh("cpu", ranks)
 
-    other = DeviceMesh("cpu", [1])
+    def __call__(self, value, *placements):
+        for placement, position in zip(placements, self.mesh.get_coordinate(), strict=True):
+            value = value[position] if placement.is_partial() else value
+        kept = [p if p.is_partial() else Replicate() for p in placements]
+        # From Replicate to Shard, nothing is sent.
+        whole = DTensor.from_local(value.clone(), self.mesh, kept)
+        return whole.redistribute(placements=placements)
+
+    def whole(self, result):
+        return result.full_tensor() if isinstance(result, DTensor) else result
+
+
+def outcome(program, put):
     try:
-        x.redistribute(other, [Shard(0)])
-    except NotImplementedError as refusal:
-        say("other mesh, other placements:", refusal)
-    moved = x.redistribute(other, [Replicate()])
-    say("other mesh, same placements: on ranks", moved.device_mesh.mesh.tolist())
-    dist.destroy_process_group()
+        result = put.whole(program(put))
+    except Exception as error:
+        return f"{type(error).__name__}: {str(error).partition(chr(10))[0][:90]}"
+    return result.detach().clone() if isinstance(result, torch.Tensor) else result
+
+
+def rank_main(fault, rank, size, folder, pipe):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
+    put = Ranks(fault.ranks)
+    dist.barrier()
+    pipe.send(shown(outcome(fault.program, put)))
+    time.sleep(PATIENCE)  # A rank that left would turn the others' wait into an error.
+
+
+def on_ranks(fault):
+    """What each rank gets, or None for one that is still waiting."""
+    fork, size = multiprocessing.get_context("fork"), torch.tensor(fault.ranks).numel()
+    got, pipes, ranks = [None] * size, {}, []
+    with tempfile.TemporaryDirectory() as folder:
+        for rank in range(size):
+            ours, theirs = fork.Pipe(duplex=False)
+            ranks.append(fork.Process(target=rank_main, args=(fault, rank, size, folder, theirs)))
+            ranks[-1].start()
+            theirs.close()
+            pipes[ours] = rank
+        while pipes and (ready := wait(pipes, AFTER_AN_ERROR if failed(got) else fault.seconds)):
+            for pipe in ready:
+                rank = pipes.pop(pipe)
+                try:
+                    got[rank] = pipe.recv()
+                except EOFError:
+                    ranks[rank].join()
+                    got[rank] = f"Error: died of signal {-ranks[rank].exitcode}"
+        for process in ranks:
+            process.kill()
+            process.join()
+    return got
+
+
+def failed(got):
+    return any("Error" in text for text in got if text)
+
+
+def shown(result):
+    if not isinstance(result, torch.Tensor):
+        return str(result)
+    values = [f"{v + 0:.4g}" for v in result.flatten().tolist()]
+    dtype = str(result.dtype).removeprefix("torch.")
+    return f"{dtype}{list(result.shape)} {' '.join(values[:12])}".strip()
+
+
+def main(names):
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    for name in names or FAULTS:
+        fault = FAULTS[name]
+        right, got = shown(outcome(fault.program, OneDevice())), on_ranks(fault)
+        answers = [text or "no answer" for text in got]
+        # The ranks may word a refusal in their own way.
+        agree = all(failed([a]) for a in answers) if failed([right]) else set(answers) == {right}
+        got = " | ".join(dict.fromkeys(answers))
+        print(
+            f"{name} {'absent' if agree else 'shows'}\n  got   {got}\n  right {right}", flush=True
+        )
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(main, (folder,), nprocs=2)
+    main(sys.argv[1:])

@@ -1,16 +1,22 @@
 """The DTensor adapter on real gloo ranks."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from sbpcheck import backends
+from sbpcheck.gate.reading import parse_expectations
 from sbpcheck.oracle.ids import parse_id
 from sbpcheck.session import Session
+from sbpcheck.suites.axes import Level
+from sbpcheck.suites.catalog import listed
 
 torch = pytest.importorskip("torch")
+ONLY_IN_2_8 = {"uneven-mean", "partial-plus-scalar", "scalar-kept-from-last-call"}
 
 
 @pytest.fixture(scope="module")
@@ -64,19 +70,42 @@ def test_refusals_carry_their_reason(dtensor, name, reason):
     assert reason in result.reason
 
 
-def test_known_faults_are_found_and_are_there_without_sbpcheck(dtensor):
-    assert dtensor("cast/2@1,0/f32:4:S0/to=B").status == "wrong"
-    assert dtensor("cast/2/f32:5x7:Pmax/to=B/data=nan").status == "wrong"
-    assert dtensor("gather/2/f32:4:B/i64:0d:P/axis=0").status == "error"
+@pytest.fixture(scope="module")
+def causes():
+    """The statuses of each cause of failure in the shipped expectations."""
+    path = Path(backends.__file__).parent / "expectations" / "dtensor.toml"
+    found = {}
+    for entry in parse_expectations(path, path.read_text()).entries:
+        if entry.status != ("unsupported",):
+            found.setdefault(entry.reason.partition(":")[0], set()).update(entry.status)
+    return found
+
+
+def test_every_expected_failure_is_there_without_sbpcheck(causes):
     script = Path(__file__).with_name("dtensor_alone.py")
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=300)
-    assert done.stdout.splitlines() == [
-        "permuted mesh: [2.0, 3.0, 0.0, 1.0]",
-        "NaN under max: 1 of 2 kept",
-        "0-d partial index: 11.0",
-        "other mesh, other placements: Cross device mesh comm not supported yet!",
-        "other mesh, same placements: on ranks [0, 1]",
-    ], done.stderr
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=600)
+    lines = [line.split() for line in done.stdout.splitlines() if not line.startswith(" ")]
+    assert {name for name, word in lines if word == "shows"} == set(causes), done.stderr
+    assert {name for name, word in lines if word == "absent"} == ONLY_IN_2_8
+
+
+def test_every_fault_is_found_by_its_case_which_the_docs_give(dtensor, causes):
+    from dtensor_faults import FAULTS
+
+    page = (Path(__file__).parent.parent / "docs" / "dtensor-faults.md").read_text()
+    rows = dict(re.findall(r"(?m)^\| `([\w-]+)` \|.*`(.+)` \|$", page))
+    assert rows == {name: fault.case for name, fault in FAULTS.items()}
+    standard = set(listed(Level.STANDARD))
+    unlisted = {name for name, case in rows.items() if case not in standard}
+    assert unlisted == {"permuted-mesh", "nan-under-max", "partial-scalar-index"}
+    for name, case in rows.items():
+        if "hang" not in causes.get(name, ()):  # The standard level has those, and their waits.
+            assert dtensor(case).status in causes.get(name, {"pass"}), name
+
+
+def test_a_case_leaves_no_plan_to_the_next(dtensor):
+    assert dtensor("add/2/f64:4x6:P/f64:0d:B").status == "pass"
+    assert dtensor("add/2/f64:4x6:P/scalar=-1.5").status == "pass"
 
 
 def test_a_misbehaving_rank_costs_only_its_own_case():

@@ -1,0 +1,374 @@
+"""One small program of torch alone for each cause of a failure in DTensor's expectations.
+
+`put(value, *placements)` lays a tensor out, and `dtensor_alone.py` runs the programs.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import arange, nan, ones, tensor
+from torch.distributed import tensor as dtensor
+from torch.distributed.tensor import Partial, Replicate, Shard
+from torch.distributed.tensor.parallel import loss_parallel
+from torch.nn import functional
+
+B, P, PMAX, S0, S1 = Replicate(), Partial(), Partial("max"), Shard(0), Shard(1)
+FOUR, SQUARE = [0, 1, 2, 3], [[0, 1], [2, 3]]
+
+
+class Fault(NamedTuple):
+    program: Callable
+    case: str  # of the suite, which fails for this cause
+    ranks: list
+    seconds: float  # to wait for an answer
+
+
+FAULTS = {}
+
+
+def fault(case, ranks=(0, 1), seconds=20):
+    def register(program):
+        FAULTS[program.__name__.replace("_", "-")] = Fault(program, case, list(ranks), seconds)
+        return program
+
+    return register
+
+
+def grid(*shape):
+    return arange(float(torch.Size(shape).numel())).reshape(shape)
+
+
+def gradient(function, x, cotangent=None):
+    return torch.autograd.grad(function(x.requires_grad_()), x, cotangent)[0]
+
+
+def in_parallel(put, program):
+    if put.mesh is None:
+        return program()
+    with loss_parallel():
+        return program()
+
+
+# Wrong results.
+
+
+@fault("cast/2@1,0/f32:4:S0/to=B", ranks=[1, 0])
+def permuted_mesh(put):
+    return put(grid(4), S0)
+
+
+@fault("cast/2/f32:5x7:Pmax/to=B/data=nan")
+def nan_under_max(put):
+    return put(tensor([[nan, 1], [1, nan]]), PMAX).isnan().sum()
+
+
+@fault("gather_along/2/f32:4x2:S0/i64:2x2:S0/axis=1")
+def short_index(put):
+    return put(grid(4, 2), S0).gather(1, put(tensor([[1, 0], [0, 1]]), S0))
+
+
+@fault("gather/2/f32:4:B/i64:0d:P/axis=0")
+def partial_scalar_index(put):
+    return put(grid(4), B)[put(tensor([1, 1]), P)]
+
+
+@fault("embedding/2x2/f32:7x5:S0,B/i64:9:B,P", SQUARE)
+def embedding_partial_indices(put):
+    return functional.embedding(put(tensor([[3, -1], [-2, 4]]), B, P), put(grid(4, 1), S0, B))
+
+
+@fault("embedding/2/f32:4x6:S0/i64:9:B/data=index-too-large")
+def embedding_index_outside(put):
+    return functional.embedding(put(tensor([1, 9]), B), put(grid(4, 1), S0))
+
+
+@fault("embedding/2/f32:4x6:S1/i64:12:B/scale=1/grad=S0")
+def embedding_local_frequency(put):
+    indices = put(tensor([0, 0]), S0)
+    return gradient(
+        lambda table: functional.embedding(indices, table, scale_grad_by_freq=True).sum(),
+        put(grid(2, 1), B),
+    )
+
+
+@fault("scatter_add/2/f32:4x6:S0/i64:4x6:B/f32:4x6:B/axis=0/inplace=1")
+def scatter_add_in_place(put):
+    return put(grid(4), S0).scatter_add_(0, put(tensor([3]), B), put(tensor([10.0]), B))
+
+
+@fault(
+    "reshape/2x2/f32:2x12x6:S0,S1/shape=-1x6/+scatter_add/i64:12x3:B,B/f32:12x3:S0,S1/axis=-1"
+    "/grad=S1,P",
+    SQUARE,
+)
+def short_index_backward(put):
+    x, indices = put(ones(4, 2), B, B), put(torch.zeros(2, 1).long(), B, B)
+    return gradient(
+        lambda updates: x.scatter_add(1, indices, updates),
+        put(ones(2, 1), B, B),
+        put(grid(4, 2), B, S0),
+    )
+
+
+@fault("update_slice/2/f32:4x6:S0/f32:2x6:B/axis=0/start=1/inplace=1")
+def write_to_slice_lost(put):
+    x = put(grid(4), S0)
+    x.narrow(0, 1, 2).copy_(put(tensor([8.0, 9.0]), B))
+    return x
+
+
+@fault("squeeze/1x2/bool:0x3:Pmax,S1")
+def squeeze_empty(put):
+    y = put(grid(0, 4), S1).squeeze()
+    # Along a dimension that is not split, each rank has the whole length.
+    return y.to_local().shape[1] * (2 if y.placements == (S1,) else 1) if put.mesh else y.shape[1]
+
+
+@fault("randint/2/low=0/high=10/out=u8:48x60:S0")
+def equal_random_shards(put):
+    torch.manual_seed(0)
+    like = dtensor.empty(64, device_mesh=put.mesh, placements=[S0]) if put.mesh else ones(64)
+    first, second = put.whole(torch.randint_like(like, 0, 1000)).chunk(2)
+    return "halves equal" if torch.equal(first, second) else "halves differ"
+
+
+@fault("cross_entropy/4/f32:8x3:S0/i64:8:S0/reduction=mean/data=rank0-ignored")
+def loss_local_denominator(put):
+    return functional.nll_loss(put(-grid(4, 1), S0), put(tensor([-100, 0, 0, 0]), S0))
+
+
+@fault("mse/4/f32:5x4:S0/f32:5x4:B/reduction=mean")
+def mse_uneven_mean(put):
+    return functional.mse_loss(put(grid(3), S0), put(torch.zeros(3), S0))
+
+
+@fault("mse/2/f32:4x6:S0/f32:4x6:S0/reduction=mean/grad=B")
+def mse_backward_local_count(put):
+    return gradient(lambda x: functional.mse_loss(x, put(torch.zeros(2), S0)), put(ones(2), S0))
+
+
+@fault("log_softmax/2/f32:4x6:S1/axis=-1/grad=S1")
+def parallel_log_softmax_backward(put):
+    x, cotangent = put(ones(1, 2), S1), put(tensor([[1.0, 0.0]]), S1)
+    return in_parallel(put, lambda: gradient(lambda x: x.log_softmax(1), x, cotangent))
+
+
+@fault("nll/2/f32:4x6:S1/i64:4:B/reduction=none/grad=B")
+def parallel_nll_backward(put):
+    x, targets = put(torch.zeros(1, 2), S1), put(tensor([0]), B)
+    return in_parallel(put, lambda: gradient(lambda x: functional.nll_loss(x, targets), x))
+
+
+@fault("cross_entropy/2/f32:8x10:S1/i64:8:B/reduction=sum/grad=P")
+def parallel_partial_cotangent(put):
+    x, targets, cotangent = put(ones(1, 2), S1), put(tensor([0]), B), put(tensor([3.0, -2.0]), P)
+    return in_parallel(
+        put, lambda: gradient(lambda x: functional.cross_entropy(x, targets), x, cotangent)
+    )
+
+
+@fault("fill/2/f32:4x6:P/scalar=2/inplace=1")
+def fill_partial(put):
+    return put(ones(2, 1), P).fill_(2)
+
+
+@fault("add/2/f64:4x6:P/f64:0d:B/+add/_0/scalar=-1.5")
+def number_after_tensor(put):
+    x = put(ones(2, 1).double(), P)
+    x + put(tensor(1.0).double(), B)
+    return x + 10.0
+
+
+@fault("sum/2/i64:12x4x6:S0/axis=0/+add/i64:0d:B")
+def integers_become_floats(put):
+    return put(arange(4), S0).sum() + put(tensor(1), B)
+
+
+@fault("astype/2/f32:4x6:Pmax/dtype=u8")
+def astype_of_max(put):
+    return put(tensor([-1.0, 1.0]), S0).max().to(torch.uint8)
+
+
+@fault("any/2/bool:12x4x6:S0/axis=0/+astype/dtype=i32")
+def any_is_a_sum(put):
+    return put(tensor([True, True]), S0).any().int()
+
+
+@fault("norm/2/f32:12x4x6:S0/axis=0/+sum")
+def norm_then_sum(put):
+    return torch.linalg.vector_norm(put(tensor([[3.0, 4], [5, 12]]), S1), dim=1).sum()
+
+
+@fault("norm/2/f32:12x4x6:S0/axis=0/+concat/f32:2x6:B/axis=0")
+def norm_then_concat(put):
+    norms = torch.linalg.vector_norm(put(tensor([[3.0, 4]]), S1), dim=1)
+    return torch.cat([norms, put(tensor([-1.0]), B)])
+
+
+@fault("norm/2/f32:4x6:Pmax/axis=0/ord=inf")
+def norm_of_max(put):
+    return torch.linalg.vector_norm(put(tensor([[-5.0], [1.0]]), PMAX), torch.inf)
+
+
+@fault("norm/2/f32:4x6:S1/ord=-inf/grad=P")
+def norm_backward_nan(put):
+    return gradient(lambda x: torch.linalg.vector_norm(x, -torch.inf), put(tensor([2.0, -1]), S0))
+
+
+@fault(
+    "batch_norm/2x2/f32:1x2:Pmin,S1/f32:2:B,B/f32:2:B,B/f32:2:B,B/f32:2:B,B/grad=S0,B/data=strided"
+)
+def batch_norm_strides(put):
+    """The CPU kernel's fault: no DTensor is involved, and the weights differ in strides alone."""
+    weight = tensor([1.0, 7.0, 2.0])[::2] if put.mesh else tensor([1.0, 2.0])
+    statistics = torch.zeros(2), ones(2)
+    return gradient(lambda x: functional.batch_norm(x, *statistics, weight), ones(1, 2), ones(1, 2))
+
+
+@fault("embedding/2/f32:12x6:S0/i64:4:B/+matmul/f32:4x6x3:B")
+def mask_then_matmul(put):
+    rows = functional.embedding(put(tensor([0, 3]), B), put(grid(4, 2), S0))
+    return rows @ put(ones(2, 2, 1), B)
+
+
+# Errors, on some ranks or on all, and worse.
+
+
+@fault("embedding/2/f32:12x6:S0/i64:4:B/+sum")
+def mask_then_other_shape(put):
+    return functional.embedding(put(tensor([0, 3]), B), put(grid(4, 2), S0)).sum()
+
+
+@fault("embedding/2/f32:12x6:S0/i64:4:B/+mul/_2/_2")
+def mask_used_twice(put):
+    rows = functional.embedding(put(tensor([0, 3]), B), put(grid(4, 1), S0))
+    return rows * rows
+
+
+@fault("embedding/2/f32:12x6:S0/i64:4:B/+embedding/_0/i64:4:B")
+def two_lookups(put):
+    table = put(grid(4, 1), S0)
+    first, second = (functional.embedding(put(tensor(i), B), table) for i in ([0, 3], [3, 0]))
+    return torch.cat([put.whole(first), put.whole(second)])
+
+
+@fault("add/2/f64:4x6:P/scalar=-1.5/+add/_0/f64:0d:B")
+def tensor_after_number(put):
+    x = put(ones(2, 1).double(), P)
+    x + 10.0
+    return x + put(tensor(1.0).double(), B)
+
+
+@fault("embedding/2x2/f32:7x5:S0,B/i64:9:B,S0", SQUARE)
+def mask_on_two_axes(put):
+    return functional.embedding(put(tensor([0, 3, 1, 2]), B, S0), put(grid(4, 1), S0, B))
+
+
+@fault("embedding/4/f32:5x4:S0/i64:9:B", FOUR)
+def empty_shard_embedding(put):
+    return functional.embedding(put(tensor([0, 4]), B), put(grid(5, 1), S0))
+
+
+@fault("max/4/f32:5x4:S0/axis=0", FOUR)
+def empty_shard_extreme(put):
+    return put(grid(5), S0).amax(0)
+
+
+@fault("cross_entropy/4/f32:3x5:S1/i64:3:B/reduction=sum", FOUR)
+def empty_shard_parallel_loss(put):
+    x, targets = put(grid(1, 5), S1), put(tensor([0]), B)
+    return in_parallel(put, lambda: functional.cross_entropy(x, targets))
+
+
+@fault("log_softmax/4/f32:5x4:S0/axis=0", FOUR, seconds=4)
+def empty_shard_parallel_log_softmax(put):
+    x = put(grid(1, 5), S1)
+    return in_parallel(put, lambda: x.log_softmax(1).sum())
+
+
+@fault("max/3/f32:6x5x4:S0/axis=0/+batch_norm/f32:4:B/f32:4:S0", [0, 1, 2])
+def empty_shard_batch_norm(put):
+    x, weight, bias = put(grid(2, 4), B), put(ones(4), B), put(ones(4), S0)
+    return functional.batch_norm(x, None, None, weight, bias, training=True)
+
+
+@fault("batch_norm/3/f64:3x4x5:Pmin/f64:4:Pmin/f64:4:B/grad=S1/data=transposed", [0, 1, 2])
+def empty_shard_batch_norm_backward(put):
+    x, cotangent = put(grid(2, 4), B), put(ones(2, 4), S1)
+    return gradient(lambda x: functional.batch_norm(x, None, None, training=True), x, cotangent)
+
+
+@fault("argmax/2x2/u8:1x2:B,S1/axis=-1/+cast/to=S0,S0/data=strided", SQUARE)
+def argmax_of_one_row(put):
+    return put(grid(1, 2), B, S1).argmax(-1)
+
+
+@fault("reshape/2x2/f32:8x8:S0,S0/shape=2x32", SQUARE)
+def nested_reshape(put):
+    return put(grid(8, 1), S0, S0).reshape(2, 4)
+
+
+@fault("reshape/2/f32:0x3:B/shape=3x0")
+def empty_reshape(put):
+    return put(grid(0, 3), B).reshape(3, 0)
+
+
+@fault("reshape/2/f32:0x3:S1/shape=0", seconds=4)
+def empty_reshape_loops(put):
+    return put(grid(0, 3), S1).reshape(0)
+
+
+@fault("update_slice/2/f32:4x6:S0/f32:4x6:P/axis=0/start=0/grad=B")
+def slice_scatter_backward(put):
+    x, update = put(grid(2, 2), S0).requires_grad_(), put(ones(1, 2), B).requires_grad_()
+    return torch.autograd.grad(x.slice_scatter(update, 0, 0, 1), [x, update], put(ones(2, 2), B))[0]
+
+
+@fault("cross_entropy/2/f32:4x6:S1/i64:4:B/reduction=mean/smoothing=0.1")
+def parallel_smoothing(put):
+    x, targets = put(grid(1, 2), S1), put(tensor([0]), B)
+    return in_parallel(put, lambda: functional.cross_entropy(x, targets, label_smoothing=0.1))
+
+
+@fault("cross_entropy/2/f32:8x10:S1/i64:8:B/f32:10:B/reduction=mean/grad=P/data=ignored")
+def parallel_weights_and_ignored(put):
+    x, targets, weights = put(ones(2, 2), S1), put(tensor([0, -100]), B), put(ones(2), B)
+    return in_parallel(
+        put, lambda: gradient(lambda x: functional.cross_entropy(x, targets, weights), x)
+    )
+
+
+@fault("norm/2/f32:4x6:S1/axis=-1/ord=3/grad=P")
+def norm_backward_in_place(put):
+    x, cotangent = put(tensor([1.0, 2.0]), S0), put(tensor([3.0, -2.0]), P)
+    return gradient(lambda x: torch.linalg.vector_norm(x, 3), x, cotangent)
+
+
+@fault("sum/2/f32:4x6:S0/keepdims=1/grad=S0")
+def split_cotangent_of_length_one(put):
+    return gradient(lambda x: x.sum(0, keepdim=True), put(grid(2), B), put(ones(1), S0))
+
+
+@fault("mse/4/bf16:0x3:Pmin/bf16:0x3:B/reduction=mean/grad=P/data=transposed")
+def mse_backward_empty(put):
+    return gradient(lambda x: functional.mse_loss(x, put(ones(0), B)), put(ones(0), B))
+
+
+# Faults of torch 2.8 that 2.13 does not have.
+
+
+@fault("mean/4/f32:5x4:S0")
+def uneven_mean(put):
+    return put(grid(3, 4), S0).mean()
+
+
+@fault("sum/2/f32:12x4x6:S0/axis=0/+add/scalar=10")
+def partial_plus_scalar(put):
+    return put(grid(4), S0).sum() + 10
+
+
+@fault("sum/2/f32:12x6:S0/+mul/scalar=2/+mul/_1/scalar=3")
+def scalar_kept_from_last_call(put):
+    total = put(grid(6), S0).sum()
+    return torch.stack([put.whole(total * 2), put.whole(total * 3)])

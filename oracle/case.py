@@ -153,11 +153,14 @@ class Case:
 
     @property
     def suite(self) -> str:
-        """That of its one op besides casts, or `chain` if it has several."""
+        """That of its one op besides casts; or `chain`, with several or a result used twice."""
         if self.name:
             return self.name.partition("/")[0]
         suites = [OPS[step.op].suite for step in self.steps if not _only_casts(step)]
-        return "chain" if len(suites) > 1 else (*suites, OPS[self.steps[0].op].suite)[0]
+        used = [n for step in self.steps for n in step.operands if n not in self.inputs]
+        if len(suites) > 1 or len(set(used)) < len(used):
+            return "chain"
+        return (*suites, OPS[self.steps[0].op].suite)[0]
 
     def operand_types(self, step: Step) -> list[TensorType]:
         return [self.values[number].type for number in step.operands]

@@ -4,7 +4,6 @@ import fnmatch
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 from sbpcheck.casefiles import read_case_file
@@ -14,7 +13,7 @@ from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.ids import case_id, parse_id
 from sbpcheck.oracle.tags import TAGS, tags_of
 from sbpcheck.suites.axes import Level
-from sbpcheck.suites.catalog import SUITES, listed
+from sbpcheck.suites.catalog import SUITES, listed, suites_starting
 
 LEVELS = {level.name.lower(): level for level in Level}
 
@@ -74,15 +73,16 @@ class Selection:
         """The level's name if `cases`, which were selected here, are all of it; or else ""."""
         every_suite = set(split_names(self.suites) or SUITES) == set(SUITES)
         unfiltered = every_suite and not (self.patterns or self.files)
-        return self._level if unfiltered and len(cases) == len(self._listed) else ""
+        return self._level if unfiltered and len(cases) == len(self._listed("*")) else ""
 
     @property
     def _level(self) -> str:
         return self.level.strip().lower()
 
-    @cached_property
-    def _listed(self) -> list[str]:
-        return listed(LEVELS[self._level], split_names(self.suites) or SUITES)
+    def _listed(self, glob: str) -> list[str]:
+        """Every listed id that the glob may match."""
+        wanted, possible = split_names(self.suites) or SUITES, suites_starting(glob)
+        return listed(LEVELS[self._level], [suite for suite in wanted if suite in possible])
 
     def _expand(self, pattern: str) -> dict[str, Case]:
         if not is_glob(pattern):
@@ -90,7 +90,7 @@ class Selection:
             recipe_of(case)
             return {case_id(case): case}
         glob = compile_globs([pattern])
-        matches = {name: parse_id(name) for name in self._listed if glob.match(name)}
+        matches = {name: parse_id(name) for name in self._listed(pattern) if glob.match(name)}
         if not matches:
             raise InputError(
                 f"{pattern!r} matches no case at the {self._level} level"

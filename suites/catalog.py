@@ -1,10 +1,12 @@
 """Every suite, and the ids that it lists at a level."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 
+from sbpcheck.oracle.ops import OPS
 from sbpcheck.suites import cast, chain, gather, loss, matrices, randint, reshape
 from sbpcheck.suites.axes import Level, Matrix
+from sbpcheck.suites.forms import FORMS
 
 SUITES = {
     "cast": cast.MATRICES,
@@ -22,11 +24,27 @@ VERSION = max(matrix.since for each in SUITES.values() for matrix in each)
 
 def listed(level: Level, suites: Iterable[str] = SUITES, version: int = VERSION) -> list[str]:
     """Canonical ids, each once."""
-    every = (matrix for suite in suites for matrix in SUITES[suite])
-    chosen = (matrix for matrix in every if matrix.level <= level and matrix.since <= version)
+    chosen = _matrices(level, suites, version)
     return list(dict.fromkeys(case for matrix in chosen for case in _ids(matrix)))
 
 
+def is_listed(name: str, level: Level, version: int) -> bool:
+    return any(name in _ids(matrix) for matrix in _matrices(level, suites_starting(name), version))
+
+
+def suites_starting(text: str) -> list[str]:
+    """The suites that may list an id or a glob, by its first op. Listing one takes a second."""
+    op = OPS.get(text.partition("/")[0].lower())
+    if op is None:
+        return list(SUITES)
+    return [op.suite, "chain"] if op.name in FORMS else [op.suite]
+
+
+def _matrices(level: Level, suites: Iterable[str], version: int) -> Iterator[Matrix]:
+    every = (matrix for suite in suites for matrix in SUITES[suite])
+    return (matrix for matrix in every if matrix.level <= level and matrix.since <= version)
+
+
 @cache
-def _ids(matrix: Matrix) -> list[str]:
-    return list(matrix.ids())
+def _ids(matrix: Matrix) -> dict[str, None]:
+    return dict.fromkeys(matrix.ids())

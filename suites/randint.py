@@ -31,6 +31,19 @@ _RANGES = {
     "f64": ((-(2**53), 2**53), None),
 }
 _NAMED_RANKS = ("2@2-3", "3@1-3", "4@3,2,1,0", "2x2@4-7", "1@2")
+# Draws of the full level, with the pairs of layout entry, tag and kind that the first 150 lack.
+_RARE = (
+    "randint/1x2/low=3/high=100/out=u8:1x2:Pmin,S0/generator=1",
+    "randint/1x2/low=0/high=10/out=f16:0x3:P,Pavg",
+    "randint/2x2/low=0/high=2/out=bool:0x3:Pmax,S1/generator=1",
+    "randint/1x2/low=0/high=256/out=u8:1x2:B,Pmax",
+    "randint/1x2/low=7/high=8/out=i16:0d:B,Pmin",
+    "randint/1x2/low=-20/high=-3/out=f16:25x31:Pavg,S1",
+    "randint/4@3,2,1,0/low=0/high=2/out=bool:101:Pmin",
+    "randint/2x2@4-7/low=1/high=2/out=bool:5x6x7:S0,S0",
+    "randint/2x2@4-7/low=7/high=8/out=f16:0d:Pavg,B",
+    "randint/1x2/low=7/high=8/out=f16:101:Pavg,Pavg/generator=1",
+)
 
 
 def smoke() -> Iterator[str]:
@@ -46,6 +59,7 @@ def standard() -> Iterator[str]:
         for ends in filter(None, [*_usual_ranges(dtype), widest, unfit, (1, 1), (1, 0)]):
             yield _id("2", ends, f"{dtype}:{_LARGE}:{layout}")
     yield from _cover(150)
+    yield from _RARE
 
 
 def full() -> Iterator[str]:

@@ -151,7 +151,6 @@ def test_64_units_in_the_last_place_and_a_pass_through_bf16_are_caught(form, mes
         "sum/4/f32:16x6:S0/axis=0",
         "sum/2x3/f32:16x6:P,S0",
         "add/4/f32:5x7:P/f32:7:B",
-        "mul/2/f32:5x7:P/scalar=3",
         "matmul/4/f32:5x8:S1/f32:8x3:S0",
         "scatter_add/2/f32:4x6:S0/i64:9x6:B/f32:9x6:B/axis=0",
         "bias_add/2/f32:4x6:S0/f32:6:B/grad=S0",

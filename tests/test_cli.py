@@ -12,12 +12,13 @@ GOOD = "cast/2/f32:4x2:B/to=S0"
 
 
 def test_a_passing_run(sbpcheck):
-    done = sbpcheck("run", "--level", "smoke", "--mesh", "2", "--suite", "cast,gather")
+    filters = ["--level", "smoke", "--mesh", "2", "--suite", "cast,gather"]
+    done = sbpcheck("run", *filters)
     assert (done.returncode, done.stderr) == (0, "")
     results = sbpcheck.results()
     assert (results["format"], results["complete"]) == (1, True)
     assert results["backend"].items() >= {"name": "sim", "device": "cpu"}.items()
-    listed = sbpcheck("list", "--level", "smoke", "--mesh", "2").stdout.split()
+    listed = sbpcheck("list", *filters).stdout.split()
     assert sorted(case["id"] for case in results["cases"]) == sorted(listed)
     assert {(c["mode"], c["suite"], c["status"]) for c in results["cases"]} == {
         ("eager", "cast", "pass"),

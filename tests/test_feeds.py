@@ -117,7 +117,7 @@ def test_integer_extremes():
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("cast/2/f32:4:S0/to=B/data=huge", "unknown recipe"),
+        ("cast/2/f32:4:S0/to=B/data=vast", "unknown recipe"),
         ("cast/2/i32:4:S0/to=B/data=nan", "needs a float input"),
     ],
 )

@@ -93,7 +93,7 @@ def test_outputs_are_the_results_that_nothing_uses():
         ("cast/2/f32:4:S0/to=B/grad=B/+cast/to=P", "not on the last step"),
         ("cast/2/f32:4:S0/to=B/seed=-1", "negative"),
         ("cast/2/f32:4:S0/to=B/+cast/_2/to=P", "use _0 to _1"),
-        ("cast/2/f32:4:S0/to=B/+cast/f32:4:B/to=P", "2 operands, counting the last result"),
+        ("cast/2/f32:4:S0/to=B/+cast/f32:4:B/f32:4:B/to=P", "3 operands, counting the last result"),
         ("gather/2/f32:4:S0/i32:2:B/axis=1", "no axis 1; use -1 to 0"),
         ("gather/2/f32:4:S0/i32:2:B/axis=a", "not a whole number"),
         ("gather/2/f32:4:S0/f32:2:B/axis=0", "use i32 or i64"),

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.ids import case_id
+from sbpcheck.oracle.ids import case_id, parse_id
+from sbpcheck.oracle.tags import tags_of
 from sbpcheck.selection import Selection
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -27,8 +28,20 @@ def test_a_star_crosses_slashes_in_any_letter_case():
 
 def test_filters_combine():
     found = selected(suites=["Gather "], meshes=["2"], tags=["grad,split_axis"])
-    assert len(found) == 6
-    assert all(name.startswith("gather/2/") and "grad=" in name for name in found)
+    everything = map(parse_id, selected())
+    assert found == [
+        case_id(case)
+        for case in everything
+        if (case.suite, str(case.mesh)) == ("gather", "2")
+        and {"grad", "split_axis"} <= set(tags_of(case))
+    ]
+    assert len(found) > 5
+
+
+def test_a_glob_finds_an_op_in_its_own_suite_and_in_chains():
+    found = selected("SUM/2/*")
+    assert found == [name for name in selected() if name.startswith("sum/2/")]
+    assert {parse_id(name).suite for name in found} == {"reduce", "chain"}
 
 
 def test_a_mesh_in_a_list_takes_its_own_commas():

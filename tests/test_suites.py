@@ -9,7 +9,7 @@ from sbpcheck.oracle.ids import case_id, parse_id
 from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.tags import tags_of
 from sbpcheck.suites.axes import Level, layouts
-from sbpcheck.suites.catalog import SUITES, listed
+from sbpcheck.suites.catalog import SUITES, listed, suites_starting
 
 
 @cache
@@ -22,6 +22,7 @@ def test_listed_ids_are_legal_canonical_and_nested_by_level(suite):
     for name, case in cases_at(Level.FULL, suite).items():
         assert (case_id(case), case.suite) == (name, suite)
         assert recipe_of(case) in RECIPES.values()
+        assert suite in suites_starting(name)
     smoke, standard, full = (cases_at(level, suite).keys() for level in Level)
     assert smoke < standard < full
 

@@ -12,7 +12,7 @@ from sbpcheck.oracle.verdict import Status, is_failure
 from sbpcheck.reports.results import BackendInfo, CaseResult
 from sbpcheck.selection import compile_globs, is_glob
 from sbpcheck.suites.axes import Level
-from sbpcheck.suites.catalog import VERSION, listed
+from sbpcheck.suites.catalog import VERSION, is_listed
 
 FORMAT = 1
 NEVER_EXPECTED = (Status.ADAPTER_ERROR, Status.NOT_RUN)
@@ -89,21 +89,17 @@ class Expectations:
         if any(names & entry.ids.exact for entry in self.entries):
             return True
         if self.level is not None:
-            return bool(names & self._listed_then)
+            return is_listed(without_seed(name), self.level, self.suite)
         return not self.is_new(name)
 
     def is_new(self, name: str) -> bool:
         """Whether a case was first listed after the file was written."""
-        return self.suite < VERSION and without_seed(name) in self._listed_since
-
-    @cached_property
-    def _listed_then(self) -> frozenset[str]:
-        return frozenset(listed(self.level or Level.SMOKE, version=self.suite))
-
-    @cached_property
-    def _listed_since(self) -> frozenset[str]:
-        level = Level.FULL if self.level is None else self.level
-        return frozenset(listed(level)) - frozenset(listed(level, version=self.suite))
+        level, plain = Level.FULL if self.level is None else self.level, without_seed(name)
+        return (
+            self.suite < VERSION
+            and is_listed(plain, level, VERSION)
+            and not is_listed(plain, level, self.suite)
+        )
 
 
 class Gate:

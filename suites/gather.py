@@ -40,7 +40,7 @@ def standard() -> Iterator[str]:
     yield from _crossed(["2"], [GRID, TINY, ("3x4x5", "7"), ("7", "9")])
     yield from (f"gather/1x2/f32:1x2:S1,S0/i64:1:B,S0/axis={axis}" for axis in (0, 1))
     yield from _backward(["3", "4"], [UNEVEN])
-    yield from _cover(700)
+    yield from _cover(400)
 
 
 def full() -> Iterator[str]:

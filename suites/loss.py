@@ -20,15 +20,19 @@ def standard() -> Iterator[str]:
         ("2", "8x10", _BY_CLASS),
         ("3", "7x5", _BY_BATCH),
         ("4", "8x3", _BY_BATCH),
-        ("4", "3x5", _BY_CLASS),
+        ("3", "7x5", _BY_CLASS),
         ("2x2", "8x10", _BY_BOTH),
     ]:
         yield from _as_users_split_them(mesh, shape, x, targets)
     yield from _crossed(["2x2"])
+    # A rank with no classes. Few, as ranks that diverge cost a second each time.
+    for op, reduction in product(["cross_entropy", "nll"], ["mean", "sum", "none"]):
+        yield f"{op}/4/f32:3x5:S1/i64:3:B/reduction={reduction}"
 
 
 def full() -> Iterator[str]:
     yield from _crossed(FULL_MESHES)
+    yield from _as_users_split_them("4", "3x5", *_BY_CLASS)
 
 
 MATRICES = [

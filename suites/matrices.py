@@ -8,9 +8,10 @@ from pathlib import Path
 
 from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.ids import case_id
-from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.ops import OPS, loss
 from sbpcheck.suites.axes import (
     ALL_DTYPES,
+    FLOATS,
     FULL_MESHES,
     STANDARD_MESHES,
     Draw,
@@ -26,6 +27,8 @@ from sbpcheck.suites.forms import FORMS
 COVER = Path(__file__).with_name("cover.json")
 DRAWS = 500
 _REGROUPING = ("reshape", "reshape_like", "flatten", "matmul")
+# Their own suites cross their layouts on 2x2.
+_CROSSED = ("gather", "gather_along", "embedding", "reshape", *(op.name for op in loss.ALL))
 _SHAPES = (
     "4x8",
     "12x6",
@@ -54,8 +57,7 @@ def of_suite(suite: str) -> list[Matrix]:
 
 def _smoke(ops: Iterable[str]) -> Iterator[str]:
     for op in ops:
-        text = opening(op, "2", usual_dtype(op), "4x6", FORMS[op].forms[0])
-        forward = list(canonical(crossed(text, "2", most=1)))
+        forward = list(canonical(crossed(_first_form(op, "2", "4x6"), "2", most=1)))
         yield from forward
         yield from canonical(map(backward, forward[:2]))
 
@@ -66,17 +68,15 @@ def _standard(ops: Iterable[str]) -> Iterator[str]:
         # length 1. One axis is enough for that, and costs a tenth of two.
         yield from _lines(op, "2", "4x6", most=2, partials=True)
         yield from _lines(op, "4", "5x4", most=1, partials=False)
-        for dtype in ALL_DTYPES:
-            text = opening(op, "2", dtype, "4x4", FORMS[op].forms[0])
-            yield from canonical([text.replace("?", "S0", 1).replace("?", "B")])
+        yield from canonical(crossed(_first_form(op, "2", "2x3"), "2"))
+        yield from canonical([*_dtypes(op), *_recipes(op), *_grids(op)])
         yield from filter(None, (draw(op, number) for number in _cover().get(op, ())))
 
 
 def _full(ops: Iterable[str]) -> Iterator[str]:
     for op in ops:
         for mesh in FULL_MESHES:
-            text = opening(op, mesh, usual_dtype(op), "5x7", FORMS[op].forms[0])
-            yield from canonical(crossed(text, mesh))
+            yield from canonical(crossed(_first_form(op, mesh, "5x7"), mesh))
         yield from _lines(op, "3", "3x4x5", most=2, partials=False)
         yield from filter(None, (draw(op, number) for number in range(DRAWS)))
 
@@ -93,6 +93,50 @@ def _lines(op: str, mesh: str, shape: str, most: int, partials: bool) -> Iterato
         yield from canonical(texts)
         split = [t for t, dim in product(texts, "01") if f":{shape}:S{dim}" in t.split("/")[2]]
         yield from canonical(backward(t) for t in split if len(split) == 2 or Draw(t).one_in(2))
+
+
+def _first_form(op: str, mesh: str, shape: str, dtype: str = "") -> str:
+    return opening(op, mesh, dtype or usual_dtype(op), shape, FORMS[op].forms[0])
+
+
+def _beside_whole(text: str, layout: str) -> str:
+    """With the first operand in a layout, and the others in B."""
+    return text.replace("?", layout, 1).replace("?", ",".join("B" * len(layout.split(","))))
+
+
+def _dtypes(op: str) -> Iterator[str]:
+    """Each dtype, split and as summands. Integers are reduced at the ends of their range too."""
+    for dtype in ALL_DTYPES:
+        text = _first_form(op, "2", "4x4", dtype)
+        yield (split := _beside_whole(text, "S0"))
+        if dtype in FORMS[op].dtypes:
+            yield _beside_whole(text, "P")
+        if OPS[op].suite == "reduce" and dtype not in FLOATS:
+            yield f"{split}/data=extremes"
+
+
+def _recipes(op: str) -> Iterator[str]:
+    """Each recipe on uneven splits. Data of one sign shows what stands in for an empty shard."""
+    recipes = [name for name in FORMS[op].recipes if not name.startswith("index-")]
+    for recipe, layout in product(["", *recipes], ["S0", "S1"]):
+        text, data = _beside_whole(_first_form(op, "3", "5x7"), layout), data_part(recipe)
+        yield both if legal(both := f"{text}/grad=B{data}") else text + data
+        if not recipe or (recipe in ("positive", "negative") and layout == "S0"):
+            yield _beside_whole(_first_form(op, "4", "3x2"), layout) + data
+
+
+def _grids(op: str) -> Iterator[str]:
+    """Each layout on 2x2, shared by operands of one shape; and two uneven splits at once."""
+    forms = FORMS[op].forms
+    # A reduction over everything meets both mesh axes.
+    for form in forms[: 2 if OPS[op].suite == "reduce" else 1] if op not in _CROSSED else ():
+        text, x = opening(op, "2x2", usual_dtype(op), "4x6", form), f"{usual_dtype(op)}:4x6:"
+        for layout in layouts("2x2", 2, "bool" if usual_dtype(op) == "bool" else None):
+            yield text.replace(f"{x}?", x + layout).replace("?", "B,B")
+    for layout in ("S0,S0", "S0,S1", "S1,S0", "S1,S1"):
+        text = opening(op, "2x3", usual_dtype(op), "7x8", Draw(f"{op}/{layout}").pick(forms))
+        text = _beside_whole(text, layout)
+        yield both if legal(both := backward(text)) else text
 
 
 def draw(op: str, number: int) -> str | None:

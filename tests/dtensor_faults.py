@@ -195,6 +195,11 @@ def any_is_a_sum(put):
     return put(tensor([True, True]), S0).any().int()
 
 
+@fault("any/2/f32:4x4:P/axis=0")
+def any_of_summands(put):
+    return put(tensor([[1.0], [-1.0]]), P).any()
+
+
 @fault("norm/2/f32:12x4x6:S0/axis=0/+sum")
 def norm_then_sum(put):
     return torch.linalg.vector_norm(put(tensor([[3.0, 4], [5, 12]]), S1), dim=1).sum()

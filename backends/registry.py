@@ -10,6 +10,8 @@ from sbpcheck.backends.protocol import Backend
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.splits import RULES
 
+EXPECTATIONS = Path(__file__).parent / "expectations"
+
 
 class CannotRunError(Exception):
     """The input is fine, but this machine cannot run it. The message has cause and cure."""
@@ -40,7 +42,7 @@ def locate(name: str) -> _Location:
 def shipped_expectations(name: str) -> Path | None:
     """The expectations file of a built-in backend."""
     name = name.strip().lower()
-    return Path(__file__).parent / "expectations" / f"{name}.toml" if name in _BUILT_IN else None
+    return EXPECTATIONS / f"{name}.toml" if name in _BUILT_IN else None
 
 
 def load(name: str) -> Backend[Any]:

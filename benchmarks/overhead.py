@@ -12,7 +12,7 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
-from sbpcheck.backends.dtensor import DTensorBackend, cast
+from sbpcheck.backends.dtensor.adapter import DTensorBackend, cast
 from sbpcheck.oracle.ids import parse_id
 from sbpcheck.session import Session
 

@@ -10,7 +10,7 @@ import tomlkit
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from tomlkit.exceptions import TOMLKitError
 
-from sbpcheck.backends.registry import shipped_expectations
+from sbpcheck.backends.registry import EXPECTATIONS, shipped_expectations
 from sbpcheck.gate.expectations import FORMAT, NEVER_EXPECTED, Entry, Expectations, Patterns
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.ids import case_id, parse_id
@@ -66,12 +66,12 @@ def parse_expectations(path: Path, text: str) -> Expectations:
         if "format" not in top:
             raise InputError(f"the format is missing; start the file with format = {FORMAT}")
 
-    entries = []
+    entries, readers = [], _SHIPPED_ENTRY if path.parent == EXPECTATIONS else _ENTRY
     for table, start in zip(tables, headers, strict=True):
         fields: dict[str, Any] = {}
         for key, value in table.items():
             with blame(key, start):
-                _read_field(fields, _ENTRY, key, value)
+                _read_field(fields, readers, key, value)
         with blame("expect", start):
             entries.append(_entry(fields))
     del top["format"]
@@ -165,3 +165,7 @@ _ENTRY: dict[str, Callable[[Any], Any]] = {
     "mode": lambda value: tuple(text.lower() for text in _texts(value)),
     "device": _names("device", DEVICES),
 }
+# A test keeps these ids canonical. To parse them all would add a second to every start.
+_SHIPPED_ENTRY = _ENTRY | dict.fromkeys(
+    ["ids", "except_ids"], lambda value: Patterns(tuple(_texts(value)))
+)

@@ -47,7 +47,7 @@ class Ranks:
         kept = [p if p.is_partial() else Replicate() for p in placements]
         # From Replicate to Shard, nothing is sent.
         whole = DTensor.from_local(value.clone(), self.mesh, kept)
-        return whole.redistribute(placements=placements)
+        return whole if kept == list(placements) else whole.redistribute(placements=placements)
 
     def whole(self, result):
         return result.full_tensor() if isinstance(result, DTensor) else result

@@ -377,3 +377,17 @@ def partial_plus_scalar(put):
 def scalar_kept_from_last_call(put):
     total = put(grid(6), S0).sum()
     return torch.stack([put.whole(total * 2), put.whole(total * 3)])
+
+
+@fault("cast/2/f32:5x7:Pmax/to=S0")
+def reduce_scatter_always_adds(put):
+    x = put(grid(2, 2) + 1, PMAX)
+    return x.redistribute(placements=[S0]) if put.mesh else x
+
+
+@fault("cast/2/f32:5x7:P/to=B/grad=P")
+def partial_cotangent_relabelled(put):
+    def reduced(x):
+        return x.redistribute(placements=[B]) if put.mesh else x.clone()
+
+    return gradient(reduced, put(ones(2, 1), P), put(grid(2, 1) + 1, P))

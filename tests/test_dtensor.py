@@ -16,7 +16,13 @@ from sbpcheck.suites.axes import Level
 from sbpcheck.suites.catalog import listed
 
 torch = pytest.importorskip("torch")
-ONLY_IN_2_8 = {"uneven-mean", "partial-plus-scalar", "scalar-kept-from-last-call"}
+ONLY_IN_2_8 = {
+    "uneven-mean",
+    "partial-plus-scalar",
+    "scalar-kept-from-last-call",
+    "reduce-scatter-always-adds",
+    "partial-cotangent-relabelled",
+}
 
 
 @pytest.fixture(scope="module")

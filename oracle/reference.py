@@ -197,7 +197,9 @@ def summed(
     """After an op that adds up to `most` of the operands' elements into each of its own."""
     if result.kind != "float":
         return exactly(result, operands, add, sums=True)
-    operands = meeting(*operands)
+    first, *others = operands = meeting(*operands)
+    if most <= 1 and not (others or first.terms or first.partial):  # It only moves elements.
+        return Reference(result, np.asarray(add(first.value)), partial=result.mesh.size > 1)
     terms = [x.as_terms for x in operands]
     grain = np.full(result.shape, min(t.grain.min(initial=np.inf) for t in terms))
     if most <= 1 and len(terms) == 1:

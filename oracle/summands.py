@@ -13,6 +13,8 @@ from sbpcheck.oracle.dtypes import Array, bounds, float_info, index, kind_of, pr
 from sbpcheck.oracle.layout import PAVG, PMAX, PMIN, Layout, P
 from sbpcheck.oracle.mesh import Mesh
 
+_BLOCK = 2**16  # elements to add at a time, as a compensated sum takes many wide copies
+
 
 def make_summands(
     x: Array, mesh: Mesh, layout: Layout, key: str, bits: int | None = None
@@ -52,7 +54,11 @@ def reduce_summands(summands: Sequence[Array], mesh: Mesh, layout: Layout) -> Ar
             return np.asarray(reduce(np.maximum if PMAX in layout else np.minimum, summands))
         if kind_of(dtype) == "int":
             return np.asarray(reduce(np.add, summands))
-        return _float_total([widen(s) for s in summands], layout.parts(mesh, PAVG)).astype(dtype)
+        flat, total = [s.reshape(-1) for s in summands], np.empty(summands[0].size, dtype)
+        for start in range(0, total.size, _BLOCK):
+            block = slice(start, start + _BLOCK)
+            total[block] = _float_total([widen(s[block]) for s in flat], layout.parts(mesh, PAVG))
+        return total.reshape(summands[0].shape)
 
 
 def _float_total(terms: list[Array], divisor: int) -> Array:

@@ -10,7 +10,7 @@ from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.dtypes import dtype_name
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.ids import case_id, parse_id
-from sbpcheck.oracle.layout import PMAX, PMIN
+from sbpcheck.oracle.layout import PAVG, PMAX, PMIN, P
 from sbpcheck.oracle.tags import tags_of
 from sbpcheck.oracle.tensor import parse_shape
 from sbpcheck.suites.axes import Draw, data_part, layouts, ndim
@@ -42,6 +42,9 @@ def _too_coarse(case: Case) -> bool:
     narrow = {dtype_name(value.type.dtype) for value in case.values} & {"f16", "bf16"}
     if not narrow or all(growth.work in ("moves", "compares") for growth in growths(case)):
         return False
+    # A mean loss divides by the sum of its weights, which cancelling summands would blur.
+    if "weighted" in tags_of(case) and case.fed_types[2].known_layout.axes(P, PAVG):
+        return True
     longest = max(value.type.size for value in case.values)
     return longest > 16 or ("bf16" in narrow and (case.data == "huge" or len(case.ranks) > 4))
 

@@ -87,7 +87,8 @@ MATRICES = [
     Matrix(standard, Level.STANDARD, since=1),
     Matrix(full, Level.FULL, since=1),
     Matrix(relatives, Level.STANDARD, since=1),
-    Matrix(lambda: _sampled("50000x128", 512, 5000, ["4"], ["S0"]), Level.FULL, since=1),
+    # As many classes as in practice. Rows of 128 would show no more, and take 300 MB.
+    Matrix(lambda: _sampled("50000x16", 512, 5000, ["4"], ["S0"]), Level.FULL, since=1),
 ]
 
 

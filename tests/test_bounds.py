@@ -46,6 +46,11 @@ def test_drawn_cases_pass_in_any_order_under_the_other_rule(op):
     check()
 
 
+def test_a_backend_may_multiply_by_each_summand_of_a_weight():
+    name = "nll/1x2/f32:8x10:S1,S0/i64:8:S0,B/f32:10:B,P/reduction=none/grad=P,B"
+    assert {verdict(f"{name}/seed={seed}").status for seed in range(20)} == {"pass"}
+
+
 class ConvertsSummands(Sim):
     def apply(self, op, *operands, **arguments):
         if op != "astype":

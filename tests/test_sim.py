@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from in_process import verdict
 
 from sbpcheck.backends.sim import engine
 from sbpcheck.backends.sim.network import Network
@@ -41,3 +42,8 @@ def test_bytes_are_counted(mesh, source, target, tensors_sent):
     (x,) = make_feed(case, "balanced").tensors
     engine.apply("balanced", network, "cast", x, **case.steps[0].keywords)
     assert network.bytes_sent.total() == tensors_sent * 8 * 8 * 4
+
+
+def test_partial_fc_sampling_at_its_real_size():
+    name = "partial_fc_sample/4/f32:50000x128:S0/i32:512:S0/samples=5000/grad=S0"
+    assert verdict(name).status == "pass"

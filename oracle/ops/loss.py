@@ -129,7 +129,7 @@ def _nll(
     counted = mark(apply, apply("take", ones, found, axis=0), "whole")
     weights, loss = counted, mark(apply, apply("pick", x, found, axis=axis), "whole")
     if weight is not None:
-        weight = mark(apply, mark(apply, weight, "settled"), "loose")
+        weight = mark(apply, mark(apply, weight, "loose"), "whole")
         weights = mark(apply, apply("take", weight, found, axis=0), "whole")
         loss = apply("times", loss, weights)
         x = apply("times", x, apply("view", weight, shape=(classes, *[1] * len(rows[1:]))))

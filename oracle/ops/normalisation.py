@@ -26,7 +26,13 @@ def _checked(apply: Apply[T], eps: float, *operands: T) -> list[T]:
     need_one_dtype(*operands)
     if not 0 < eps <= 1:
         raise InputError(f"eps={eps} is out of range; use more than 0, up to 1")
-    return [mark(apply, mark(apply, x, "settled"), "loose") for x in operands]
+    # The result is linear in the weight and the bias, so a backend may work on their summands.
+    return [
+        mark(apply, mark(apply, x, "loose"), "whole")
+        if position in (1, 2)
+        else mark(apply, mark(apply, x, "settled"), "loose")
+        for position, x in enumerate(operands)
+    ]
 
 
 def _standardised(apply: Apply[T], centred: T, variance: T, eps: float) -> T:

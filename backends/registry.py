@@ -74,4 +74,12 @@ def load(name: str) -> Backend[Any]:
             f"backend {name} declares the split rule {backend.split_rule!r}; "
             f"declare one of {', '.join(RULES)}"
         )
+    for declared in ("devices", "modes", "default_modes"):
+        if isinstance(value := getattr(backend, declared), str):
+            raise InputError(f"backend {name} declares {declared} as a string; write ({value!r},)")
+    if not backend.modes or not set(backend.default_modes) <= set(backend.modes):
+        raise InputError(
+            f"backend {name} has the modes {backend.modes} and the default_modes "
+            f"{backend.default_modes}; declare one mode or more, with the default ones among them"
+        )
     return backend

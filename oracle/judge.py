@@ -206,8 +206,8 @@ def _faults_of(
         yield _wrong(f"{role} replicas", f"in {name} ({got.type.layout}), {problem}")
     if undecided:
         reason = (
-            f"{name} adds too many terms to tell rounding from a fault in "
-            f"{dtype_name(got.type.dtype)}; use a wider dtype or fewer terms"
+            f"in {dtype_name(got.type.dtype)}, {name} overflows, underflows or adds too many terms "
+            "to tell rounding from a fault; use a wider dtype, other data or fewer terms"
         )
         yield Verdict(Status.NOT_RUN, reason, symptom="too many terms")
 

@@ -8,14 +8,14 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from sbpcheck.oracle.dtypes import Array, differs, precision, same
+from sbpcheck.oracle.dtypes import Array, differs, precision, same, widen
 from sbpcheck.oracle.primitives.draws import whole_numbers
 from sbpcheck.oracle.splits import regions, window
 from sbpcheck.oracle.tensor import TensorType
 
 # The calls that a random step is probed with. Each but `next` follows a seeding of its own.
 Probe: TypeAlias = Literal["first", "next", "again", "other_seed", "whole"]
-# For each of the 5 statistical properties, so that one step stays under 1e-9.
+# For each of the 6 statistical properties, so that one step stays under 1e-9.
 FALSE_ALARM = 1e-10
 _BINS = 16
 
@@ -54,6 +54,9 @@ def judge_draws(
         ):
             if _copies(x, y, outcomes, alarm / len(first) ** 2):
                 yield name, f"{when}, rank {b} holds the numbers that rank {a} held"
+    streams = [*first.values(), *_shards(values["next"], out, draws.rule).values()]
+    if length := _repeated_run(np.concatenate(streams), outcomes, alarm):
+        yield "no repeats", f"a run of {length} numbers comes twice, in one call or in the next"
     if exact and out.size:
         pooled = np.concatenate(
             [values[probe].ravel() for probe in ("first", "next", "other_seed")]
@@ -83,6 +86,23 @@ def _copies(x: Array, y: Array, outcomes: int, alarm: float) -> bool:
     """Whether one begins with the other, and is too long to do so by chance."""
     length = min(x.size, y.size)
     return -length * math.log(outcomes) < math.log(alarm) and same(x[:length], y[:length])
+
+
+def _repeated_run(numbers: Array, outcomes: int, alarm: float) -> int:
+    """The length of a run that comes twice, and is too long to do so by chance; or 0."""
+    if outcomes < 2 or numbers.size < 2:
+        return 0
+    wanted = math.ceil(math.log(math.comb(numbers.size, 2) / alarm) / math.log(outcomes))
+    # Equal runs get equal names. Two runs that overlap or touch name a longer one.
+    runs, length = widen(numbers), 1
+    while True:
+        distinct, names = np.unique(runs, return_inverse=True)
+        if distinct.size == runs.size:
+            return 0
+        if length == wanted:
+            return length
+        step = min(length, wanted - length)
+        runs, length = names[:-step] * numbers.size + names[step:], length + step
 
 
 def _differing(a: Array, b: Array) -> str:

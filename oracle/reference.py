@@ -147,9 +147,10 @@ class Reference:
         """Whether the bounds are so wide that even a lost half of the terms would lie inside."""
         if self.terms is None or self.type.kind != "float":
             return False
+        bounded = self.terms.error < np.inf  # The others are open choices.
         with np.errstate(over="ignore"):
-            size = self.terms.size.sum()
-            return bool(size > 0 and self.terms.error.sum() > size / 2)
+            size = self.terms.size.sum(where=bounded)
+            return bool(not bounded.any() or 0 < size < 2 * self.terms.error.sum(where=bounded))
 
 
 def precise_dtype(dtype: DType) -> DType:

@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from sbpcheck.oracle import InputError
+from sbpcheck.oracle.verdict import is_failure
 from sbpcheck.reports.groups import group_failures
 from sbpcheck.reports.results import Results, read_results
 
@@ -37,7 +38,11 @@ def merge_parts(paths: Sequence[Path]) -> tuple[Results, list[int]]:
 
     ordered = [parts[number] for number in sorted(parts)]
     first, cases = ordered[0], [case for part in ordered for case in part.cases]
-    lacking = [n for n in range(1, first.plan.parts + 1) if n not in parts or not parts[n].complete]
+    done = {n for n, part in parts.items() if part.complete and len(part.cases) >= part.plan.cases}
+    lacking = [n for n in range(1, first.plan.parts + 1) if n not in done]
+    for case in cases:  # Another program may have written the file, with no word of the gate.
+        if is_failure(case.status) and not (case.expected or case.surprise):
+            case.surprise = "failure"
     groups = group_failures(cases, first.backend)
     diagnosed = {group.key: group for part in ordered for group in part.groups}
     for group in groups:  # A group's smallest case was also the smallest in its own part.

@@ -14,7 +14,7 @@ from sbpcheck.reports.results import CaseResult, FailureGroup, exit_code
 from sbpcheck.reports.text import failure_lines, printable
 from sbpcheck.run import schedule
 from sbpcheck.selection import Selection, split_names
-from sbpcheck.session import DEFAULT_TIMEOUT, Session
+from sbpcheck.session import Session
 
 
 class Items:
@@ -60,10 +60,9 @@ class Items:
             option.sbp_level,
             max_ranks=option.sbp_max_ranks,
         )
-        timeout = DEFAULT_TIMEOUT if option.sbp_timeout is None else option.sbp_timeout
         modes = split_names(option.sbp_mode)
         self._session = session = Session(
-            option.sbp_backend, option.sbp_device, modes, timeout, option.sbp_share_gpus
+            option.sbp_backend, option.sbp_device, modes, option.sbp_timeout, option.sbp_share_gpus
         )
         config.add_cleanup(session.ranks.close)
         path = expectations_path(option.sbp_expect, option.sbp_backend)

@@ -26,7 +26,7 @@ from sbpcheck.ranks.supervisor import Supervisor
 from sbpcheck.reports.results import BackendInfo, CaseResult
 
 DEFAULT_TIMEOUT = 30.0
-# A case that is expected to hang can raise no false alarm, and one that is mended answers at once.
+# A case that is expected to hang can raise no false alarm, and if mended is as quick as others.
 _EXPECTED_HANG_SECONDS = 3.0
 _BATCH_CASES = 128
 _BATCH_ELEMENTS = 2**20
@@ -52,12 +52,14 @@ class Session:
         backend: str,
         device: str = "cpu",
         modes: Sequence[str] = (),
-        timeout: float = DEFAULT_TIMEOUT,
+        timeout: float | None = None,
         share_gpus: bool = False,
         world: Rendezvous | None = None,
     ) -> None:
         self._option, self._device = backend.strip(), Device.parse(device, share_gpus)
-        self._modes, self._timeout = modes, timeout
+        self._modes, self._timeout_given = modes, timeout is not None
+        self._timeout = timeout = DEFAULT_TIMEOUT if timeout is None else timeout
+        self._slowest = 0.0  # of the cases that have finished
         if not (math.isfinite(timeout) and 0 < timeout <= 1e6):
             raise InputError(f"the timeout is {timeout:g}; give seconds above 0, up to 1000000")
         # From a case's id, mode and tags, whether the gate expects it to hang and nothing else.
@@ -168,30 +170,30 @@ class Session:
                 seconds = outcome.seconds(replies) or time.perf_counter() - began
                 trouble = outcome.trouble(replies, trial.case.ranks, limit)
                 if trouble is None:
+                    self._slowest = max(self._slowest, seconds)
                     yield trial, judge(trial.case, feed, outcome.observation(replies)), seconds
-                elif trouble.status != Status.UNSUPPORTED:
-                    self.ranks.stop()  # An error can leave state behind, or a collective half done.
-                    yield (
-                        trial,
-                        outcome.excuse(trial.case, feed, trouble, replies) or trouble,
-                        seconds,
-                    )
-                    break
-                elif excused := outcome.excuse(trial.case, feed, trouble, replies):
-                    yield trial, excused, seconds
-                elif steps := _steps_to_rerun(trial.case, outcome.steps_done(replies)):
-                    refused.append(((trial, trouble, seconds), feed, steps))
+                    continue
+                # An error can leave state behind, or a collective half done.
+                if spoilt := trouble.status != Status.UNSUPPORTED:
+                    self.ranks.stop()
+                excused = outcome.excuse(trial.case, feed, trouble, replies)
+                # A refusal, also one that was due, says nothing of the steps that ran before it.
+                said_no = excused.status == Status.PASS if excused else not spoilt
+                if said_no and (steps := _steps_to_rerun(trial.case, outcome.steps_done(replies))):
+                    refused.append(((trial, excused or trouble, seconds), feed, steps))
                 else:
-                    yield trial, trouble, seconds
+                    yield trial, excused or trouble, seconds
+                if spoilt:
+                    break
 
         for (trial, refusal, seconds), feed, steps in refused:  # now that the ranks are idle
             yield trial, self._failure_before(trial.case, mode, feed, steps) or refusal, seconds
 
     def _limit(self, trial: _Trial, mode: str) -> float:
-        hangs = self.expects_hang(
-            trial.name, mode, partial(tags_of, trial.case, self.backend.split_rule)
-        )
-        return min(self._timeout, _EXPECTED_HANG_SECONDS) if hangs else self._timeout
+        tags = partial(tags_of, trial.case, self.backend.split_rule)
+        if self._timeout_given or not self.expects_hang(trial.name, mode, tags):
+            return self._timeout
+        return min(self._timeout, max(_EXPECTED_HANG_SECONDS, 3 * self._slowest))
 
     def _failure_before(self, case: Case, mode: str, feed: Feed, steps: int) -> Verdict | None:
         """A failure in the steps before a refusal, which outranks it."""
@@ -218,7 +220,7 @@ class Session:
 
 def _steps_to_rerun(case: Case, done: int) -> int:
     """The longest prefix that ran before a refusal, short of the whole case."""
-    return min(done, len(case.steps) - (case.grad is None))
+    return max(min(done, len(case.steps) - (case.grad is None)), 0)
 
 
 def _batches(cases: Iterable[Case]) -> Iterator[list[Case]]:

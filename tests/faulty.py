@@ -8,6 +8,7 @@ import numpy as np
 
 from sbpcheck.backends import Sim, UnsupportedError
 from sbpcheck.oracle import Layout, Mesh, Partial, Sharded
+from sbpcheck.oracle.conventions import Outside
 
 
 def with_shard(tensor, rank, shard):
@@ -233,3 +234,14 @@ class AllOpaqueAndOverwriting(OverwrittenInput, AllOpaque):
 class ZeroGradient(DoubledGradient):
     def spoil(self, y, *_):
         return Sharded(y.type, {rank: np.zeros_like(shard) for rank, shard in y.shards.items()})
+
+
+class AcceptsAnyIndex(Sim):
+    """It gives zeros for the indices that it says it refuses, and its relu raises."""
+
+    def apply(self, op, *operands, **arguments):
+        if op == "relu":
+            raise RuntimeError("planted")
+        if op == "embedding":
+            arguments["outside"] = Outside("zero", "zero")
+        return super().apply(op, *operands, **arguments)

@@ -93,6 +93,8 @@ def test_exit_codes(sbpcheck, backend, names, code):
         ([GOOD, "--backend", "nowhere.at_all:X"], 2, "no module 'nowhere.at_all'"),
         ([GOOD, "--backend", "faulty:np"], 2, "faulty has no Backend called np"),
         ([GOOD, "--backend", "unruly:UnknownRule"], 2, "split rule 'ragged'"),
+        ([GOOD, "--backend", "unruly:OneMode"], 2, "modes as a string; write ('eager',)"),
+        ([GOOD, "--backend", "unruly:UnknownDefaultMode"], 2, "default_modes ('jit',)"),
         ([GOOD, "--backend", "unruly:DiesOnLoad"], 3, "dies while it is imported (last words)"),
         ([GOOD, "--backend", "unruly:RaisesOnLoad"], 3, "fails to load: RuntimeError: planted"),
         (["--suite", "cast,casts"], 2, "unknown suite 'casts'; use one of cast, gather"),

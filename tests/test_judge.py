@@ -107,3 +107,9 @@ def test_the_rule_even_leaves_uneven_cases_unsupported():
     result = run("faulty:Even", "cast/2/f32:5:B/to=S0")
     assert result.status == "unsupported"
     assert "cannot cut 5 into 2 parts" in result.reason
+
+
+def test_a_later_error_is_not_the_refusal_that_was_due():
+    name = "embedding/2/f32:4x4:S0/i64:4:B/+relu/data=index-too-large"
+    result = run("faulty:AcceptsAnyIndex", name)
+    assert (result.status, result.symptom) == ("wrong", "not refused")

@@ -69,6 +69,11 @@ class PerLayout(Sim):
         ),
         (Changed(before=lambda arguments: arguments | {"high": 90}), "uniformity"),
         (each(lambda rank, shard: np.maximum(shard, 20) if rank > 1 else shard), "uniformity"),
+        (
+            Changed(after=lambda shards: {r: np.roll(shards[0], r // 2) for r in shards}),
+            "no repeats",
+        ),
+        (each(lambda _, shard: np.repeat(shard[::2], 2, axis=0)), "no repeats"),
         (PerLayout(), "layout invariance"),
     ],
 )

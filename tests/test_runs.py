@@ -67,6 +67,16 @@ def test_a_merge_is_never_green_without_all_parts_of_one_run(sbpcheck, tmp_path)
         assert (done.returncode, words in done.stderr) == (2, True)
 
 
+def test_a_merge_trusts_no_part_that_lost_cases_or_the_gates_word(sbpcheck, tmp_path):
+    sbpcheck("run", GOOD, "cast/2/f32:4x2:B/to=S0", "--backend", "faulty:WrongSlice")
+    results, edited = sbpcheck.results(), tmp_path / "edited.json"
+    bare = [{key: c[key] for key in c.keys() - {"surprise"}} for c in results["cases"]]
+    passed = [case for case in results["cases"] if case["status"] == "pass"]
+    for cases, code in ((bare, 1), (passed, 3)):
+        edited.write_text(json.dumps(results | {"cases": cases}))
+        assert sbpcheck("merge", edited, "--out", tmp_path / "whole").returncode == code
+
+
 def test_last_failed_and_the_previous_run(sbpcheck, tmp_path):
     environment = {**os.environ, "FAULTY_ONCE": str(tmp_path / "once")}
     options, other = ["--backend", "faulty:WrongOnce"], "cast/2/f32:4:B/to=S0"

@@ -154,6 +154,29 @@ def test_only_the_frameworks_refusal_of_the_right_step_is_a_pass():
     assert verdict(name, Failing("embedding", UnsupportedError("no"))).status == "unsupported"
 
 
+@pytest.mark.parametrize(
+    ("method", "name"),
+    [
+        ("place", "embedding/2/f32:4x4:S0/i64:4:B/data=index-too-large"),
+        ("seed", "randint/2/low=5/high=5/out=i64:4:S0"),
+    ],
+)
+def test_an_error_before_the_step_is_not_its_refusal(method, name):
+    backend = Sim()
+    assert verdict(name, backend).status == "pass"
+    setattr(backend, method, lambda *_: 1 / 0)
+    assert verdict(name, backend).status == "error"
+
+
+def test_the_gradient_of_a_zero_norm_is_open_and_the_others_are_not():
+    case = parse_id("norm/2/f32:2x2:S0/axis=1/grad=S0")
+    values = [np.float32([[0, 0], [3, 4]]), np.float32([1, 1])]
+    _, (want,) = evaluate(case, make_feed(case, "chunk", values))
+    assert not want.blurred
+    assert not want.rejects(np.float32([[0, np.nan], [0.6, 0.8]]), np.asarray).any()
+    assert want.rejects(np.float32([[0, 0], [0.6, 0]]), np.asarray).sum() == 1
+
+
 def test_an_inplace_step_must_write_to_its_operand_and_to_no_other():
     class Copying(Sim):
         def _overwrite(self, target, result):

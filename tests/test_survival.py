@@ -173,3 +173,21 @@ def test_a_stopped_run_leaves_its_results_and_nothing_else(sbpcheck, started, tm
     assert sbpcheck.results()["complete"] is True
     assert sbpcheck.statuses() == dict.fromkeys(names, "pass")
     assert len(started()) == 5 + 3 + 4  # The world of 2 had nothing left to do.
+
+
+def test_an_error_keeps_the_first_lines_of_its_message():
+    with Session("unruly:RaisesAtLength") as session:
+        result = run(session, "relu/2/f32:4:S0")
+    assert result.reason.endswith("RuntimeError: it failed:")
+    assert result.details[:-1] == ["the cause", "more", "more", "more"]
+
+
+@pytest.mark.parametrize(
+    ("timeout", "before", "status"), [(None, 0, "hang"), (None, 2, "pass"), (20, 0, "pass")]
+)
+def test_a_slow_backend_can_show_that_a_hang_is_mended(timeout, before, status):
+    mended = "relu/1/f32:4:B"
+    with Session("unruly:Slow", timeout=timeout) as session:
+        session.expects_hang = lambda name, *_: name == mended
+        assert run(session, f"relu/1/f32:{before}:B").status == "pass"
+        assert run(session, mended).status == status

@@ -121,6 +121,15 @@ def test_a_fixed_entry_goes_with_its_comment_and_nothing_else(path):
     assert path.read_text() == f"{head}\nsuite = {VERSION}\n\n{tail}"
 
 
+@pytest.mark.parametrize("ticket", ["2", "3"])
+def test_the_last_line_of_a_reason_is_no_comment(path, ticket):
+    entry = '[[expect]]\nstatus = "wrong"\nids = "cast/{0}/*"\nreason = """see\n#{0}"""\n'
+    path.write_text("format = 1\n" + entry.format(2) + entry.format(3))
+    update_expectations(run_of(wrong_on(f"cast/{ticket}/")), path)
+    assert [entry.reason for entry in read_expectations(path).entries] == [f"see\n#{ticket}"]
+    assert path.read_text().count("#") == 1
+
+
 def test_a_partly_fixed_entry_hands_on_its_reason_and_conditions(path):
     path.write_text(WRITTEN)
     results = run_of(wrong_on("cast/2/f16", "cast/3/"))

@@ -162,3 +162,24 @@ class HangsOnLoad(Ranks):
     def __init__(self):
         self.start()
         hang()
+
+
+class OneMode(Sim):
+    modes = "eager"
+
+
+class UnknownDefaultMode(Sim):
+    default_modes = ("jit",)
+
+
+class RaisesAtLength(Sim):
+    def apply(self, *_, **__):
+        raise RuntimeError("it failed:\n\nthe cause\n" + "more\n" * 100)
+
+
+class Slow(Sim):
+    """An op takes a second for each element."""
+
+    def forward(self, program, inputs):
+        time.sleep(inputs[0].type.size)
+        return program(inputs)

@@ -56,6 +56,11 @@ def _function(
         # What underflows in the reference still has a size, or it would count as an exact zero.
         scale = np.where((scale == 0) & (name == "exp"), np.finfo(np.float64).tiny, scale)
         error = y.rounded(Terms(scale, np.zeros(scale.shape), error), ROUNDINGS[name]).error
+        if (
+            arguments.get("over", 0) < 0
+        ):  # At a pole, as in the slope of a zero norm, anything goes.
+            pole = np.abs(x.precise) <= x.error
+            value, error = np.where(pole, 0, value), np.where(pole, np.inf, error)
         return Reference.settled(result, value, error)
 
     return Primitive(

@@ -71,8 +71,12 @@ def run(
         list[str] | None, typer.Option(metavar="A,B", help="These modes, not the default ones.")
     ] = None,
     timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="A case that takes longer is a hang.")
-    ] = DEFAULT_TIMEOUT,
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            help=f"A case that takes longer is a hang. By default, {DEFAULT_TIMEOUT:g}.",
+        ),
+    ] = None,
     seed: Seed = 0,
     expect: Annotated[
         str | None,

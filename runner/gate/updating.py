@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 import tomlkit
+from tomlkit.exceptions import TOMLKitError
 
 from sbpcheck.gate.expectations import FORMAT, NEVER_EXPECTED, Entry, without_seed
 from sbpcheck.gate.learning import Learner
@@ -127,14 +128,25 @@ def _without(text: str, numbers: Sequence[int]) -> str:
     starts = [*header_lines(lines), len(lines)]
     for number in reversed(numbers):
         start, end = starts[number], min(starts[number + 1], len(lines))
-        while not lines[end - 1].strip() or lines[end - 1].lstrip().startswith("#"):
+        while not lines[end - 1].strip() or _ends_in_comment(lines[start:end]):
             end -= 1
-        while lines[start - 1].lstrip().startswith("#"):
+        while _ends_in_comment(lines[starts[number - 1] if number else 0 : start]):
             start -= 1
         start -= not lines[start - 1].strip()
         del lines[start:end]
         starts[number] = start
     return "\n".join(lines)
+
+
+def _ends_in_comment(lines: Sequence[str]) -> bool:
+    """The last line of a string of several lines can look like one."""
+    if not lines[-1].lstrip().startswith("#"):
+        return False
+    try:
+        tomlkit.parse("\n".join(lines[:-1]))
+    except TOMLKitError:
+        return False
+    return True
 
 
 def _allowed(case: CaseResult, entries: Sequence[Entry]) -> bool:

@@ -157,8 +157,9 @@ class Raised(Message):
     kind: Literal["refusal", "error", "adapter"]
     reason: str
     where: str = ""
-    steps_done: int = 0
+    steps_done: int = 0  # or -1, while the inputs are placed or the seed is set
     declared: bool = False  # The adapter said no, and the framework was never asked.
+    more: list[str] = []  # further lines of the exception's message
     seconds: float = 0.0
 
 

@@ -60,7 +60,7 @@ def excuse(case: Case, feed: Feed, trouble: Verdict, replies: Replies) -> Verdic
     declared = any(isinstance(reply, Raised) and reply.declared for reply in replies.values())
     if declared or trouble.status == Status.ADAPTER_ERROR:
         return None
-    raised = trouble.status in (Status.ERROR, Status.UNSUPPORTED)
+    raised = trouble.status in (Status.ERROR, Status.UNSUPPORTED) and steps_done(replies) >= 0
     return judge_raising(case, feed, steps_done(replies) if raised else None)
 
 
@@ -106,7 +106,9 @@ def _about(
     headline, *rest = (form.format(ranks=name_ranks(r), reason=text) for text, r in ranks.items())
     first = raised[next(iter(ranks.values()))[0]]
     where = [f"at {first.where}"] if first.where else []
-    return Verdict(status, headline, (*where, *rest[:3], *more), _pattern(first.reason))
+    return Verdict(
+        status, headline, (*first.more, *where, *rest[:3], *more), _pattern(first.reason)
+    )
 
 
 def _pattern(message: str) -> str:

@@ -5,7 +5,8 @@ import os
 import time
 import traceback
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -27,6 +28,7 @@ from sbpcheck.ranks.messages import Batch, Finished, Job, PackedTensor, Raised, 
 from sbpcheck.ranks.readings import AdapterError, check_count, pack_reading
 
 _FILLER = 0x55  # The byte between the elements of a strided input.
+_MESSAGE_LINES = 5
 
 
 def serve(backend: Backend[Any], runner: Channel, barrier: Barrier, log: Path) -> None:
@@ -96,12 +98,16 @@ class Execution:
                 return Raised(
                     "refusal", _line(reason), steps_done=self._steps_done, declared=declared
                 )
-            return Raised("error", summary(error), location(error), self._steps_done)
+            _, *more = [*filter(str.strip, str(error).splitlines())][:_MESSAGE_LINES] or [""]
+            return Raised(
+                "error", summary(error), location(error), self._steps_done, more=[*map(_line, more)]
+            )
 
     def _run(self) -> Finished:
         backend, case = self._backend, self._case
         probes = self._probe() if case.sources else {}
-        fed = [backend.place(tensor) for tensor in self._fed]
+        with self._before_any_step():
+            fed = [backend.place(tensor) for tensor in self._fed]
         if case.drawn:
             self._seed(0)
         if case.grad:
@@ -123,8 +129,16 @@ class Execution:
         """Seed what the case draws from. The global seed stays as it is for a generator's draws."""
         steps = (self._case.values[n] for n in self._case.drawn)
         kinds = {isinstance(step, Step) and "generator" in step.keywords for step in steps}
-        for generator in sorted(kinds):
-            self._backend.seed(self._first_seed + 2 * offset + generator, generator)
+        with self._before_any_step():
+            for generator in sorted(kinds):
+                self._backend.seed(self._first_seed + 2 * offset + generator, generator)
+
+    @contextmanager
+    def _before_any_step(self) -> Iterator[None]:
+        """What is raised here must not pass for a step's refusal."""
+        self._steps_done = -1
+        yield
+        self._steps_done = 0
 
     def _probe(self) -> dict[Probe, list[PackedTensor]]:
         """Run the random steps alone, under each of the seedings that their properties compare."""

@@ -1,6 +1,7 @@
 """Case ids: `OP/MESH/OPERAND.../NAME=VALUE...[/+OP/OPERAND.../NAME=VALUE...]...`."""
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -29,7 +30,7 @@ def case_id(case: Case) -> str:
         parts.append(f"data={case.data}")
     if case.seed:
         parts.append(f"seed={case.seed}")
-    return "/".join(parts)
+    return sys.intern("/".join(parts))  # A run holds each id in several places.
 
 
 def _program_parts(case: Case) -> Iterator[str]:

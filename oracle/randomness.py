@@ -115,6 +115,7 @@ def _lopsided(numbers: Array, low: int, high: int, alarm: float) -> Iterator[str
     count = min(span, _BINS)
     if count == 1 or not n:
         return
+    numbers = numbers.astype(object) if span > 2**52 else numbers  # Or products below would wrap.
     edges = [-(-span * part // count) for part in range(count + 1)]
     leading, trailing = (
         np.bincount(bins.astype(np.int64), minlength=count)

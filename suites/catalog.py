@@ -1,5 +1,6 @@
 """Every suite, and the ids that it lists at a level."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from functools import cache
 
@@ -47,4 +48,4 @@ def _matrices(level: Level, suites: Iterable[str], version: int) -> Iterator[Mat
 
 @cache
 def _ids(matrix: Matrix) -> dict[str, None]:
-    return dict.fromkeys(matrix.ids())
+    return dict.fromkeys(map(sys.intern, matrix.ids()))

@@ -33,7 +33,9 @@ def _check_range(out: TensorType, low: int, high: int) -> None:
 
 
 def whole_numbers(drawn: Array) -> Array:
-    """As Python's integers, which neither round nor wrap."""
+    """As i64; or if they are large, as Python's integers, which neither round nor wrap."""
+    if np.abs(widen(drawn).astype(np.float64)).max(initial=0) < 2**52:
+        return np.asarray(widen(drawn).astype(np.int64))
     return np.array([int(number) for number in widen(drawn).flat], object).reshape(drawn.shape)
 
 

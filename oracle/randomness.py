@@ -48,13 +48,12 @@ def judge_draws(
         ("next", "next call", "in the next call"),
         ("other_seed", "other seed", "after another seed"),
     )
+    further = {probe: _shards(values[probe], out, draws.rule) for probe, _, _ in later}
     for probe, name, when in later:
-        for (a, x), (b, y) in product(
-            first.items(), _shards(values[probe], out, draws.rule).items()
-        ):
+        for (a, x), (b, y) in product(first.items(), further[probe].items()):
             if _copies(x, y, outcomes, alarm / len(first) ** 2):
                 yield name, f"{when}, rank {b} holds the numbers that rank {a} held"
-    streams = [*first.values(), *_shards(values["next"], out, draws.rule).values()]
+    streams = [*first.values(), *further["next"].values()]
     if length := _repeated_run(np.concatenate(streams), outcomes, alarm):
         yield "no repeats", f"a run of {length} numbers comes twice, in one call or in the next"
     if exact and out.size:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from sbpcheck import backends
-from sbpcheck.gate.reading import parse_expectations
+from sbpcheck.backends.registry import shipped_expectations
+from sbpcheck.gate.reading import read_expectations
 from sbpcheck.oracle.ids import parse_id
 from sbpcheck.session import Session
 from sbpcheck.suites.axes import Level
@@ -79,9 +79,8 @@ def test_refusals_carry_their_reason(dtensor, name, reason):
 @pytest.fixture(scope="module")
 def causes():
     """The statuses of each cause of failure in the shipped expectations."""
-    path = Path(backends.__file__).parent / "expectations" / "dtensor.toml"
     found = {}
-    for entry in parse_expectations(path, path.read_text()).entries:
+    for entry in read_expectations(shipped_expectations("dtensor")).entries:
         if entry.status != ("unsupported",):
             found.setdefault(entry.reason.partition(":")[0], set()).update(entry.status)
     return found
@@ -93,6 +92,30 @@ def test_every_expected_failure_is_there_without_sbpcheck(causes):
     lines = [line.split() for line in done.stdout.splitlines() if not line.startswith(" ")]
     assert {name for name, word in lines if word == "shows"} == set(causes), done.stderr
     assert {name for name, word in lines if word == "absent"} == ONLY_IN_2_8
+
+
+OTHER_MESH = """
+from dtensor_alone import DeviceMesh, on_ranks
+from dtensor_faults import B, S0, Fault, grid
+
+def move(placement):
+    def program(put):
+        moved = put(grid(4), B).redistribute(DeviceMesh("cpu", [1]), [placement])
+        return moved.device_mesh.mesh
+    return on_ranks(Fault(program, "", [0, 1], 20))
+
+print(*move(S0), *move(B), sep="\\n")
+"""
+
+
+def test_dtensor_alone_does_not_cast_to_another_mesh():
+    """The adapter declares these casts unsupported, and makes no call that would show it."""
+    options = {"cwd": Path(__file__).parent, "capture_output": True, "text": True, "timeout": 300}
+    done = subprocess.run([sys.executable, "-c", OTHER_MESH], **options)
+    assert done.stdout.splitlines() == [
+        *["NotImplementedError: Cross device mesh comm not supported yet!"] * 2,
+        *["int32[2] 0 1"] * 2,
+    ], done.stderr
 
 
 def test_every_fault_is_found_by_its_case_which_the_docs_give(dtensor, causes):

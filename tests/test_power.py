@@ -1,4 +1,4 @@
-"""The standard level finds faults that it was not written for."""
+"""The standard level finds each planted fault, and only where its condition holds."""
 
 import random
 from functools import cache

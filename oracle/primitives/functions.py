@@ -46,6 +46,7 @@ def _function(
     function: Callable[..., Array],
     gradient: Callable[..., Sequence[Any]],
     size: Callable[..., Array] = lambda _x, y, **_: np.abs(y),
+    pole_at_zero: Callable[..., bool] = lambda **_: False,
 ) -> Primitive:
     """A function that rounds. `size` gives what its error is relative to."""
 
@@ -56,9 +57,7 @@ def _function(
         # What underflows in the reference still has a size, or it would count as an exact zero.
         scale = np.where((scale == 0) & (name == "exp"), np.finfo(np.float64).tiny, scale)
         error = y.rounded(Terms(scale, np.zeros(scale.shape), error), ROUNDINGS[name]).error
-        if (
-            arguments.get("over", 0) < 0
-        ):  # At a pole, as in the slope of a zero norm, anything goes.
+        if pole_at_zero(**arguments):  # There, as in the slope of a zero norm, anything goes.
             pole = np.abs(x.precise) <= x.error
             value, error = np.where(pole, 0, value), np.where(pole, np.inf, error)
         return Reference.settled(result, value, error)
@@ -115,7 +114,7 @@ def _tanh_gradient(apply: Apply[T], g: T, y: T, _x: T) -> list[T]:
 
 EXP = _function("exp", np.exp, lambda apply, g, y, _x: [apply("times", g, y)])
 LOG = _function("log", np.log, lambda apply, g, _y, x: [apply("over", g, x)])
-POWER = _function("power", _power, _power_gradient, _power_size)
+POWER = _function("power", _power, _power_gradient, _power_size, lambda over, **_: over < 0)
 ERF = _function("erf", _erf, _erf_gradient, lambda x, _y: np.ones_like(x))
 TANH = _function("tanh", np.tanh, _tanh_gradient, lambda x, _y: np.ones_like(x))
 

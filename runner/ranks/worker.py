@@ -98,10 +98,9 @@ class Execution:
                 return Raised(
                     "refusal", _line(reason), steps_done=self._steps_done, declared=declared
                 )
-            _, *more = [*filter(str.strip, str(error).splitlines())][:_MESSAGE_LINES] or [""]
-            return Raised(
-                "error", summary(error), location(error), self._steps_done, more=[*map(_line, more)]
-            )
+            lines = [_line(line) for line in str(error).splitlines() if line.strip()]
+            more = lines[1:_MESSAGE_LINES]
+            return Raised("error", summary(error), location(error), self._steps_done, more=more)
 
     def _run(self) -> Finished:
         backend, case = self._backend, self._case

@@ -3,7 +3,15 @@
 The names below are public. The submodules are not.
 """
 
-from sbpcheck.backends.protocol import Backend, Gpus, Meeting, Program, UnsupportedError, World
+from sbpcheck.backends.protocol import (
+    Backend,
+    Gpus,
+    Meeting,
+    Program,
+    Sample,
+    UnsupportedError,
+    World,
+)
 from sbpcheck.backends.sim import Sim
 from sbpcheck.oracle.conventions import Conventions
 
@@ -13,6 +21,7 @@ __all__ = [
     "Gpus",
     "Meeting",
     "Program",
+    "Sample",
     "Sim",
     "UnsupportedError",
     "World",

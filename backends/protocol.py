@@ -49,6 +49,14 @@ class World:
     meeting: Meeting | None = None
 
 
+@dataclass(frozen=True)
+class Sample:
+    """The cases that a mode runs by default: the smoke level, and these. Its id alone decides."""
+
+    one_in: int = 0  # of all others; or none
+    tags: tuple[str, ...] = ()  # every case with one of them
+
+
 class Backend(ABC, Generic[Tensor]):
     """An adapter for a framework whose native tensors are `Tensor`.
 
@@ -64,6 +72,8 @@ class Backend(ABC, Generic[Tensor]):
     devices: tuple[str, ...] = ("cpu",)
     modes: tuple[str, ...] = ("eager",)
     default_modes: tuple[str, ...] = ()  # none named: the first of `modes`
+    # The default modes that are too slow for every case, each with the cases that it gets.
+    sampled_modes: Mapping[str, Sample] = {}
 
     world: World  # set before `start` is called
 

@@ -26,6 +26,11 @@ class _Location:
 _BUILT_IN = {
     "sim": _Location("sbpcheck.backends.sim:Sim"),
     "dtensor": _Location("sbpcheck.backends.dtensor:DTensorBackend", "pip install torch==2.13.0"),
+    "jax": _Location("sbpcheck.backends.jax:JaxBackend", "pip install jax==0.10.2"),
+    "oneflow": _Location("sbpcheck.backends.oneflow:OneFlowBackend", "use tox -e oneflow"),
+    "paddle": _Location(
+        "sbpcheck.backends.paddle:PaddleBackend", "pip install paddlepaddle==3.3.1"
+    ),
 }
 
 

@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from sbpcheck.oracle.conventions import Conventions
+from sbpcheck.oracle.sample import Sample
 from sbpcheck.oracle.tensor import Sharded
+
+__all__ = ["Backend", "Gpus", "Meeting", "Program", "Sample", "UnsupportedError", "World"]
 
 Tensor = TypeVar("Tensor")
 # A case's steps: from its native inputs to its native outputs.
@@ -47,14 +50,6 @@ class World:
     gpus: tuple[int, ...] = ()  # on cuda, the number of the GPU of each of `ranks`
     shares_gpus: bool = False  # whether several ranks may be on one
     meeting: Meeting | None = None
-
-
-@dataclass(frozen=True)
-class Sample:
-    """The cases that a mode runs by default: the smoke level, and these. Its id alone decides."""
-
-    one_in: int = 0  # of all others; or none
-    tags: tuple[str, ...] = ()  # every case with one of them
 
 
 class Backend(ABC, Generic[Tensor]):

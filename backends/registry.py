@@ -1,16 +1,22 @@
 """From what `--backend` says to an adapter."""
 
 import importlib
+import importlib.util
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from sbpcheck.backends.protocol import Backend
+from sbpcheck.backends.isolation import OPT_OUT, enter_private_network
+from sbpcheck.backends.protocol import Backend, Sample
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.splits import RULES
+from sbpcheck.oracle.tags import TAGS
 
 EXPECTATIONS = Path(__file__).parent / "expectations"
+ENTRY_POINTS = "sbpcheck.backends"
 
 
 class CannotRunError(Exception):
@@ -21,17 +27,23 @@ class CannotRunError(Exception):
 class _Location:
     path: str
     install: str = "install it"
+    listens: bool = False  # whether the framework listens on every interface
+
+
+def _own(package: str, name: str, requirement: str, listens: bool = False) -> _Location:
+    return _Location(f"sbpcheck.backends.{package}:{name}", f"pip install {requirement}", listens)
 
 
 _BUILT_IN = {
     "sim": _Location("sbpcheck.backends.sim:Sim"),
-    "dtensor": _Location("sbpcheck.backends.dtensor:DTensorBackend", "pip install torch==2.13.0"),
-    "jax": _Location("sbpcheck.backends.jax:JaxBackend", "pip install jax==0.10.2"),
-    "oneflow": _Location("sbpcheck.backends.oneflow:OneFlowBackend", "use tox -e oneflow"),
-    "paddle": _Location(
-        "sbpcheck.backends.paddle:PaddleBackend", "pip install paddlepaddle==3.3.1"
-    ),
+    "dtensor": _own("dtensor", "DTensorBackend", "torch==2.13.0"),
+    "jax": _own("jax", "JaxBackend", "jax==0.10.2"),
+    "oneflow": _own("oneflow", "OneFlowBackend", "it as docs/oneflow.md says", listens=True),
+    "paddle": _own("paddle", "PaddleBackend", "paddlepaddle==3.3.1", listens=True),
+    "mindspore": _own("mindspore", "MindSporeBackend", "mindspore==2.10.0", listens=True),
+    "mpi": _own("mpi", "MpiBackend", "mpi4py mpich"),
 }
+_CLASS = re.compile(r"\w+(\.\w+)*:\w+")
 
 
 def locate(name: str) -> _Location:
@@ -39,9 +51,39 @@ def locate(name: str) -> _Location:
     name = name.strip()
     if name.lower() in _BUILT_IN:
         return _BUILT_IN[name.lower()]
-    if not re.fullmatch(r"\w+(\.\w+)*:\w+", name):
-        raise InputError(f"unknown backend {name!r}; use {', '.join(_BUILT_IN)} or module:Class")
-    return _Location(name)
+    if _CLASS.fullmatch(name):
+        return _Location(name)
+    points = entry_points(group=ENTRY_POINTS)
+    paths = {p.value.partition("[")[0].replace(" ", "") for p in points if _same(p.name, name)}
+    if not paths:
+        known = dict.fromkeys([*_BUILT_IN, *sorted(points.names)])
+        raise InputError(f"unknown backend {name!r}; use {', '.join(known)} or module:Class")
+    if len(paths) > 1:
+        raise InputError(
+            f"several packages have a backend {name!r}; name {' or '.join(sorted(paths))}"
+        )
+    if not _CLASS.fullmatch(path := paths.pop()):
+        raise InputError(f"the entry point of backend {name} is {path!r}; write it as module:Class")
+    return _Location(path)
+
+
+def _same(a: str, b: str) -> bool:
+    return a.lower() == b.lower()
+
+
+def prepare(name: str) -> None:
+    """What must precede `load`, in a process that has no threads yet."""
+    location = locate(name)
+    # A missing framework is the first thing to say, and `load` says it.
+    if not location.listens or not importlib.util.find_spec(name.strip().lower()):
+        return
+    try:
+        enter_private_network()
+    except OSError as error:
+        raise CannotRunError(
+            f"backend {name} listens on every interface, and gets no network of its own ({error}); "
+            f"allow user namespaces, or on a network that you trust set {OPT_OUT}=1"
+        ) from None
 
 
 def shipped_expectations(name: str) -> Path | None:
@@ -73,7 +115,12 @@ def load(name: str) -> Backend[Any]:
         )
     backend: Backend[Any] = found()
     if "name" not in vars(found):  # A subclass must not pass for the backend that it extends.
-        backend.name = vars(backend).get("name", class_name)
+        backend.name = vars(backend).get("name", class_name if ":" in name else name.strip())
+    _check_declarations(name, backend)
+    return backend
+
+
+def _check_declarations(name: str, backend: Backend[Any]) -> None:
     if backend.split_rule not in RULES:
         raise InputError(
             f"backend {name} declares the split rule {backend.split_rule!r}; "
@@ -87,4 +134,19 @@ def load(name: str) -> Backend[Any]:
             f"backend {name} has the modes {backend.modes} and the default_modes "
             f"{backend.default_modes}; declare one mode or more, with the default ones among them"
         )
-    return backend
+    sampled = backend.sampled_modes
+    if not (
+        isinstance(sampled, Mapping)
+        and set(sampled) < set(backend.default_modes or backend.modes[:1])
+        and all(map(_is_sample, sampled.values()))
+    ):
+        raise InputError(
+            f"backend {name} has the sampled_modes {sampled}; map some of its default_modes, but "
+            "not all, each to a Sample with a whole number and a tuple of known tags"
+        )
+
+
+def _is_sample(sample: object) -> bool:
+    if not (isinstance(sample, Sample) and type(sample.one_in) is int and sample.one_in >= 0):
+        return False
+    return isinstance(sample.tags, tuple | list) and all(tag in TAGS for tag in sample.tags)

@@ -65,6 +65,21 @@ def _synthetic_batches(kind: str, split: str) -> str:
     return f"randint/2x2/{'/+randint/'.join(steps)}"
 
 
+def _model_and_pipeline(by: str) -> str:
+    stages, across = "groups=0,1,2:3,4,5", "groups=0,3:1,4:2,5"
+    return (
+        f"reduce_scatter/6/f32:6x3x4:S0/{stages}/by={by}/+all_gather/{stages}"
+        f"/+send/{across}/root=0/peer=1/+all_to_all/groups=3,4,5/+broadcast/{across}/root=1"
+    )
+
+
+def _overlapping(by: str) -> str:
+    steps = (f"/groups={group}/by={by}" for group in ("0,1,2", "2,3", "0,3", "0,1,2"))
+    return "all_reduce/4/f32:4x5:S0" + "/+all_reduce".join(steps)
+
+
+_BY = {"by": ("sum", "max", "min")}
+
 PROGRAMS = {
     "chain/gather-and-train": Program(
         "A table plus a variable, a gather whose gradient's layout is forced, relu, and SGD.",
@@ -90,5 +105,13 @@ PROGRAMS = {
         "randint as data loaders use it, split by batch or replicated.",
         _synthetic_batches,
         {"kind": tuple(_BATCHES), "split": ("1", "0")},
+    ),
+    "collective/model-and-pipeline": Program(
+        "Two stages of three ranks: collectives within each stage, and sends between them.",
+        _model_and_pipeline,
+        _BY,
+    ),
+    "collective/overlapping": Program(
+        "All-reduces, one after another, in groups that share ranks.", _overlapping, _BY
     ),
 }

@@ -32,6 +32,7 @@ TAGS = {
     "short_index": "indices are shorter than the tensor along an axis that they do not index",
     "split_axis": "the axis that an op works along is split",
     "start_outside": "a slice does not fit where it starts",
+    "subgroup": "a group leaves out ranks of its world",
     "traced": "an argument is passed as a run-time value",
     "uneven": "a mesh axis does not divide the dimension that it splits",
     "unit_axis": "a mesh has an axis of size 1",

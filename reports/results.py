@@ -8,6 +8,7 @@ import msgspec
 
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.ids import case_id, parse_id
+from sbpcheck.oracle.sample import Sample
 from sbpcheck.oracle.verdict import Status
 from sbpcheck.reports.files import decode_json, read_text
 
@@ -85,6 +86,7 @@ class Plan(msgspec.Struct):
     parts: int = 1
     level: str = ""  # the level, if all of it was selected
     suite_version: int = 0
+    sampled: dict[str, Sample] = {}  # the modes that ran on a sample of the selected cases
 
 
 class Results(msgspec.Struct, kw_only=True):

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from sbpcheck.oracle import InputError
+from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.ids import parse_id
 from sbpcheck.oracle.verdict import Status, is_failure
 from sbpcheck.reports.results import CaseResult, FailureGroup
@@ -72,10 +74,16 @@ def _findings(session: Session, failure: CaseResult) -> Iterator[str]:
             yield f"already {verdict.status} after step {steps} ({op}): {verdict.reason}"
             break
 
-    if len(case.ranks) > 1:
-        alone = case.on_one_rank()
+    if alone := _on_one_rank(case):
         status = session.check(alone, mode, session.feed(alone, feed.values)).status
         if status == Status.PASS:
             yield "right on one rank, so the sharding causes it"
         elif is_failure(status):
             yield f"fails on one rank too ({status}), so it takes no sharding"
+
+
+def _on_one_rank(case: Case) -> Case | None:
+    try:
+        return case.on_one_rank() if len(case.ranks) > 1 else None
+    except InputError:  # It names ranks.
+        return None

@@ -69,7 +69,7 @@ class Items:
         expectations, cases = read_expectations(path) if path else None, selection.cases()
         self._gate = Gate(expectations, session.backend)
         session.expects_hang = self._gate.expects_hang
-        self.work = schedule(cases, session.modes)
+        self.work = schedule(cases, session)
         self.names = [
             case_id(case) + (f"-{mode}" if len(session.modes) > 1 else "")
             for case, mode in self.work

@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from sbpcheck.lanes import Work, run_side_by_side
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.ids import case_id
+from sbpcheck.oracle.tags import tags_of
 from sbpcheck.oracle.verdict import Status
 from sbpcheck.ranks.cluster import LostHostError
 from sbpcheck.reports.folder import Folder
@@ -25,6 +27,7 @@ from sbpcheck.reports.groups import group_failures
 from sbpcheck.reports.results import FORMAT, CaseResult, Plan, Results
 from sbpcheck.reports.terminal import say, show_progress
 from sbpcheck.reports.text import backend_line
+from sbpcheck.sampling import in_sample
 from sbpcheck.session import Session
 from sbpcheck.suites.catalog import VERSION
 
@@ -44,16 +47,22 @@ class Request:
     earlier: Results | None  # the run to go on with
 
 
-def schedule(cases: Sequence[Case], modes: Sequence[str]) -> list[tuple[Case, str]]:
+def schedule(cases: Sequence[Case], session: Session) -> list[tuple[Case, str]]:
     """Cases that need the same ranks side by side, so that those start only once."""
-    ordered = sorted(cases, key=lambda case: case.world_size)
-    return [(case, mode) for mode in modes for case in ordered]
+    ordered, rule = sorted(cases, key=lambda case: case.world_size), session.backend.split_rule
+    return [
+        (case, mode)
+        for mode in session.modes
+        for case in ordered
+        if mode not in session.samples
+        or in_sample(session.samples[mode], case_id(case), partial(tags_of, case, rule))
+    ]
 
 
 def run_request(sessions: Sequence[Session], request: Request, folder: Folder) -> Results:
     """After a `KeyboardInterrupt` or a lost host, the results so far, marked as incomplete."""
     began, session = time.perf_counter(), sessions[0]
-    everything = schedule(request.cases, session.modes)
+    everything = schedule(request.cases, session)
     keys = [(case_id(case), mode) for case, mode in everything]
     part = slice(request.part[0] - 1, None, request.part[1])
     work = dict(zip(keys[part], everything[part], strict=True))
@@ -135,7 +144,7 @@ def _unstarted(
         seed=request.seed,
         started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         expectations=_text(str(request.expectations_path or "")),
-        plan=Plan(count, digest, *request.part, request.level, VERSION),
+        plan=Plan(count, digest, *request.part, request.level, VERSION, session.samples),
         cases=[],
     )
 

@@ -15,6 +15,7 @@ from sbpcheck.oracle.dtypes import Array
 from sbpcheck.oracle.evaluation import Feed
 from sbpcheck.oracle.ids import case_id
 from sbpcheck.oracle.judge import judge
+from sbpcheck.oracle.sample import Sample
 from sbpcheck.oracle.splits import IndivisibleError, regions
 from sbpcheck.oracle.tags import tags_of
 from sbpcheck.oracle.verdict import Status, Verdict, is_failure
@@ -95,6 +96,11 @@ class Session:
                 )
         asked = [known[mode.lower()] for mode in self._modes]
         return list(dict.fromkeys(asked or self._loaded.default_modes))
+
+    @property
+    def samples(self) -> dict[str, Sample]:
+        """By mode, the cases that it runs if not all. A mode that is asked for runs all."""
+        return {} if self._modes else self._loaded.sampled_modes
 
     def wait_until_loaded(self) -> None:
         """Raises if the backend is not there, or lacks the device or a mode."""

@@ -5,19 +5,20 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 
 from sbpcheck.oracle.ops import OPS
-from sbpcheck.suites import cast, chain, gather, loss, matrices, randint, reshape
+from sbpcheck.suites import cast, chain, collective, even, gather, loss, matrices, randint, reshape
 from sbpcheck.suites.axes import Level, Matrix
 from sbpcheck.suites.forms import FORMS
 
 SUITES = {
-    "cast": cast.MATRICES,
-    "gather": gather.MATRICES + matrices.of_suite("gather"),
-    "reshape": matrices.of_suite("reshape") + reshape.MATRICES,
+    "cast": cast.MATRICES + even.of_suite("cast"),
+    "gather": gather.MATRICES + matrices.of_suite("gather") + even.of_suite("gather"),
+    "reshape": matrices.of_suite("reshape") + reshape.MATRICES + even.of_suite("reshape"),
     "randint": randint.MATRICES,
-    "loss": matrices.of_suite("loss") + loss.MATRICES,
-    "math": matrices.of_suite("math"),
-    "reduce": matrices.of_suite("reduce"),
+    "loss": matrices.of_suite("loss") + loss.MATRICES + even.of_suite("loss"),
+    "math": matrices.of_suite("math") + even.of_suite("math"),
+    "reduce": matrices.of_suite("reduce") + even.of_suite("reduce"),
     "chain": chain.MATRICES,
+    "collective": collective.MATRICES,
 }
 # Expectations files record this, so that the gate can tell which cases are new to them.
 VERSION = max(matrix.since for each in SUITES.values() for matrix in each)

@@ -54,7 +54,7 @@ def standard() -> Iterator[str]:
     yield from _called_twice("2")
     yield from _number_and_tensor()
     for name, program in PROGRAMS.items():
-        for values in product(*program.options.values()):
+        for values in product(*program.options.values()) if name.startswith("chain/") else ():
             yield from canonical(["/".join([name, *map("{}={}".format, program.options, values)])])
 
 

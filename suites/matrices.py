@@ -117,12 +117,22 @@ def _dtypes(op: str) -> Iterator[str]:
 
 def _recipes(op: str) -> Iterator[str]:
     """Each recipe on uneven splits. Data of one sign shows what stands in for an empty shard."""
+    for recipe, layout, text in _recipe_cases(op, "3", "5x7"):
+        yield text
+        if not recipe or (recipe in ("positive", "negative") and layout == "S0"):
+            yield _beside_whole(_first_form(op, "4", "3x2"), layout) + data_part(recipe)
+
+
+def recipes_on(op: str, mesh: str, shape: str) -> Iterator[str]:
+    """Each recipe on each split of a matrix."""
+    return (text for _, _, text in _recipe_cases(op, mesh, shape))
+
+
+def _recipe_cases(op: str, mesh: str, shape: str) -> Iterator[tuple[str, str, str]]:
     recipes = [name for name in FORMS[op].recipes if not name.startswith("index-")]
     for recipe, layout in product(["", *recipes], ["S0", "S1"]):
-        text, data = _beside_whole(_first_form(op, "3", "5x7"), layout), data_part(recipe)
-        yield both if legal(both := f"{text}/grad=B{data}") else text + data
-        if not recipe or (recipe in ("positive", "negative") and layout == "S0"):
-            yield _beside_whole(_first_form(op, "4", "3x2"), layout) + data
+        text, data = _beside_whole(_first_form(op, mesh, shape), layout), data_part(recipe)
+        yield recipe, layout, both if legal(both := f"{text}/grad=B{data}") else text + data
 
 
 def _grids(op: str) -> Iterator[str]:
@@ -133,9 +143,14 @@ def _grids(op: str) -> Iterator[str]:
         text, x = opening(op, "2x2", usual_dtype(op), "4x6", form), f"{usual_dtype(op)}:4x6:"
         for layout in layouts("2x2", 2, "bool" if usual_dtype(op) == "bool" else None):
             yield text.replace(f"{x}?", x + layout).replace("?", "B,B")
+    yield from twice_split(op, "7x8")
+
+
+def twice_split(op: str, shape: str) -> Iterator[str]:
+    """Each way to split a matrix along both axes of a mesh that is not square."""
     for layout in ("S0,S0", "S0,S1", "S1,S0", "S1,S1"):
-        text = opening(op, "2x3", usual_dtype(op), "7x8", Draw(f"{op}/{layout}").pick(forms))
-        text = _beside_whole(text, layout)
+        form = Draw(f"{op}/{layout}").pick(FORMS[op].forms)
+        text = _beside_whole(opening(op, "2x3", usual_dtype(op), shape, form), layout)
         yield both if legal(both := backward(text)) else text
 
 

@@ -21,7 +21,7 @@ from sbpcheck.suites.forms import FORMS
 
 
 class Cut(Network):
-    def all_to_all(self, messages):
+    def _deliver(self, messages):
         raise AssertionError("a signature promised no communication")
 
 
@@ -146,4 +146,5 @@ def test_known_rows(name, want):
 
 
 def test_no_op_goes_unproven():
-    assert set(OPS) - set(FORMS) == {"cast", "randint"}  # randint has no operand to lay out
+    # randint has no operand to lay out, and a collective has no signature.
+    assert {OPS[op].suite for op in set(OPS) - set(FORMS)} == {"cast", "randint", "collective"}

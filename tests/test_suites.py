@@ -10,6 +10,7 @@ from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.tags import tags_of
 from sbpcheck.suites.axes import Level, layouts
 from sbpcheck.suites.catalog import SUITES, listed, suites_starting
+from sbpcheck.suites.forms import FORMS
 
 
 @cache
@@ -94,7 +95,7 @@ def test_every_op_that_can_give_a_partial_is_followed_by_every_op():
     }
     producers = ["sum", "mean", "max", "min", "norm", "matmul", "embedding", "gather", "reshape"]
     # The sampler needs to be told its weight's layout.
-    consumers = set(OPS) - {"cast", "randint", "partial_fc_sample"}
+    consumers = set(FORMS) - {"partial_fc_sample"}
     assert set(product(producers, consumers)) - chains == set()
 
 

@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from sbpcheck.backends.sim.network import Combine, Network
+from sbpcheck.backends.sim.network import Network
 from sbpcheck.oracle.dtypes import Array
 from sbpcheck.oracle.layout import PAVG, B, Entry, P, Partial, Split
 from sbpcheck.oracle.splits import Region, overlap, region_shape, regions, window
 from sbpcheck.oracle.tensor import Sharded, TensorType
-
-_COMBINE: dict[str, Combine] = {"sum": np.add, "avg": np.add, "max": np.maximum, "min": np.minimum}
 
 
 def redistribute(x: Sharded, target: TensorType, rule: str, network: Network) -> Sharded:
@@ -29,15 +27,16 @@ def _reduce(x: Sharded, axis: int, wanted: Entry, rule: str, network: Network) -
     scatters = isinstance(wanted, Split) and wanted not in layout[axis:]
     result = x.type.laid_out(layout.with_entry(axis, wanted if scatters else B))
     before, after = regions(x.type, rule), regions(result, rule)
-    combine = _COMBINE[partial.reduction]
+    by = "sum" if partial.adds else partial.reduction
 
     shards: dict[int, Array] = {}
     for group in mesh.groups([axis]):
-        if scatters:
-            pieces = {s: [window(x.shards[s], after[r], before[s]) for r in group] for s in group}
-            shards |= network.reduce_scatter(pieces, combine)
-        else:
-            shards |= network.all_reduce({rank: x.shards[rank] for rank in group}, combine)
+        own = {rank: x.shards[rank] for rank in network.served(group)}
+        if own and scatters:
+            pieces = {s: [window(own[s], after[r], before[s]) for r in group] for s in own}
+            shards |= network.reduce_scatter(group, pieces, by)
+        elif own:
+            shards |= network.all_reduce(group, own, by)
     if partial == PAVG:
         shards = {r: np.asarray(s / mesh.shape[axis], x.type.dtype) for r, s in shards.items()}
     return Sharded(result, shards)
@@ -61,8 +60,14 @@ def _exchange(x: Sharded, target: TensorType, rule: str, network: Network) -> Sh
             if same_summand and (block := overlap(held[sender], wanted[receiver])) is not None:
                 blocks[sender, receiver] = block
 
-    sent = {(s, r): window(x.shards[s], block, held[s]) for (s, r), block in blocks.items()}
-    shards = {rank: np.zeros(region_shape(wanted[rank]), target.dtype) for rank in wanted}
-    for (sender, receiver), array in network.all_to_all(sent).items():
+    group = sorted({*held, *wanted})
+    sent = {
+        (s, r): window(x.shards[s], at, held[s]) for (s, r), at in blocks.items() if s in x.shards
+    }
+    shapes = {route: region_shape(block) for route, block in blocks.items()}
+    got = network.all_to_all(group, sent, shapes, target.dtype) if network.served(group) else {}
+    receivers = network.served(target.mesh.ranks)
+    shards = {rank: np.zeros(region_shape(wanted[rank]), target.dtype) for rank in receivers}
+    for (sender, receiver), array in got.items():
         window(shards[receiver], blocks[sender, receiver], wanted[receiver])[...] = array
     return Sharded(target, shards)

@@ -1,16 +1,19 @@
 """Running a primitive on shards: cast the operands until a signature fits, then compute locally."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import product
 from typing import Any
 
 import numpy as np
 
+from sbpcheck.backends.sim import collectives
 from sbpcheck.backends.sim.casts import redistribute
 from sbpcheck.backends.sim.network import Network
 from sbpcheck.oracle.layout import B, Entry, Layout, Split
 from sbpcheck.oracle.primitives import PRIMITIVES
+from sbpcheck.oracle.primitives.collectives import COLLECTIVE
 from sbpcheck.oracle.primitives.definition import Primitive, Site, splits
 from sbpcheck.oracle.tensor import Sharded, TensorType
 
@@ -23,6 +26,8 @@ def apply(rule: str, network: Network, name: str, *operands: Sharded, **argument
     result = op.result(*types, **arguments)
     layout = op.signature(*types, rule=rule, **arguments)
     with np.errstate(all="ignore"):  # inf - inf is NaN, as on any device
+        if op is COLLECTIVE:
+            return collectives.run(network, *operands, **arguments)
         if layout is None and result.layout:
             # Only a cast names its result's layout, and this one has to move data.
             return redistribute(operands[0], result, rule, network)
@@ -30,16 +35,17 @@ def apply(rule: str, network: Network, name: str, *operands: Sharded, **argument
             types, layout = _cheapest_fit(op, types, rule, arguments)
         ready = [redistribute(x, to, rule, network) for x, to in zip(operands, types, strict=True)]
         result = replace(result, layout=layout)
-        shards = {
-            rank: np.asarray(
-                op.local(
-                    Site(rank, rule, types, result, network.order),
-                    *(x.shards[rank] for x in ready),
-                    **arguments,
+        with network.agreeing() if op.refuses else nullcontext():
+            shards = {
+                rank: np.asarray(
+                    op.local(
+                        Site(rank, rule, types, result, network.order),
+                        *(x.shards[rank] for x in ready),
+                        **arguments,
+                    )
                 )
-            )
-            for rank in result.mesh.ranks
-        }
+                for rank in network.served(result.mesh.ranks)
+            }
     return Sharded(result, shards)
 
 

@@ -2,6 +2,7 @@
 
 from sbpcheck.oracle.ops import (
     cast,
+    collective,
     gather,
     loss,
     math,
@@ -13,8 +14,5 @@ from sbpcheck.oracle.ops import (
 )
 from sbpcheck.oracle.ops.definition import Op
 
-OPS: dict[str, Op] = {
-    op.name: op
-    for family in (cast, gather, slices, reshape, randint, loss, math, normalisation, reduce)
-    for op in family.ALL
-}
+_FAMILIES = (cast, gather, slices, reshape, randint, loss, math, normalisation, reduce, collective)
+OPS: dict[str, Op] = {op.name: op for family in _FAMILIES for op in family.ALL}

@@ -12,7 +12,9 @@ from sbpcheck.oracle.layout import Layout
 from sbpcheck.oracle.mesh import Mesh
 from sbpcheck.oracle.tensor import Shape, TensorType, parse_shape, shape_name
 
-Argument: TypeAlias = int | float | str | Shape | DType | Layout | Mesh | TensorType
+Argument: TypeAlias = (
+    int | float | str | Shape | tuple[Shape, ...] | DType | Layout | Mesh | TensorType
+)
 
 
 @dataclass(frozen=True)

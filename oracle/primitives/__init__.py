@@ -3,6 +3,7 @@
 from sbpcheck.oracle.primitives import (
     arithmetic,
     cast,
+    collectives,
     draws,
     functions,
     lookups,
@@ -13,6 +14,6 @@ from sbpcheck.oracle.primitives.definition import Primitive
 
 PRIMITIVES: dict[str, Primitive] = {
     primitive.name: primitive
-    for family in (arithmetic, cast, draws, functions, lookups, moves, reductions)
+    for family in (arithmetic, cast, collectives, draws, functions, lookups, moves, reductions)
     for primitive in family.ALL
 }

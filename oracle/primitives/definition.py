@@ -64,6 +64,7 @@ class Primitive:
     local: Callable[..., Array]
     # From `apply`, the cotangent, the result and the operands: each operand's gradient, or None.
     gradient: Callable[..., Sequence[Any]] | None = None
+    refuses: bool = False  # whether the local kernel may raise, and so on some ranks only
 
 
 def tabled(table: Callable[..., SignatureTable]) -> Callable[..., Layout | None]:

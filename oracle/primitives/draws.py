@@ -91,6 +91,7 @@ DRAW = Primitive(
     reference=_draw_reference,
     signature=lambda *, out, **_: out.layout,
     local=_draw_local,
+    refuses=True,
 )
 
 
@@ -176,6 +177,7 @@ SAMPLE = Primitive(
     reference=_sample_reference,
     signature=_sample_signature,
     local=_sample_local,
+    refuses=True,
 )
 
 

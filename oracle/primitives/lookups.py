@@ -55,6 +55,7 @@ RESOLVE = Primitive(
     reference=lambda result, indices, **how: Reference(result, _resolve(indices.value, **how)),
     signature=tabled(lambda indices, **_: {(entry,): entry for entry in plain(indices)}),
     local=lambda _site, indices, **how: _resolve(indices, **how),
+    refuses=True,
 )
 
 

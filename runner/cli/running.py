@@ -53,7 +53,7 @@ Seed = Annotated[int, typer.Option(metavar="N", help="Add seed=N to each id that
 def run(
     patterns: Patterns = None,
     backend: Annotated[
-        str, typer.Option(metavar="NAME", help="sim, dtensor, or module:Class.")
+        str, typer.Option(metavar="NAME", help="sim, dtensor, jax, ..., or module:Class.")
     ] = "sim",
     suite: Suites = None,
     mesh: Meshes = None,

@@ -1,26 +1,23 @@
 """What a backend is expected to do, and the gate that holds each result to that."""
 
 import re
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from sbpcheck.oracle.sample import Sample
 from sbpcheck.oracle.verdict import Status, is_failure
 from sbpcheck.reports.results import BackendInfo, CaseResult
+from sbpcheck.sampling import in_sample, without_seed
 from sbpcheck.selection import compile_globs, is_glob
 from sbpcheck.suites.axes import Level
 from sbpcheck.suites.catalog import VERSION, is_listed
 
 FORMAT = 1
 NEVER_EXPECTED = (Status.ADAPTER_ERROR, Status.NOT_RUN)
-
-
-def without_seed(name: str) -> str:
-    """A case is expected to do the same on any data of its recipe."""
-    return re.sub(r"/seed=\d+$", "", name)
 
 
 @dataclass(frozen=True)
@@ -83,8 +80,12 @@ class Expectations:
     entries: tuple[Entry, ...] = ()
     suite: int = VERSION
     level: Level | None = None  # none: every case, listed or not, but those of later versions
+    sampled: Mapping[str, Sample] = field(default_factory=dict)  # by mode, if not all of those
 
-    def speaks_for(self, name: str) -> bool:
+    def speaks_for(self, case: CaseResult) -> bool:
+        name, sample = case.id, self.sampled.get(case.mode.lower())
+        if sample and not in_sample(sample, name, lambda: case.tags):
+            return False
         names = {name, without_seed(name)}
         if any(names & entry.ids.exact for entry in self.entries):
             return True
@@ -133,7 +134,7 @@ class Gate:
 
 
 def _surprise(expectations: Expectations, case: CaseResult, matching: list[Entry]) -> str:
-    if not expectations.speaks_for(case.id):
+    if not expectations.speaks_for(case):
         # Its patterns were never held to this case, so only a failure means anything.
         if not is_failure(case.status):
             return ""

@@ -10,8 +10,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from sbpcheck.gate.expectations import Entry, Patterns, without_seed
+from sbpcheck.gate.expectations import Entry, Patterns
 from sbpcheck.reports.results import CaseResult
+from sbpcheck.sampling import without_seed
 from sbpcheck.selection import compile_globs
 
 _MOST_CONDITIONS = 5

@@ -14,6 +14,7 @@ from sbpcheck.backends.registry import EXPECTATIONS, shipped_expectations
 from sbpcheck.gate.expectations import FORMAT, NEVER_EXPECTED, Entry, Expectations, Patterns
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.ids import case_id, parse_id
+from sbpcheck.oracle.sample import Sample
 from sbpcheck.oracle.tags import TAGS
 from sbpcheck.oracle.verdict import Status
 from sbpcheck.ranks.seating import DEVICES
@@ -148,10 +149,23 @@ def _format(value: object) -> int:
     return FORMAT
 
 
+def _samples(value: object) -> dict[str, Sample]:
+    if not isinstance(value, dict) or not all(isinstance(each, dict) for each in value.values()):
+        raise InputError('write it like {jit = {one_in = 8, tags = ["grad"]}}')
+    samples = {}
+    for mode, table in value.items():
+        fields: dict[str, Any] = {}
+        for key, each in table.items():
+            _read_field(fields, {"one_in": _count, "tags": _names("tag", TAGS)}, key, each)
+        samples[mode.lower()] = Sample(**fields)
+    return samples
+
+
 _TOP: dict[str, Callable[[Any], Any]] = {
     "format": _format,
     "suite": _count,
     "level": lambda value: LEVELS[_names("level", LEVELS)(_text(value))[0]],
+    "sampled": _samples,
     "expect": lambda tables: tables,
 }
 _ENTRY: dict[str, Callable[[Any], Any]] = {

@@ -11,7 +11,7 @@ import msgspec
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from sbpcheck.gate.expectations import FORMAT, NEVER_EXPECTED, Entry, without_seed
+from sbpcheck.gate.expectations import FORMAT, NEVER_EXPECTED, Entry, Expectations
 from sbpcheck.gate.learning import Learner
 from sbpcheck.gate.reading import header_lines, parse_expectations
 from sbpcheck.oracle import InputError
@@ -21,6 +21,7 @@ from sbpcheck.oracle.verdict import Status
 from sbpcheck.reports.files import read_text, replace_file
 from sbpcheck.reports.results import BackendInfo, CaseResult, Results
 from sbpcheck.reports.text import printable
+from sbpcheck.sampling import without_seed
 from sbpcheck.selection import LEVELS, is_glob
 from sbpcheck.suites.axes import Level
 from sbpcheck.suites.catalog import VERSION, listed
@@ -46,6 +47,8 @@ def update_expectations(results: Results, path: Path) -> Counter[str]:
     scope: dict[str, object] = {"suite": suite}
     if is_new or old.level is not None:  # A level would narrow a file that has none.
         scope["level"] = results.plan.level
+    if old.sampled or results.plan.sampled:
+        scope["sampled"] = _samples(old, results)
     document = _with_keys(text, scope if whole else {})
     every_mode = len({case.mode for case in cases}) >= len(results.backend.modes)
 
@@ -95,6 +98,17 @@ def _usable_cases(results: Results) -> list[CaseResult]:
         if case.status in NEVER_EXPECTED or case.status not in list(Status):
             raise InputError(f"{case.id} is {case.status}, which cannot be expected; mend it first")
     return cases
+
+
+def _samples(old: Expectations, results: Results) -> Any:
+    """The run's own, and the file's for the modes that did not run."""
+    ran, table = {case.mode.lower() for case in results.cases}, tomlkit.inline_table()
+    samples = {mode: sample for mode, sample in old.sampled.items() if mode not in ran}
+    for mode, sample in (samples | results.plan.sampled).items():
+        fields = tomlkit.inline_table()
+        fields.update({"one_in": sample.one_in} | ({"tags": sample.tags} if sample.tags else {}))
+        table[mode.lower()] = fields
+    return table
 
 
 def _absent(

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from sbpcheck.backends import Backend, Conventions, UnsupportedError, World
-from sbpcheck.backends.registry import CannotRunError, load
+from sbpcheck.backends.registry import CannotRunError, load, prepare
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.dtypes import parse_dtype
 from sbpcheck.ranks import worker
@@ -70,6 +70,7 @@ def _watching(runner: Channel, folder: str) -> Iterator[None]:
 
 def _serve(name: str, device: str, runner: Channel, folder: str, workers: list[int]) -> None:
     try:
+        prepare(name)
         with _watching(runner, folder):  # An import can take minutes, or hang.
             backend = load(name)
             declared = _declarations(backend)
@@ -153,6 +154,7 @@ def _declarations(backend: Backend[Any]) -> Loaded:
         default_modes=list(map(str, backend.default_modes)) or [modes[0]],
         # Through its encoding, so that a value which is no convention is found out here.
         conventions=msgspec.convert(msgspec.to_builtins(backend.conventions), Conventions),
+        sampled_modes=dict(backend.sampled_modes),
     )
 
 

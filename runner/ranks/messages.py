@@ -13,6 +13,7 @@ from sbpcheck.oracle.dtypes import Array, from_numpy_name, numpy_name
 from sbpcheck.oracle.layout import Layout
 from sbpcheck.oracle.mesh import Mesh
 from sbpcheck.oracle.randomness import Probe
+from sbpcheck.oracle.sample import Sample
 from sbpcheck.oracle.tensor import Shape, TensorType
 
 
@@ -67,6 +68,7 @@ class Loaded(Message):
     modes: list[str]
     default_modes: list[str]
     conventions: Conventions
+    sampled_modes: dict[str, Sample] = {}
     gpus: list[str] = []  # their models
     versions: dict[str, str] = {}
 

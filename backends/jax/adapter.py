@@ -1,0 +1,84 @@
+"""The adapter of `jax`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from sbpcheck.backends.jax.devices import device_name, find_gpus, start_client
+from sbpcheck.backends.jax.engine import OPS, Engine
+from sbpcheck.backends.jax.refusals import refusal
+from sbpcheck.backends.jax.translation import Meshes
+from sbpcheck.backends.protocol import Backend, Gpus, Program, Sample
+from sbpcheck.oracle.conventions import Conventions
+from sbpcheck.oracle.tensor import Sharded, TensorType
+
+# Step by step, JAX compiles every primitive by itself, which takes longer than one jit.
+_SAMPLES = {
+    "explicit-eager": Sample(one_in=10, tags=("mesh_change", "new_partial")),
+    "auto-eager": Sample(one_in=10, tags=("mesh_change",)),
+}
+
+
+class JaxBackend(Backend[Array]):
+    name = "jax"
+    split_rule = "even"
+    devices = ("cpu", "cuda")
+    modes = default_modes = ("explicit-eager", "auto-jit", "explicit-jit", "auto-eager")
+    sampled_modes = _SAMPLES
+    conventions = Conventions(
+        large_index={"*": "zero", "gather": "clamp", "nll": "clamp", "cross_entropy": "clamp"},
+        negative_index={"*": "wrap"},
+        start="clamp",
+        layout_invariant_rng=True,
+    )
+
+    def version(self) -> str:
+        return jax.__version__
+
+    def gpus(self) -> Gpus:
+        return find_gpus()
+
+    def start(self) -> None:
+        axes, _, execution = self.world.mode.partition("-")
+        self._meshes = Meshes(start_client(self.world), explicit=axes == "explicit")
+        self._engine = Engine(self._meshes, jits=execution == "jit")
+
+    def ops(self) -> Mapping[str, Callable[..., Any]]:
+        return {op: partial(self._engine.apply, op) for op in OPS}
+
+    def seed(self, seed: int, generator: bool) -> None:
+        self._engine.seed(seed, generator)
+
+    def place(self, tensor: Sharded) -> Array:
+        spec, devices = tensor.type, self._meshes.devices
+        sharding = self._meshes.sharding(spec.mesh, spec.known_layout)
+        shards = [jax.device_put(tensor.shards[rank], devices[rank]) for rank in spec.mesh.ranks]
+        return jax.make_array_from_single_device_arrays(spec.shape, sharding, shards)
+
+    def read(self, tensor: Array) -> Sharded:
+        spec = TensorType(tensor.dtype, tensor.shape, *self._meshes.claim(tensor))
+        held = {self._meshes.devices.index(s.device): s.data for s in tensor.addressable_shards}
+        return Sharded(
+            spec,
+            {rank: np.asarray(data) for rank, data in held.items()},
+            devices={rank: device_name(*data.devices()) for rank, data in held.items()},
+        )
+
+    def forward(self, program: Program[Array], inputs: Sequence[Array]) -> list[Array]:
+        return self._engine.run(program, inputs)[0]
+
+    def backward(
+        self,
+        program: Program[Array],
+        inputs: Sequence[Array],
+        wanted: Sequence[int],
+        cotangent: Array,
+    ) -> tuple[list[Array], list[Array]]:
+        return self._engine.run(program, inputs, wanted, cotangent)
+
+    def refusal(self, error: Exception) -> str | None:
+        return refusal(error)

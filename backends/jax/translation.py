@@ -1,0 +1,99 @@
+"""Between SBP's meshes and layouts, and JAX's meshes and shardings."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+from sbpcheck.backends.protocol import UnsupportedError
+from sbpcheck.oracle.layout import B, Entry, Layout, P, Split
+from sbpcheck.oracle.mesh import Mesh
+
+HAS_EXPLICIT_AXES = hasattr(jax, "reshard")
+
+
+def axis_name(axis: int) -> str:
+    return f"axis{axis}"
+
+
+def partition_spec(splits: Sequence[Sequence[str]], unreduced: Sequence[str] = ()) -> Any:
+    """From the names of the mesh axes that split each dimension, outermost first."""
+    spec: Any = PartitionSpec
+    entries = [tuple(names) if len(names) > 1 else next(iter(names), None) for names in splits]
+    return spec(*entries, unreduced=frozenset(unreduced)) if unreduced else spec(*entries)
+
+
+def splits_of(spec: Any, ndim: int) -> list[tuple[str, ...]]:
+    """For each dimension, the names of the mesh axes that split it."""
+    entries = getattr(spec, "partitions", spec)  # jax 0.4's spec is a tuple
+    named = [(entry,) if isinstance(entry, str) else tuple(entry or ()) for entry in entries]
+    return named + [()] * (ndim - len(named))
+
+
+def to_spec(layout: Layout) -> Any:
+    ndim = max((entry.dim + 1 for entry in layout if isinstance(entry, Split)), default=0)
+    splits = [[axis_name(axis) for axis in layout.axes(Split(dim))] for dim in range(ndim)]
+    return partition_spec(splits, [axis_name(axis) for axis in layout.axes(P)])
+
+
+def from_sharding(sharding: Any, ndim: int) -> Layout | None:
+    """None where an inner mesh axis splits a dimension before an outer one does."""
+    names = list(sharding.mesh.axis_names)
+    entries: dict[str, Entry] = dict.fromkeys(getattr(sharding.spec, "unreduced", ()), P)
+    for dim, axes in enumerate(splits_of(sharding.spec, ndim)):
+        if list(axes) != sorted(axes, key=names.index):
+            return None
+        entries.update(dict.fromkeys(axes, Split(dim)))
+    # A `reduced` axis holds what B holds, and differs only in the type of its cotangent.
+    return Layout(entries.get(name, B) for name in names)
+
+
+class Meshes:
+    """The JAX meshes over a world's devices. All their axes are Explicit, or all are Auto."""
+
+    def __init__(self, devices: Sequence[Any], explicit: bool) -> None:
+        self.devices, self.explicit = devices, explicit
+        self._made: dict[Mesh, Any] = {}
+
+    def native(self, mesh: Mesh) -> Any:
+        if self.explicit and not HAS_EXPLICIT_AXES:
+            raise UnsupportedError("this version of JAX has Auto axes only")
+        if mesh not in self._made:
+            grid = np.array([self.devices[rank] for rank in mesh.ranks]).reshape(mesh.shape)
+            names = tuple(map(axis_name, range(mesh.ndim)))
+            kinds: Any = {}
+            if HAS_EXPLICIT_AXES:
+                kind = jax.sharding.AxisType["Explicit" if self.explicit else "Auto"]
+                kinds["axis_types"] = (kind,) * mesh.ndim
+            self._made[mesh] = jax.sharding.Mesh(grid, names, **kinds)
+        self._made[mesh] = self._made.pop(mesh)  # `claim` wants the latest last.
+        return self._made[mesh]
+
+    def sharding(self, mesh: Mesh, layout: Layout) -> NamedSharding:
+        native = self.native(mesh)
+        if layout.partial_axes() and not self.explicit:
+            raise UnsupportedError("Auto axes have no partial layouts")
+        if layout.partial_axes() != layout.axes(P):
+            raise UnsupportedError("an unreduced axis is a sum: JAX has no Pavg, Pmax or Pmin")
+        return NamedSharding(native, to_spec(layout))
+
+    def entered(self, mesh: Mesh) -> AbstractContextManager[Any]:
+        """Make a mesh the current one, on which new arrays are made."""
+        native = self.native(mesh)
+        return jax.set_mesh(native) if hasattr(jax, "set_mesh") else native
+
+    def claim(self, array: jax.Array) -> tuple[Mesh, Layout | None]:
+        """The mesh and the layout that an array says it has."""
+        sharding = array.sharding
+        if isinstance(sharding, NamedSharding):
+            grid = np.asarray(sharding.mesh.devices)
+            mesh = Mesh(grid.shape, tuple(map(self.devices.index, grid.flat)))
+            return mesh, from_sharding(sharding, array.ndim)
+        # The compiler's own tilings name devices but no mesh, so take the latest one of those.
+        ranks = sorted(map(self.devices.index, sharding.device_set))
+        flat = Mesh((len(ranks),), tuple(ranks))
+        mesh = next((mesh for mesh in reversed(self._made) if sorted(mesh.ranks) == ranks), flat)
+        return mesh, Layout.broadcast(mesh) if sharding.is_fully_replicated else None

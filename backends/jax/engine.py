@@ -89,7 +89,8 @@ class Engine:
     def _jit(
         self, whole: Callable[..., Results], survey: Survey, wanted: Sequence[int]
     ) -> Callable[..., Results]:
-        options: dict[str, Any] = {}
+        # With no current mesh, a jit that reads only its inputs' shapes forgets their devices.
+        options: dict[str, Any] = {"keep_unused": not hasattr(jax, "set_mesh")}
         if not self._meshes.explicit:
             # A constraint binds a value inside the jit. Only this binds what comes out of it.
             options["out_shardings"] = (

@@ -80,6 +80,13 @@ class Backend(ABC, Generic[Tensor]):
         """For `--device cuda`. It is called in a process of its own, and so may start CUDA."""
         raise UnsupportedError("its adapter has no gpus()")
 
+    def launcher(self, size: int) -> Sequence[str]:
+        """If a program such as mpiexec must start the ranks, its command for `size` of them.
+
+        Each process that it starts makes the adapter anew, and gets any one of the ranks.
+        """
+        return ()
+
     def start(self) -> None:
         """Join `self.world`. By default there is nothing to join."""
 

@@ -68,7 +68,7 @@ class Items:
         path = expectations_path(option.sbp_expect, option.sbp_backend)
         expectations, cases = read_expectations(path) if path else None, selection.cases()
         self._gate = Gate(expectations, session.backend)
-        session.expects_hang = self._gate.expects_hang
+        session.foresight = self._gate
         self.work = schedule(cases, session)
         self.names = [
             case_id(case) + (f"-{mode}" if len(session.modes) > 1 else "")

@@ -71,7 +71,7 @@ def run_request(sessions: Sequence[Session], request: Request, folder: Folder) -
     results = _unstarted(session, request, keys, len(work))
     gate = Gate(request.expectations, results.backend)
     for each in sessions:
-        each.expects_hang = gate.expects_hang
+        each.foresight = gate
     if request.earlier:
         _take_over(results, request.earlier, gate)
     done = {case.key for case in results.cases}

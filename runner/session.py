@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
+from typing import Protocol
 
 from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.fixtures.feeds import make_feed
@@ -45,6 +46,14 @@ class _Trial:
 _Checked = tuple[_Trial, Verdict, float]
 
 
+class Foresight(Protocol):
+    """What the gate knows of a case before it runs, from its id, mode and tags."""
+
+    def expects_hang(self, name: str, mode: str, tags: Callable[[], list[str]]) -> bool: ...
+
+    def may_crash(self, name: str, mode: str, tags: Callable[[], list[str]]) -> bool: ...
+
+
 class Session:
     """A backend and its ranks. The framework loads in the background until it is first needed."""
 
@@ -63,8 +72,7 @@ class Session:
         self._slowest = 0.0  # of the cases that have finished
         if not (math.isfinite(timeout) and 0 < timeout <= 1e6):
             raise InputError(f"the timeout is {timeout:g}; give seconds above 0, up to 1000000")
-        # From a case's id, mode and tags, whether the gate expects it to hang and nothing else.
-        self.expects_hang: Callable[[str, str, Callable[[], list[str]]], bool] = lambda *_: False
+        self.foresight: Foresight | None = None
         self.ranks = Supervisor(self._option, self._device, timeout, world)
 
     def __enter__(self) -> "Session":
@@ -178,6 +186,9 @@ class Session:
                 if trouble is None:
                     self._slowest = max(self._slowest, seconds)
                     yield trial, judge(trial.case, feed, outcome.observation(replies)), seconds
+                    if self._may_crash(trial, mode):  # It may have written where it should not.
+                        self.ranks.stop()
+                        break
                     continue
                 # An error can leave state behind, or a collective half done.
                 if spoilt := trouble.status != Status.UNSUPPORTED:
@@ -195,9 +206,14 @@ class Session:
         for (trial, refusal, seconds), feed, steps in refused:  # now that the ranks are idle
             yield trial, self._failure_before(trial.case, mode, feed, steps) or refusal, seconds
 
+    def _may_crash(self, trial: _Trial, mode: str) -> bool:
+        tags = partial(tags_of, trial.case, self.backend.split_rule)
+        return bool(self.foresight and self.foresight.may_crash(trial.name, mode, tags))
+
     def _limit(self, trial: _Trial, mode: str) -> float:
         tags = partial(tags_of, trial.case, self.backend.split_rule)
-        if self._timeout_given or not self.expects_hang(trial.name, mode, tags):
+        known = self.foresight
+        if self._timeout_given or not (known and known.expects_hang(trial.name, mode, tags)):
             return self._timeout
         return min(self._timeout, max(_EXPECTED_HANG_SECONDS, 3 * self._slowest))
 

@@ -6,7 +6,7 @@ from functools import partial
 from sbpcheck.oracle.ops import OPS
 from sbpcheck.suites import cast, matrices
 from sbpcheck.suites.axes import ALL_DTYPES, Draw, Level, Matrix
-from sbpcheck.suites.filling import canonical, crossed
+from sbpcheck.suites.filling import canonical, crossed, opening, usual_dtype
 from sbpcheck.suites.forms import FORMS
 
 # On shards of one element, a start that is clamped lies in another rank's shard.
@@ -39,9 +39,17 @@ def _ops(ops: Iterable[str]) -> Iterator[str]:
     for op in ops:
         yield from canonical(matrices.recipes_on(op, "3", "6x9"))
         yield from canonical(matrices.twice_split(op, "12x6"))
+        yield from canonical(_backward_from_whole(op))
         for form in _CLAMPED:
             if form.startswith(f"{op}/"):
                 yield from canonical(crossed(form, form.split("/")[1]))
+
+
+def _backward_from_whole(op: str) -> Iterator[str]:
+    """With a cotangent in the result's own layout, which is all that some backends take."""
+    for mesh, layout, whole in [("2", "S0", "B"), ("2", "S1", "B"), ("2x2", "S0,S1", "B,B")]:
+        text = opening(op, mesh, usual_dtype(op), "4x6", FORMS[op].forms[0])
+        yield f"{matrices.beside_whole(text, layout)}/+cast/to={whole}/grad={whole}"
 
 
 def _thinned(names: Iterable[str], one_in: int) -> Iterator[str]:

@@ -99,7 +99,7 @@ def _first_form(op: str, mesh: str, shape: str, dtype: str = "") -> str:
     return opening(op, mesh, dtype or usual_dtype(op), shape, FORMS[op].forms[0])
 
 
-def _beside_whole(text: str, layout: str) -> str:
+def beside_whole(text: str, layout: str) -> str:
     """With the first operand in a layout, and the others in B."""
     return text.replace("?", layout, 1).replace("?", ",".join("B" * len(layout.split(","))))
 
@@ -108,9 +108,9 @@ def _dtypes(op: str) -> Iterator[str]:
     """Each dtype, split and as summands. Integers are reduced at the ends of their range too."""
     for dtype in ALL_DTYPES:
         text = _first_form(op, "2", "4x4", dtype)
-        yield (split := _beside_whole(text, "S0"))
+        yield (split := beside_whole(text, "S0"))
         if dtype in FORMS[op].dtypes:
-            yield _beside_whole(text, "P")
+            yield beside_whole(text, "P")
         if OPS[op].suite == "reduce" and dtype not in FLOATS:
             yield f"{split}/data=extremes"
 
@@ -120,7 +120,7 @@ def _recipes(op: str) -> Iterator[str]:
     for recipe, layout, text in _recipe_cases(op, "3", "5x7"):
         yield text
         if not recipe or (recipe in ("positive", "negative") and layout == "S0"):
-            yield _beside_whole(_first_form(op, "4", "3x2"), layout) + data_part(recipe)
+            yield beside_whole(_first_form(op, "4", "3x2"), layout) + data_part(recipe)
 
 
 def recipes_on(op: str, mesh: str, shape: str) -> Iterator[str]:
@@ -131,7 +131,7 @@ def recipes_on(op: str, mesh: str, shape: str) -> Iterator[str]:
 def _recipe_cases(op: str, mesh: str, shape: str) -> Iterator[tuple[str, str, str]]:
     recipes = [name for name in FORMS[op].recipes if not name.startswith("index-")]
     for recipe, layout in product(["", *recipes], ["S0", "S1"]):
-        text, data = _beside_whole(_first_form(op, mesh, shape), layout), data_part(recipe)
+        text, data = beside_whole(_first_form(op, mesh, shape), layout), data_part(recipe)
         yield recipe, layout, both if legal(both := f"{text}/grad=B{data}") else text + data
 
 
@@ -150,7 +150,7 @@ def twice_split(op: str, shape: str) -> Iterator[str]:
     """Each way to split a matrix along both axes of a mesh that is not square."""
     for layout in ("S0,S0", "S0,S1", "S1,S0", "S1,S1"):
         form = Draw(f"{op}/{layout}").pick(FORMS[op].forms)
-        text = _beside_whole(opening(op, "2x3", usual_dtype(op), shape, form), layout)
+        text = beside_whole(opening(op, "2x3", usual_dtype(op), shape, form), layout)
         yield both if legal(both := backward(text)) else text
 
 

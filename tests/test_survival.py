@@ -4,6 +4,7 @@ import os
 import random
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from conftest import wait_until
@@ -188,6 +189,8 @@ def test_an_error_keeps_the_first_lines_of_its_message():
 def test_a_slow_backend_can_show_that_a_hang_is_mended(timeout, before, status):
     mended = "relu/1/f32:4:B"
     with Session("unruly:Slow", timeout=timeout) as session:
-        session.expects_hang = lambda name, *_: name == mended
+        session.foresight = SimpleNamespace(
+            expects_hang=lambda name, *_: name == mended, may_crash=lambda *_: False
+        )
         assert run(session, f"relu/1/f32:{before}:B").status == "pass"
         assert run(session, mended).status == status

@@ -1,20 +1,22 @@
 """The adapter of `dtensor`."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
 import torch
 import torch._dynamo  # DTensor imports it on first use; here, that is once and not once a rank.
 from torch.distributed import tensor as dtensor
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, Placement
 from torch.distributed.tensor.parallel import loss_parallel
 
 from sbpcheck.backends.dtensor.calls import CALLS
+from sbpcheck.backends.dtensor.collectives import COLLECTIVES
+from sbpcheck.backends.dtensor.compiling import COMPILERS, Script
 from sbpcheck.backends.dtensor.devices import find_gpus, join
+from sbpcheck.backends.dtensor.refusals import reason_of
 from sbpcheck.backends.dtensor.translation import (
     contiguous_strides,
     from_device_mesh,
@@ -28,44 +30,18 @@ from sbpcheck.backends.dtensor.translation import (
 )
 from sbpcheck.backends.protocol import Backend, Gpus, Program, UnsupportedError
 from sbpcheck.oracle.conventions import Conventions
+from sbpcheck.oracle.dtypes import DType
 from sbpcheck.oracle.layout import Layout
 from sbpcheck.oracle.mesh import Mesh
 from sbpcheck.oracle.tensor import Sharded, TensorType
 
-# Refusals and internal errors are both RuntimeError, so only the words tell them apart.
-_REFUSALS = re.compile(
-    "|".join(
-        [
-            "redistributing to Partial is for internal use only",
-            "Redistribution from one partial type .* is unsupported",
-            "redistribute from .* not supported yet",
-            "does not have a sharding strategy registered",
-            "does not support _StridedShard",
-            # Where the user's call is not in place, one inside it that fails is an error.
-            r"^aten\.(add|mul|relu|clamp\w*|copy|fill|scatter_add)_\..*require placement changes",
-            "Cannot (flatten|unflatten|shard) unevenly (sharded|distributed) tensor",
-            "would remove or reshape sharded dimension",
-            "Attempted to flatten (unevenly )?sharded dimension",  # the same, in torch 2.8
-            "only support replicate to PartialSUM for now",
-            "The intermediate results of nll_loss cannot be evenly sharded",
-            r"loss_parallel\(\) (expects|only supports|requires exactly|.* is only supported on)",
-            r"^Expected \(.*(Shard|Replicate|Partial).*\) but got \(",  # loss_parallel's targets
-        ]
-    )
-)
+
+def _redistribute(x: DTensor, placements: Sequence[Placement]) -> DTensor:
+    return x.redistribute(placements=placements)
 
 
-def cast(x: DTensor, to: Layout, mesh: Mesh | None = None, gradto: Layout | None = None) -> DTensor:
-    if mesh is not None:
-        # Its documentation rules this out, and the call does not always refuse: docs/backends.md.
-        raise UnsupportedError(
-            "DTensor redistributes within one DeviceMesh: Cross device mesh comm not supported yet"
-        )
-    y = x.redistribute(placements=to_placements(to))
-    if gradto is not None and y.grad_fn is not None:
-        forced = to_placements(gradto)
-        y.grad_fn.register_hook(lambda flowing, _: (flowing[0].redistribute(placements=forced),))
-    return y
+def _eager_only(*_operands: Any, **_arguments: Any) -> DTensor:
+    raise UnsupportedError("the adapter calls torch.distributed's collectives in eager mode only")
 
 
 def partial_fc_sample(weight: DTensor, labels: DTensor, samples: int) -> DTensor:
@@ -97,6 +73,7 @@ class DTensorBackend(Backend[Any]):
     split_rule = "chunk"
     process_per_rank = True
     devices = ("cpu", "cuda")
+    modes = ("eager", *COMPILERS)
     conventions = Conventions(
         large_index={"*": "refuse"},
         negative_index={"*": "refuse", "gather": "wrap", "gather/1d": "refuse"},
@@ -108,6 +85,7 @@ class DTensorBackend(Backend[Any]):
     def __init__(self) -> None:
         self._device = torch.device("cpu")
         self._classes_split = False
+        self._script: Script | None = None  # while a program that will be compiled is written down
 
     def version(self) -> str:
         return str(torch.__version__)
@@ -123,12 +101,15 @@ class DTensorBackend(Backend[Any]):
 
     def ops(self) -> Mapping[str, Callable[..., Any]]:
         losses = {name: self._loss(CALLS[name]) for name in ("cross_entropy", "nll", "log_softmax")}
+        calls = {name: self._as_step(call) for name, call in CALLS.items()}
         own: dict[str, Callable[..., Any]] = {
-            "cast": cast,
+            "cast": self._cast,
+            "astype": self._astype,
             "randint": self._randint,
             "partial_fc_sample": partial_fc_sample,
         }
-        return {**CALLS, **losses, **own}
+        collectives = dict.fromkeys(COLLECTIVES, _eager_only) if self._compiler else COLLECTIVES
+        return {**calls, **collectives, **losses, **own}
 
     def seed(self, seed: int, generator: bool) -> None:
         # One seed on every rank, as DTensor's documentation asks.
@@ -164,37 +145,76 @@ class DTensorBackend(Backend[Any]):
         local = tensor._local_tensor  # what `to_local()` returns, with no detour through autograd
         return Sharded(spec, {rank: to_numpy(local)}, devices={rank: str(local.device)})
 
+    def forward(self, program: Program[Any], inputs: Sequence[Any]) -> list[Any]:
+        if not self._compiler:
+            return program(inputs)
+        self._script = script = Script()
+        try:
+            outputs = program(inputs)
+        finally:
+            self._script = None
+        with _in_parallel(self._classes_split):
+            return script.run(outputs, self._compiler)
+
     def backward(
         self, program: Program[Any], inputs: Sequence[Any], wanted: Sequence[int], cotangent: Any
     ) -> tuple[list[Any], list[Any]]:
         leaves = [inputs[position].requires_grad_() for position in wanted]
-        outputs = program(inputs)
+        outputs = self.forward(program, inputs)
         # Not `.grad`: storing a gradient may copy it into the leaf's strides and another layout.
         with _in_parallel(self._classes_split):
             return outputs, list(torch.autograd.grad(outputs[-1], leaves, cotangent))
 
     def refusal(self, error: Exception) -> str | None:
-        message = str(error).partition("\n")[0]
-        if message == "Invalid scalar type":  # i16
-            return f"gloo has no collectives for this dtype: {message}"
-        if re.search("type is not supported for NCCL|Unconvertible NCCL type", message):  # i16
-            return f"NCCL has no collectives for this dtype: {message}"
-        return " ".join(message.split()) if _REFUSALS.search(message) else None
+        return reason_of(error)
+
+    @property
+    def _compiler(self) -> str | None:
+        return COMPILERS.get(self.world.mode)
+
+    def _step(self, call: Callable[..., Any], *operands: Any, **arguments: Any) -> Any:
+        """Make the call, or write it down. Dynamo can trace none of sbpcheck's own types."""
+        return (partial(self._script.write, call) if self._script else call)(*operands, **arguments)
+
+    def _as_step(self, call: Callable[..., Any]) -> Callable[..., Any]:
+        return wraps(call)(partial(self._step, call))
+
+    def _cast(
+        self, x: Any, to: Layout, mesh: Mesh | None = None, gradto: Layout | None = None
+    ) -> Any:
+        if mesh is not None:
+            # Its documentation rules this out, and the call does not always refuse.
+            raise UnsupportedError(
+                "DTensor redistributes within one DeviceMesh: "
+                "Cross device mesh comm not supported yet"
+            )
+        if gradto is not None and self._script:
+            raise UnsupportedError("gradto= is a hook on a node, and a compiled graph is one node")
+        y = self._step(_redistribute, x, placements=to_placements(to))
+        if gradto is not None and y.grad_fn is not None:
+            forced = to_placements(gradto)
+            y.grad_fn.register_hook(lambda flowing, _: (_redistribute(flowing[0], forced),))
+        return y
+
+    def _astype(self, x: Any, dtype: DType) -> Any:
+        return self._step(lambda x, dtype: x.to(dtype), x, dtype=to_torch_dtype(dtype))
 
     def _loss(self, call: Callable[..., Any]) -> Callable[..., Any]:
         """A loss that runs under `loss_parallel()`, backward too, if its classes are split."""
 
         @wraps(call)
-        def loss(x: DTensor, *others: DTensor, **arguments: Any) -> Any:
-            classes = arguments.get("axis", min(1, x.ndim - 1)) % x.ndim
-            split = any(placement.is_shard(classes) for placement in x.placements)
+        def loss(x: Any, *others: Any, **arguments: Any) -> Any:
+            split = False
+            if isinstance(x, DTensor):  # Within a graph, the layout is not known beforehand.
+                classes = arguments.get("axis", min(1, x.ndim - 1)) % x.ndim
+                split = any(placement.is_shard(classes) for placement in x.placements)
             self._classes_split |= split
             with _in_parallel(split):
-                return call(x, *others, **arguments)
+                return self._step(call, x, *others, **arguments)
 
         return loss
 
-    def _randint(self, low: int, high: int, out: TensorType, generator: int = 0) -> torch.Tensor:
+    def _randint(self, low: int, high: int, out: TensorType, generator: int = 0) -> Any:
         if out.known_layout.partial_axes():
             raise UnsupportedError("DTensor's *_like factories turn Partial into Replicate")
         # DTensor has no factory for these, so users give the layout by example.
@@ -205,7 +225,9 @@ class DTensorBackend(Backend[Any]):
             placements=to_placements(out.known_layout),
         )
         if not generator:
-            return torch.randint_like(like, low, high)
+            return self._step(lambda like: torch.randint_like(like, low, high), like)
+        if self._script:
+            raise UnsupportedError("Dynamo does not trace a generator object")
         if hasattr(torch.ops.aten.randint_like, "low_generator_dtype"):  # not in torch 2.8
             return torch.randint_like(like, low, high, generator=self._generator)
         return like.random_(low, high, generator=self._generator)

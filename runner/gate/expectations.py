@@ -18,6 +18,7 @@ from sbpcheck.suites.catalog import VERSION, is_listed
 
 FORMAT = 1
 NEVER_EXPECTED = (Status.ADAPTER_ERROR, Status.NOT_RUN)
+Tags = Callable[[], list[str]]
 
 
 @dataclass(frozen=True)
@@ -110,14 +111,14 @@ class Gate:
         self._expectations = expectations
         entries = expectations.entries if expectations else ()
         self._entries = [entry for entry in entries if entry.holds_for(backend)]
+        self._hangs = [entry for entry in self._entries if entry.status == (Status.HANG,)]
+        self._crashes = [entry for entry in self._entries if Status.CRASH in entry.status]
 
-    def expects_hang(self, name: str, mode: str, tags: Callable[[], list[str]]) -> bool:
-        hangs = [entry for entry in self._entries if entry.status == (Status.HANG,)]
-        # Most entries have ids, and then most cases need no tags worked out.
-        if not any(not e.ids.texts or e.ids.match([name, without_seed(name)]) for e in hangs):
-            return False
-        case = CaseResult(name, mode, "", Status.HANG, 0, tags())
-        return any(entry.matches(case) for entry in hangs)
+    def expects_hang(self, name: str, mode: str, tags: Tags) -> bool:
+        return _any_matches(self._hangs, name, mode, tags)
+
+    def may_crash(self, name: str, mode: str, tags: Tags) -> bool:
+        return _any_matches(self._crashes, name, mode, tags)
 
     def mark(self, case: CaseResult) -> None:
         case.expected = case.surprise = ""
@@ -131,6 +132,14 @@ class Gate:
             case.expected = entry.reason
         elif matching or case.status != Status.PASS:
             case.surprise = _surprise(self._expectations, case, matching)
+
+
+def _any_matches(entries: list[Entry], name: str, mode: str, tags: Tags) -> bool:
+    # Most entries have ids, and then most cases need no tags worked out.
+    if not any(not e.ids.texts or e.ids.match([name, without_seed(name)]) for e in entries):
+        return False
+    case = CaseResult(name, mode, "", Status.NOT_RUN, 0, tags())
+    return any(entry.matches(case) for entry in entries)
 
 
 def _surprise(expectations: Expectations, case: CaseResult, matching: list[Entry]) -> str:

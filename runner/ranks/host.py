@@ -7,24 +7,23 @@ import select
 import shutil
 import signal
 import socket
-import sys
 import tempfile
 import threading
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import msgspec
 
-from sbpcheck.backends import Backend, Conventions, UnsupportedError, World
+from sbpcheck.backends import Backend, Conventions, UnsupportedError
 from sbpcheck.backends.registry import CannotRunError, load, prepare
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.dtypes import parse_dtype
 from sbpcheck.ranks import worker
 from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel
-from sbpcheck.ranks.logs import last_lines
+from sbpcheck.ranks.forking import Forked
+from sbpcheck.ranks.launched import Launched
 from sbpcheck.ranks.messages import Ending, Fork, Loaded, NotLoaded, Stopped
 
 
@@ -32,14 +31,12 @@ def main(name: str, device: str, descriptor: str, folder: str) -> None:
     """Serve the runner. When it goes, however it goes, so do the workers and the folder."""
     runner = Channel(socket.socket(fileno=int(descriptor)))
     runner.socket.set_inheritable(False)
-    workers: list[int] = []
     try:
         with contextlib.suppress(ConnectionError):
-            _serve(name, device, runner, folder, workers)
+            _serve(name, device, runner, folder)
     except BaseException:
         traceback.print_exc()
     finally:
-        _stop(workers)
         _vanish(folder)
 
 
@@ -68,7 +65,7 @@ def _watching(runner: Channel, folder: str) -> Iterator[None]:
         signal_over.close()
 
 
-def _serve(name: str, device: str, runner: Channel, folder: str, workers: list[int]) -> None:
+def _serve(name: str, device: str, runner: Channel, folder: str) -> None:
     try:
         prepare(name)
         with _watching(runner, folder):  # An import can take minutes, or hang.
@@ -85,27 +82,34 @@ def _serve(name: str, device: str, runner: Channel, folder: str, workers: list[i
     runner.send(declared)
     gc.freeze()  # Or each worker's collector would walk, and so copy, all of the framework.
 
-    while True:  # one world after another
-        barrier, logs, meeting = None, list[Path](), Path(tempfile.mkdtemp(dir=folder))
-        while isinstance(request := runner.receive(), Fork):
-            if request.bfloat16:
-                parse_dtype("bf16")
-            # Workers on several hosts are held in step by the runner.
-            barrier = barrier or Barrier(
-                1 if request.meeting else request.size // len(request.ranks)
-            )
-            logs.append(Path(folder, f"{request.ranks[0]}.log"))
-            logs[-1].write_bytes(b"")
-            with runner.receive_socket() as connection:
-                if (pid := os.fork()) == 0:
-                    runner.socket.close()
-                    _become_worker(backend, request, connection, barrier, meeting, logs[-1])
-            workers.append(pid)
-        endings = zip(_stop(workers), logs, strict=True)
-        runner.send(Stopped([Ending(code, last_lines(log, 3)) for code, log in endings]))
-        shutil.rmtree(meeting, ignore_errors=True)
-        if barrier:
-            barrier.close()
+    while True:
+        if isinstance(first := runner.receive(), Fork):
+            runner.send(Stopped(_keep_world(name, backend, first, runner, Path(folder))))
+        else:
+            runner.send(Stopped([]))
+
+
+def _keep_world(
+    name: str, backend: Backend[Any], first: Fork, runner: Channel, folder: Path
+) -> list[Ending]:
+    """Start each worker that the runner asks for, until it says stop."""
+    meeting, barrier = Path(tempfile.mkdtemp(dir=folder)), Barrier(first.parties)
+    command = () if first.meeting else backend.launcher(first.size)
+    workers = (
+        Launched(name, command, folder, meeting, runner.socket)
+        if command
+        else Forked(backend, folder, meeting, [runner.socket])
+    )
+    try:
+        request: object = first
+        while isinstance(request, Fork):
+            workers.start(request, runner.receive_socket(), barrier)
+            request = runner.receive()
+    finally:
+        endings = workers.stop()
+    shutil.rmtree(meeting, ignore_errors=True)
+    barrier.close()
+    return endings
 
 
 def _with_gpus(declared: Loaded, backend: Backend[Any], device: str, runner: Channel) -> Loaded:
@@ -156,52 +160,3 @@ def _declarations(backend: Backend[Any]) -> Loaded:
         conventions=msgspec.convert(msgspec.to_builtins(backend.conventions), Conventions),
         sampled_modes=dict(backend.sampled_modes),
     )
-
-
-def _become_worker(
-    backend: Backend[Any],
-    fork: Fork,
-    connection: socket.socket,
-    barrier: Barrier,
-    folder: Path,
-    log: Path,
-) -> NoReturn:
-    code = 1
-    try:
-        with log.open("ab") as output:
-            os.dup2(output.fileno(), sys.stdout.fileno())
-            os.dup2(output.fileno(), sys.stderr.fileno())
-        _share_cores(fork.size // len(fork.ranks))
-        backend.world = World(
-            fork.size,
-            fork.ranks,
-            fork.device,
-            fork.mode,
-            folder,
-            fork.gpus,
-            fork.shares_gpus,
-            fork.meeting,
-        )
-        connection.setblocking(True)
-        worker.serve(backend, Channel(connection), barrier, log)
-    except SystemExit as request:
-        code = request.code if isinstance(request.code, int) else 1
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(code)  # Never return into the host's own loop and clean-up.
-
-
-def _share_cores(processes: int) -> None:
-    """With more processes than cores, keep one that wakes from evicting one that is at work."""
-    if sys.platform == "linux" and processes > len(os.sched_getaffinity(0)):
-        with contextlib.suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-
-
-def _stop(workers: list[int]) -> list[int]:
-    for pid in workers:
-        os.kill(pid, signal.SIGKILL)
-    codes = [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in workers]
-    workers.clear()
-    return codes

@@ -94,6 +94,11 @@ class Fork(Message):
     # Its import is slow, so if the run uses it the host does that once for all workers.
     bfloat16: bool = msgspec.field(default_factory=lambda: "ml_dtypes" in sys.modules)
 
+    @property
+    def parties(self) -> int:
+        """How many workers meet at a barrier. Those on several hosts are held in step otherwise."""
+        return 1 if self.meeting else self.size // len(self.ranks)
+
 
 class Stop(Message):
     """To the host: end all workers."""

@@ -1,0 +1,88 @@
+"""The ops of the suite `collective`, as calls of torch.distributed on each rank's row."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed.tensor import DTensor
+
+from sbpcheck.backends.protocol import UnsupportedError
+from sbpcheck.oracle.primitives.collectives import Groups
+
+_OPS = {"sum": dist.ReduceOp.SUM, "max": dist.ReduceOp.MAX, "min": dist.ReduceOp.MIN}
+Members = tuple[int, ...]
+
+
+def new_group(
+    x: DTensor, groups: Groups, via: str | None = None, bare: int = 0, **name: str
+) -> DTensor:
+    if name:
+        raise UnsupportedError("torch.distributed names its groups itself")
+    for members in groups:
+        dist.new_group(members[0] if bare else list(members), backend=via)
+    return x
+
+
+@cache
+def _group(members: Members) -> Any:
+    return dist.new_group(list(members))
+
+
+def _in_groups(call: Callable[..., None]) -> Callable[..., DTensor]:
+    """Every rank creates every group, as torch asks, and makes the call in its own."""
+
+    def op(x: DTensor, groups: Groups, **arguments: Any) -> DTensor:
+        local = x.to_local().clone(memory_format=torch.contiguous_format)
+        for members in groups:
+            group = _group(members)
+            if dist.get_rank() in members:
+                call(local[0], members, group, **arguments)
+        return DTensor.from_local(local, x.device_mesh, x.placements, run_check=False)
+
+    return op
+
+
+def all_reduce(row: Tensor, members: Members, group: Any, by: str) -> None:
+    dist.all_reduce(row, _OPS[by], group)
+
+
+def all_gather(row: Tensor, members: Members, group: Any) -> None:
+    dist.all_gather(list(row), row[dist.get_rank(group)].clone(), group)
+
+
+def reduce_scatter(row: Tensor, members: Members, group: Any, by: str) -> None:
+    slot = row[dist.get_rank(group)].view(-1)
+    dist.reduce_scatter_tensor(slot, row.clone().view(-1), _OPS[by], group)
+
+
+def all_to_all(row: Tensor, members: Members, group: Any) -> None:
+    dist.all_to_all_single(row, row.clone(), group=group)
+
+
+def broadcast(row: Tensor, members: Members, group: Any, root: int) -> None:
+    dist.broadcast(row, members[root], group)
+
+
+def reduce(row: Tensor, members: Members, group: Any, by: str, root: int) -> None:
+    # It promises nothing of what is left in the buffers of the other members.
+    is_sender = dist.get_rank() != members[root]
+    dist.reduce(row.clone() if is_sender else row, members[root], _OPS[by], group)
+
+
+def send(row: Tensor, members: Members, group: Any, root: int, peer: int) -> None:
+    if dist.get_rank() == members[root]:
+        dist.send(row, members[peer], group)
+    if dist.get_rank() == members[peer]:
+        dist.recv(row, members[root], group)
+
+
+COLLECTIVES: dict[str, Callable[..., Any]] = {
+    "new_group": new_group,
+    **{
+        call.__name__: _in_groups(call)
+        for call in (all_reduce, all_gather, reduce_scatter, all_to_all, broadcast, reduce, send)
+    },
+}

@@ -1,6 +1,7 @@
 """The adapter of `oneflow`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -82,7 +83,8 @@ class OneFlowBackend(Backend[Tensor]):
     def forward(self, program: Program[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
         if self.world.mode == "graph":
             return graphs.forward(program, inputs)
-        return program(inputs)
+        with _awaited():
+            return program(inputs)
 
     def backward(
         self,
@@ -102,9 +104,10 @@ class OneFlowBackend(Backend[Tensor]):
             return graphs.backward(watched, inputs, wanted, cotangent)
         self._forced.clear()
         leaves = [inputs[position].requires_grad_() for position in wanted]
-        outputs = watched(inputs)
-        # Not `autograd.grad`: where a gradient is the cotangent itself, it frees the latter.
-        outputs[-1].backward(cotangent)
+        with _awaited():
+            outputs = watched(inputs)
+            # Not `autograd.grad`: where a gradient is the cotangent itself, it frees the latter.
+            outputs[-1].backward(cotangent)
         gradients = [self._forced.get(id(leaf), leaf.grad) for leaf in leaves]
         if any(gradient is None for gradient in gradients):
             raise RuntimeError("backward leaves an input without a gradient")
@@ -130,6 +133,15 @@ class OneFlowBackend(Backend[Tensor]):
     def _randint(self, low: int, high: int, out: TensorType, generator: int = 0) -> Tensor:
         source = self._generator if generator else None
         return flow.randint(low, high, out.shape, generator=source, **_factory_arguments(out))
+
+
+@contextmanager
+def _awaited() -> Iterator[None]:
+    """Ops run behind their calls. One that aborts must do so in its own case, refused or not."""
+    try:
+        yield
+    finally:
+        flow._oneflow_internal.eager.Sync()
 
 
 def _factory_arguments(spec: TensorType) -> dict[str, Any]:

@@ -25,7 +25,7 @@ def partial_fc_sample(weight: Tensor, labels: Tensor, samples: int) -> Tensor:
 
 def _span(x: Tensor, axis: int, start: int, extent: int, step: int = 1) -> tuple[slice, ...]:
     end = None if start < 0 <= start + extent else start + extent
-    return (slice(None),) * (axis % x.ndim) + (slice(start, end if extent else start, step),)
+    return (slice(None),) * (axis % len(x.shape)) + (slice(start, end if extent else start, step),)
 
 
 def slice_(x: Tensor, axis: int, start: int, size: int, step: int = 1) -> Tensor:
@@ -128,6 +128,12 @@ def _reduction(whole: Callable[..., Tensor], along: Callable[..., Tensor]) -> Ca
     return reduce
 
 
+def argmax(x: Tensor, axis: int | None = None, keepdims: int = 0) -> Tensor:
+    if axis is None and keepdims:
+        raise UnsupportedError("OneFlow documents that argmax ignores keepdim without a dim")
+    return flow.argmax(x, axis, bool(keepdims))
+
+
 def norm(x: Tensor, axis: Axes = None, keepdims: int = 0, ord: float = 2) -> Tensor:
     return flow.linalg.vector_norm(x, ord, axis, bool(keepdims))
 
@@ -167,7 +173,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "mean": _reduction(flow.mean, flow.mean),
     "max": _reduction(flow.max, flow.amax),
     "min": _reduction(flow.min, flow.amin),
-    "argmax": lambda x, axis=None, keepdims=0: flow.argmax(x, axis, bool(keepdims)),
+    "argmax": argmax,
     "all": _reduction(flow.all, flow.all),
     "any": _reduction(flow.any, flow.any),
     "norm": norm,

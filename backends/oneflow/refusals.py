@@ -4,17 +4,22 @@ import re
 
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 _NO_KERNEL = re.compile(r"Cannot find the kernel matching.*?op_type_name: (\w+)", re.DOTALL)
+_DTYPE = "the op does not take this dtype"
+_NO_PARTIAL = "OneFlow draws no partial"
+_IN_PLACE = "the op cannot work in place in this layout"
 _REFUSALS = {
-    "random source op only support broadcast or split": "OneFlow draws no partial",
+    "random source op only support broadcast or split": _NO_PARTIAL,
+    r"sbp->has_broadcast_parallel\(\)\s+File \S+random_functor.cpp": _NO_PARTIAL,  # in a graph
     "Input tensor dim must greater than normalized dim": "layer_norm needs a batch dimension",
-    "Only support floating or integral data type": "clamp does not take this dtype",
+    "Only support floating or integral data type": _DTYPE,  # clamp
+    "Can only calculate the mean of floating types": _DTYPE,
+    r"vector_norm\(\): only supports floating point": _DTYPE,
     r"blob_name: \S+ shape: \S+ cannot be splitted by parallel_num": (
         "a graph splits no dimension into more parts than its length"
     ),
     # Only an op that works in place has its result's layout given.
-    r"^[\w-]+ has no maching sbp after flitering valid sbp list": (
-        "an op cannot work in place in this layout"
-    ),
+    r"^[\w-]+ has no maching sbp after flitering valid sbp list": _IN_PLACE,
+    "^Empty sbp signature after filtering for ": _IN_PLACE,
 }
 
 

@@ -7,6 +7,7 @@ from sbpcheck.oracle.errors import InputError, ShardError
 from sbpcheck.oracle.layout import Broadcast, Layout, Partial, Split
 from sbpcheck.oracle.mesh import Mesh
 from sbpcheck.oracle.sharding import assemble, scatter
+from sbpcheck.oracle.strategy import from_strategy
 from sbpcheck.oracle.tensor import Sharded, TensorType
 
 __all__ = [
@@ -20,5 +21,6 @@ __all__ = [
     "Split",
     "TensorType",
     "assemble",
+    "from_strategy",
     "scatter",
 ]

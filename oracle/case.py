@@ -148,6 +148,12 @@ class Case:
         return {rank for value in self.values for rank in value.type.mesh.ranks}
 
     @property
+    def involved(self) -> set[int]:
+        """The ranks that must all raise, for a refusal or an error to be one of the whole case."""
+        named = [self.ranks.intersection(OPS[s.op].involves(**s.keywords)) for s in self.steps]
+        return set[int]().union(*named) if all(named) else self.ranks
+
+    @property
     def world_size(self) -> int:
         return max(max(value.type.mesh.ranks) for value in self.values) + 1
 

@@ -182,7 +182,7 @@ class Session:
                 limit = self._limit(trial, mode)
                 replies = pool.collect(limit)
                 seconds = outcome.seconds(replies) or time.perf_counter() - began
-                trouble = outcome.trouble(replies, trial.case.ranks, limit)
+                trouble = outcome.trouble(replies, trial.case.involved, limit)
                 if trouble is None:
                     self._slowest = max(self._slowest, seconds)
                     yield trial, judge(trial.case, feed, outcome.observation(replies)), seconds

@@ -18,6 +18,6 @@ def verdict(case, backend=None, values=None):
     feed = replace(make_feed(case, backend.split_rule, values), conventions=backend.conventions)
     job = job_for(case_id(case), feed, ranks)
     replies = {ranks: Execution(backend, dict(backend.ops()), job).reply()}
-    if trouble := outcome.trouble(replies, case.ranks, timeout=0):
+    if trouble := outcome.trouble(replies, case.involved, timeout=0):
         return outcome.excuse(case, feed, trouble, replies) or trouble
     return judge(case, feed, outcome.observation(replies))

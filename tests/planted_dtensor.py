@@ -25,7 +25,7 @@ class Planted(dtensor.DTensorBackend):
             return x  # It skips the collective that the others wait in.
         if length == DIES:
             os.abort()
-        y = dtensor.cast(x, to)
+        y = self._cast(x, to)
         if length == WRONG:
             y.to_local()[0] += 1
         return y
@@ -38,7 +38,7 @@ class LastRowLost(dtensor.DTensorBackend):
         return {**super().ops(), "cast": self.cast}
 
     def cast(self, x, **arguments):
-        y = dtensor.cast(x, **arguments)
+        y = self._cast(x, **arguments)
         if self.world.ranks == (3,) and all(p.is_shard(0) for p in x.placements):
             y._local_tensor.data[-1:] = 0
         return y

@@ -109,6 +109,8 @@ NEW_GROUP = Op(
     constants=(0,),
     growth=does("moves"),
     tags=_tags,
+    # Only a member of both groups can tell that a name is reused.
+    involves=lambda groups, **_: set(groups[0]).intersection(*groups),
     conventions=lambda *_: {"checked": True},
     lays_out=True,
     aliases=True,
@@ -142,6 +144,10 @@ def _growth(x: TensorType, *, groups: Groups, by: str = "", **_: Any) -> Growth:
     return Growth("compares" if by else "moves")
 
 
+def _members(groups: Groups, root: int = 0, peer: int | None = None, **_: Any) -> list[int]:
+    return [rank for g in groups for rank in (g if peer is None else (g[root], g[peer]))]
+
+
 def _collective(name: str, meaning: str, *parameters: Parameter, slots: bool = False) -> Op:
     def define(apply: Apply[T], x: T, *, groups: Groups, by: str = "", **members: int) -> T:
         _check_buffers(x.type)
@@ -166,6 +172,7 @@ def _collective(name: str, meaning: str, *parameters: Parameter, slots: bool = F
         constants=(0,),
         growth=_growth,
         tags=_tags,
+        involves=_members,
         lays_out=True,
     )
 

@@ -81,6 +81,8 @@ class Op:
     tags: Callable[..., Iterable[str]] = _nothing
     # From a backend's conventions and its split rule, further arguments for `define`.
     conventions: Callable[..., dict[str, Any]] | None = None
+    # From the arguments, the ranks that cannot finish it if it is refused. By default, the mesh's.
+    involves: Callable[..., Iterable[int]] = _nothing
     lays_out: bool = False  # whether the id names the result's layout
     aliases: bool = False  # whether the result may share memory with the first operand
     # Which result is random. `define` then also takes the primitives' `key=` or `drawn=`.

@@ -13,7 +13,7 @@ from sbpcheck.ranks.pool import Died, Replies, Silent
 
 
 def trouble(replies: Replies, involved: set[int], timeout: float) -> Verdict | None:
-    """The verdict, unless every worker finished. The `involved` ranks are those on a mesh."""
+    """The verdict, unless every worker finished. Only the `involved` ranks must act alike."""
     if not any(isinstance(reply, (Died, Raised, Silent)) for reply in replies.values()):
         return None
     by_rank = {rank: reply for ranks, reply in replies.items() for rank in ranks}

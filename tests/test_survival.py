@@ -54,13 +54,36 @@ def running(pid):
         ("the host is killed", "crash", "rank 1 died", True),
     ],
 )
-def test_status_and_what_follows(started, name, status, words, restarts):
-    with Session("unruly:Ranks", timeout=3) as session:
+@pytest.mark.parametrize("backend", ["Ranks", "Launched"])
+def test_status_and_what_follows(started, backend, name, status, words, restarts):
+    with Session(f"unruly:{backend}", timeout=3) as session:
         before, result, after = (run(session, act(each)) for each in ("pass", name, "pass"))
     assert [before.status, result.status, after.status] == ["pass", status, "pass"]
     assert words in " ".join([result.reason, *result.details])
     assert len(started()) == (6 if restarts else 3)
     wait_until(lambda: not any(map(running, started())))
+
+
+@pytest.mark.parametrize(
+    ("launcher", "words"),
+    [("no-such-mpiexec", "exited with code 127"), ("false", "exited with code 1")],
+)
+def test_a_launcher_that_fails_is_no_fault_of_a_case(monkeypatch, launcher, words):
+    monkeypatch.setenv("UNRULY_LAUNCHER", launcher)
+    with Session("unruly:Launched") as session:
+        result = run(session, act("pass"))
+    assert (result.status, words in result.reason) == ("not_run", True)
+
+
+def test_a_case_that_may_crash_leaves_its_ranks_to_no_other(started):
+    names = [f"{act('pass')}/seed={seed}" for seed in (1, 2, 3)]
+    with Session("unruly:Ranks") as session:
+        session.foresight = SimpleNamespace(
+            expects_hang=lambda *_: False, may_crash=lambda name, *_: name == names[1]
+        )
+        results = list(session.run_all(map(parse_id, names), "eager"))
+    assert [(result.id, result.status) for result in results] == [(n, "pass") for n in names]
+    assert len(started()) == 6
 
 
 def test_ranks_off_the_mesh_need_not_raise():
@@ -94,6 +117,12 @@ def test_a_world_that_cannot_start_is_not_run():
         ("BadRefusal", "refusal raised AttributeError"),
         ("ReturnsNothing", "cast returned None"),
         ("ReturnsOneOutput", "forward must return 1 outputs, and returned Sharded"),
+        ("ReturnsAnArray", "read was given ndarray, where place gives Sharded"),
+        ("PlacesNothing", "place returned None"),
+        ("ListsItsOps", "ops returned list, not a mapping"),
+        ("NamesItsOps", "ops has str for cast, not a function"),
+        ("LooksUpNoRank", "read raised KeyError"),
+        ("Misspelt", "NameError"),
     ],
 )
 def test_an_adapters_mistake_is_the_adapters(backend, words):
@@ -152,11 +181,14 @@ def test_a_hundred_injected_faults_are_each_blamed_on_their_own_case(sbpcheck):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_stopped_run_leaves_its_results_and_nothing_else(sbpcheck, started, tmp_path, how):
+@pytest.mark.parametrize("backend", ["Ranks", "Launched"])
+def test_a_stopped_run_leaves_its_results_and_nothing_else(
+    sbpcheck, started, tmp_path, how, backend
+):
     scratch, mended = tmp_path / "scratch", tmp_path / "mended"
     scratch.mkdir()
     names = [act("pass", 2), act("pass"), act("one hangs until mended"), act("pass", 4)]
-    command = ["run", *names, "--backend", "unruly:Ranks"]
+    command = ["run", *names, "--backend", f"unruly:{backend}"]
     environment = {**os.environ, "TMPDIR": str(scratch), "UNRULY_MENDED": str(mended)}
     with sbpcheck.start(*command, env=environment) as process:
         wait_until(lambda: len(started()) == 5 and len(sbpcheck.statuses()) == 2)

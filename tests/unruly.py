@@ -5,8 +5,9 @@ import signal
 import sys
 import time
 from dataclasses import replace
+from types import MappingProxyType
 
-from sbpcheck.backends import Backend, Sim, UnsupportedError
+from sbpcheck.backends import Backend, Sample, Sim, UnsupportedError
 from sbpcheck.oracle import Layout, Sharded
 
 
@@ -23,7 +24,8 @@ def refuse():
 
 
 def abort():
-    print("last words", file=sys.stderr)
+    print("last words\n*** Check failure stack trace: ***", file=sys.stderr)
+    print("    @     0x7f3a1c2e4d10  google::LogMessage::Fail()\n" * 20, file=sys.stderr)
     os.abort()
 
 
@@ -183,3 +185,65 @@ class Slow(Sim):
     def forward(self, program, inputs):
         time.sleep(inputs[0].type.size)
         return program(inputs)
+
+
+class Sampled(Sim):
+    modes = default_modes = ("eager", "slow")
+    sampled_modes = MappingProxyType({"slow": Sample(4, ("subgroup",))})
+
+    def ops(self):
+        lacking = "broadcast" if self.world.mode == "slow" else ""
+        return {name: call for name, call in super().ops().items() if name != lacking}
+
+
+class AllModesSampled(Sim):
+    sampled_modes = MappingProxyType({"eager": Sample(4)})
+
+
+class SampledByNumber(Sampled):
+    sampled_modes = MappingProxyType({"slow": 4})
+
+
+class ReturnsAnArray(Sim):
+    def read(self, tensor):
+        return Sharded(tensor.type, tensor.shards)
+
+    def ops(self):
+        return {"cast": lambda x, to: x.shards[0]}
+
+
+class PlacesNothing(Sim):
+    def place(self, tensor):
+        pass
+
+
+class ListsItsOps(Sim):
+    def ops(self):
+        return ["cast"]
+
+
+class NamesItsOps(Sim):
+    def ops(self):
+        return {"cast": "redistribute"}
+
+
+class LooksUpNoRank(Sim):
+    def read(self, tensor):
+        return Sharded(tensor.type, {rank: tensor.shards[rank + 1] for rank in tensor.shards})
+
+
+class Misspelt(Sim):
+    def ops(self):
+        return {"cast": lambda x, to: redistribute(x, to)}  # noqa: F821
+
+
+class Launched(Ranks):
+    """A shell stands for mpiexec."""
+
+    def launcher(self, size):
+        script = f'for n in $(seq {size}); do UNRULY_LAUNCHED=1 "$@" & done; wait'
+        return [os.environ.get("UNRULY_LAUNCHER", "sh"), "-c", script, "sh"]
+
+    def start(self):
+        assert os.environ["UNRULY_LAUNCHED"]
+        super().start()

@@ -13,7 +13,7 @@ from mindspore.communication import GlobalComm, create_group, init
 from sbpcheck.backends.mindspore.calls import CALLS, Group
 from sbpcheck.backends.mindspore.cluster import join
 from sbpcheck.backends.protocol import Backend, UnsupportedError
-from sbpcheck.oracle.dtypes import Array, dtype_name
+from sbpcheck.oracle.dtypes import dtype_name
 from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.primitives.collectives import Groups
 from sbpcheck.oracle.tensor import Sharded
@@ -74,12 +74,14 @@ class MindSporeBackend(Backend[Sharded]):
 
     def _run(self, call: Callable[..., Any], x: Sharded, groups: Groups, **how: Any) -> Sharded:
         ((rank, shard),) = x.shards.items()
-        shard = shard.copy()
+        if dtype_name(shard.dtype) == "bf16":
+            raise UnsupportedError("MindSpore has no bf16 collectives on CPU")
         for members in groups:
             if rank in members:
-                group = Group(self._name_of(members), members, rank)
-                got = call(_to_tensor(shard[0, ...]), group, **how)
-                shard = _to_array(got)[np.newaxis]
+                got = call(
+                    shard[0, ...].copy(), Group(self._name_of(members), members, rank), **how
+                )
+                shard = np.array(got if isinstance(got, np.ndarray) else got.asnumpy())[np.newaxis]
         return Sharded(x.type, {rank: shard})
 
     def _name_of(self, members: tuple[int, ...]) -> str:
@@ -91,13 +93,3 @@ class MindSporeBackend(Backend[Sharded]):
 
 def _lack(what: str, *_operands: Any, **_arguments: Any) -> Sharded:
     raise UnsupportedError(f"MindSpore has no {what}")
-
-
-def _to_tensor(array: Array) -> Any:
-    if dtype_name(array.dtype) == "bf16":
-        raise UnsupportedError("MindSpore has no bf16 collectives on CPU")
-    return mindspore.Tensor(array)
-
-
-def _to_array(tensor: Any) -> Array:
-    return np.asarray(tensor.asnumpy())

@@ -3,8 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 from mindspore import Tensor, ops
 from mindspore.mint import distributed
+
+from sbpcheck.backends.protocol import UnsupportedError
+from sbpcheck.oracle.dtypes import Array
 
 
 class Group(NamedTuple):
@@ -17,32 +21,39 @@ class Group(NamedTuple):
         return self.members.index(self.rank)
 
 
-def _all_reduce(row: Tensor, group: Group, by: str) -> Tensor:
-    distributed.all_reduce(row, by, group.name)
-    return row
+def _all_reduce(row: Array, group: Group, by: str) -> Tensor:
+    distributed.all_reduce(buffer := Tensor(row), by, group.name)
+    return buffer
 
 
-def _all_gather(row: Tensor, group: Group) -> Tensor:
-    slots = [row[member].clone() for member in range(len(group.members))]
-    distributed.all_gather(slots, row[group.place].clone(), group.name)
-    return ops.stack(slots)
+def _all_gather(row: Array, group: Group) -> Array:
+    slots = [Tensor(row[member, ...]) for member in range(len(group.members))]
+    distributed.all_gather(slots, Tensor(row[group.place, ...]), group.name)
+    return np.stack([slot.asnumpy() for slot in slots])
 
 
-def _broadcast(row: Tensor, group: Group, root: int) -> Tensor:
-    distributed.broadcast(row, group.members[root], group.name)
-    return row
+def _broadcast(row: Array, group: Group, root: int) -> Tensor:
+    distributed.broadcast(buffer := Tensor(row), group.members[root], group.name)
+    return buffer
 
 
-def _send(row: Tensor, group: Group, root: int, peer: int) -> Tensor:
+def _send(row: Array, group: Group, root: int, peer: int) -> Tensor:
+    buffer = Tensor(row)
     if group.place == root:
-        distributed.send(row, group.members[peer], group.name)
+        distributed.send(buffer, group.members[peer], group.name)
     if group.place == peer:
-        distributed.recv(row, group.members[root], group.name)
-    return row
+        distributed.recv(buffer, group.members[root], group.name)
+    return buffer
 
 
-def _gathered(row: Tensor, group: Group) -> Tensor:
-    return ops.AllGather(group.name)(row[group.place : group.place + 1].clone())
+def _gathered(row: Array, group: Group) -> Tensor:
+    return ops.AllGather(group.name)(Tensor(row[group.place : group.place + 1]))
+
+
+def _summed(row: Array, group: Group, by: str) -> Tensor:
+    if by != "sum":  # Said here, so that ranks outside the group do not go on without it.
+        raise UnsupportedError("AllReduce only support reduce sum on CPU")
+    return ops.AllReduce(by, group.name)(Tensor(row))
 
 
 # By mode. MindSpore has no CPU kernel for what is left out.
@@ -54,8 +65,8 @@ CALLS: dict[str, dict[str, Callable[..., Any]]] = {
         "send": _send,
     },
     "ops": {
-        "all_reduce": lambda row, group, by: ops.AllReduce(by, group.name)(row),
+        "all_reduce": _summed,
         "all_gather": _gathered,
-        "broadcast": lambda row, group, root: ops.Broadcast(root, group.name)((row,))[0],
+        "broadcast": lambda row, group, root: ops.Broadcast(root, group.name)((Tensor(row),))[0],
     },
 }

@@ -5,7 +5,7 @@ import os
 import time
 import traceback
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -29,12 +29,13 @@ from sbpcheck.ranks.readings import AdapterError, check_count, pack_reading
 
 _FILLER = 0x55  # The byte between the elements of a strided input.
 _MESSAGE_LINES = 5
+_PLAIN = (np.ndarray, np.generic, Sharded, list, tuple, dict, str, int, float)
 
 
 def serve(backend: Backend[Any], runner: Channel, barrier: Barrier, log: Path) -> None:
     try:
         backend.start()
-        ops = dict(backend.ops())
+        ops = backend.ops()
     except Exception as error:
         ops = {}
         runner.send(Raised("error", summary(error), location(error)))
@@ -72,9 +73,12 @@ def location(error: BaseException) -> str:
 class Execution:
     """One run of one case."""
 
-    def __init__(self, backend: Backend[Any], ops: dict[str, Callable[..., Any]], job: Job) -> None:
+    def __init__(
+        self, backend: Backend[Any], ops: Mapping[str, Callable[..., Any]], job: Job
+    ) -> None:
         self._backend, self._ops, self._case = backend, ops, parse_id(job.case)
         self._steps_done = 0
+        self._natives: tuple[type, ...] = ()  # the types that `place` gave
         self._first_seed = zlib.crc32(job.case.encode()) >> 2
         self._fed = []
         for spec, packed, strides in zip(
@@ -89,6 +93,8 @@ class Execution:
         except AdapterError as error:
             return Raised("adapter", str(error))
         except Exception as error:
+            if isinstance(error, NameError) and _raised_by(self._backend, error):
+                return Raised("adapter", summary(error), location(error))
             try:
                 declared = isinstance(error, UnsupportedError)
                 reason = error if declared else self._backend.refusal(error)
@@ -107,6 +113,9 @@ class Execution:
         probes = self._probe() if case.sources else {}
         with self._before_any_step():
             fed = [backend.place(tensor) for tensor in self._fed]
+        if any(native is None for native in fed):
+            raise AdapterError("place returned None, not a tensor")
+        self._natives = tuple(map(type, fed))
         if case.drawn:
             self._seed(0)
         if case.grad:
@@ -177,8 +186,12 @@ class Execution:
         return result
 
     def _call(self, op: str, operands: list[Any], arguments: dict[str, Any]) -> Any:
+        if not isinstance(self._ops, Mapping):
+            raise AdapterError(f"ops returned {type(self._ops).__name__}, not a mapping")
         if op not in self._ops:
             raise UnsupportedError(f"the adapter has no {op}")
+        if not callable(self._ops[op]):
+            raise AdapterError(f"ops has {type(self._ops[op]).__name__} for {op}, not a function")
         for name in arguments:
             if not _takes(self._ops[op], 0, name):
                 raise UnsupportedError(f"the adapter's {op} does not take {name}=")
@@ -191,13 +204,33 @@ class Execution:
 
     def _read(self, native: Any) -> PackedTensor:
         world = self._backend.world
-        reading = pack_reading(self._backend.read(native), world, indirect=False)
+        reading = pack_reading(self._reading(native), world, indirect=False)
         if isinstance(reading, Mesh):
             whole = self._call("cast", [native], {"to": Layout.broadcast(reading)})
-            reading = pack_reading(self._backend.read(whole), world, indirect=True)
+            reading = pack_reading(self._reading(whole), world, indirect=True)
         if isinstance(reading, Mesh):
             raise AdapterError("read gave no layout for the result of a cast to B")
         return reading
+
+    def _reading(self, native: Any) -> object:
+        """A framework's late errors come out of `read` too, but not as these."""
+        try:
+            return self._backend.read(native)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            if isinstance(native, _PLAIN) and self._natives and type(native) not in self._natives:
+                raise AdapterError(
+                    f"read was given {type(native).__name__}, where place gives "
+                    f"{self._natives[0].__name__}: an op returned no tensor"
+                ) from None
+            if isinstance(error, KeyError) and _raised_by(self._backend, error):
+                raise AdapterError(f"read raised {summary(error)} at {location(error)}") from None
+            raise
+
+
+def _raised_by(backend: Backend[Any], error: Exception) -> bool:
+    """Whether a line of the adapter's own module raised it."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return bool(frame.f_globals.get("__name__") == type(backend).__module__)
 
 
 def _replicated(step: Step) -> Step:

@@ -43,6 +43,8 @@ _BUILT_IN = {
     "mindspore": _own("mindspore", "MindSporeBackend", "mindspore==2.10.0", listens=True),
     "mpi": _own("mpi", "MpiBackend", "mpi4py mpich"),
 }
+NAMES = tuple(_BUILT_IN)
+DEFAULT = "sim"
 _CLASS = re.compile(r"\w+(\.\w+)*:\w+")
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sbpcheck.backends.registry import CannotRunError
+from sbpcheck.backends.registry import DEFAULT, CannotRunError
 from sbpcheck.gate.expectations import Gate
 from sbpcheck.gate.reading import expectations_path, read_expectations
 from sbpcheck.oracle import InputError
@@ -60,12 +60,13 @@ class Items:
             option.sbp_level,
             max_ranks=option.sbp_max_ranks,
         )
+        backend = DEFAULT if option.sbp_backend is None else option.sbp_backend
         modes = split_names(option.sbp_mode)
         self._session = session = Session(
-            option.sbp_backend, option.sbp_device, modes, option.sbp_timeout, option.sbp_share_gpus
+            backend, option.sbp_device, modes, option.sbp_timeout, option.sbp_share_gpus
         )
         config.add_cleanup(session.ranks.close)
-        path = expectations_path(option.sbp_expect, option.sbp_backend)
+        path = expectations_path(option.sbp_expect, backend)
         expectations, cases = read_expectations(path) if path else None, selection.cases()
         self._gate = Gate(expectations, session.backend)
         session.foresight = self._gate

@@ -18,7 +18,7 @@ _ITEMS: "pytest.StashKey[Items]" = pytest.StashKey()
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("sbpcheck", "sbpcheck (with --pyargs sbpcheck.suites)").addoption
-    add("--sbp-backend", default="sim", metavar="NAME", help="sim, dtensor, or module:Class")
+    add("--sbp-backend", metavar="NAME", help="as --backend of sbpcheck run, with its default")
     add("--sbp-level", default="standard", metavar="NAME", help="smoke, standard or full")
     add("--sbp-device", default="cpu", metavar="NAME", help="cpu, cuda, or cuda:1,3")
     add("--sbp-share-gpus", action="store_true", help="let several ranks use one GPU")

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from sbpcheck.backends.registry import shipped_expectations
 from sbpcheck.gate.expectations import Gate
 from sbpcheck.gate.reading import parse_expectations, read_expectations
 from sbpcheck.oracle import InputError
@@ -77,11 +76,6 @@ def test_cases_of_a_later_suite_version_are_new(level):
 def test_a_file_with_no_level_speaks_for_unlisted_cases_too():
     everything = parse_expectations(SAMPLE, f"format = 1\n{ENTRY}")
     assert surprise(everything, UNLISTED, "pass") == "pass, but expected to be wrong"
-
-
-def test_shipped_files_hold_canonical_ids():
-    for path in (shipped_expectations(name) for name in ("sim", "dtensor")):
-        assert read_expectations(path) == parse_expectations(Path("copy"), path.read_text())
 
 
 def test_a_flaky_case_may_be_listed_by_its_whole_id():

@@ -49,7 +49,7 @@ class MpiBackend(Sim):
                 f"{self._mpiexec[0]} gives a world of {size}, and so is of another MPI than "
                 "mpi4py's; set SBPCHECK_MPIEXEC"
             )
-        self._network = MpiNetwork(MPI.COMM_WORLD.Split(key=self.world.ranks[0]))
+        self._network = MpiNetwork(MPI.Intracomm(MPI.COMM_WORLD.Split(key=self.world.ranks[0])))
 
     def refusal(self, error: Exception) -> str | None:
         # As an error, each call that must be refused would cost a launch.

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from sbpcheck.backends.registry import DEFAULT, NAMES
 from sbpcheck.cli.exits import end_with_summary, one_line_errors
 from sbpcheck.cli.output import DEFAULT_OUT, output_folder
 from sbpcheck.gate.reading import expectations_path, read_expectations
@@ -53,8 +54,9 @@ Seed = Annotated[int, typer.Option(metavar="N", help="Add seed=N to each id that
 def run(
     patterns: Patterns = None,
     backend: Annotated[
-        str, typer.Option(metavar="NAME", help="sim, dtensor, jax, ..., or module:Class.")
-    ] = "sim",
+        str,
+        typer.Option(metavar="NAME", help=f"{', '.join(NAMES)}, an entry point, or module:Class."),
+    ] = DEFAULT,
     suite: Suites = None,
     mesh: Meshes = None,
     tag: Tags = None,

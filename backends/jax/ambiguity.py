@@ -23,10 +23,11 @@ def settled(call: Callable[..., Array], choose: Callable[[], Any]) -> Array:
 
 
 def _needs_a_choice(error: Exception) -> bool:
-    """Whether JAX asks for one, or finds that its own would use a mesh axis twice."""
+    """Whether JAX asks for one, or finds that its own uses an axis twice or fits no update."""
     if is_type_error(error):
         return "out_sharding" in str(error) or "illegally sharded result" in str(error)
-    return type(error).__name__ == "DuplicateSpecError"
+    twice = type(error).__name__ == "DuplicateSpecError"
+    return twice or str(error).startswith("Incompatible types for broadcasting")
 
 
 def splits(x: Array) -> list[tuple[str, ...]]:

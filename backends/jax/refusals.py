@@ -13,6 +13,8 @@ _REFUSALS = re.compile(
             "device_indices_map doesn't work with unreduced",
             "unexpected JAX type .* for argument to VJP function",
             "Custom VJP bwd rule must produce an output with the same type",
+            # A program on several meshes has no current one inside `jax.vjp`.
+            "Using PartitionSpec when you are not under a mesh context is not allowed",
             "randint only accepts integer dtypes",
         ]
     )

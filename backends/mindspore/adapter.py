@@ -21,6 +21,7 @@ from sbpcheck.oracle.tensor import Sharded
 _REFUSALS = re.compile(
     r"\w+ only support [\w ]+ on CPU"
     r"|Select CPU operator\[\w+\] fail! Unsupported data type"
+    r"|For primitive\[\w+\], the input argument\[x\] must be a type"
     # For the calls that must be refused, as an error would cost fresh ranks.
     r"|For '(create_group|init)', the argument '\w+' (must|size should) be"
     r"|has duplicate data|has been created, the rank_list is"

@@ -30,8 +30,10 @@ def listed(level: Level, suites: Iterable[str] = SUITES, version: int = VERSION)
     return list(dict.fromkeys(case for matrix in chosen for case in _ids(matrix)))
 
 
-def is_listed(name: str, level: Level, version: int) -> bool:
-    return any(name in _ids(matrix) for matrix in _matrices(level, suites_starting(name), version))
+def is_listed(name: str, level: Level, version: int, after: int = 0) -> bool:
+    """With `after`, only the matrices that came after that version count."""
+    matrices = _matrices(level, suites_starting(name), version)
+    return any(name in _ids(matrix) for matrix in matrices if matrix.since > after)
 
 
 def suites_starting(text: str) -> list[str]:

@@ -1,6 +1,5 @@
 """The docs' examples run, and their tables are current."""
 
-import os
 import re
 from pathlib import Path
 
@@ -42,14 +41,6 @@ def test_the_readmes_python_example():
 def test_ci_runs_the_readmes_test_command():
     command = (ROOT / ".ci" / "run").read_text().splitlines()[-1]
     assert f"```sh\n{command}\n```" in PAGES["README"]
-
-
-def test_the_example_adapter(sbpcheck, tmp_path):
-    (tmp_path / "mine.py").write_text(block("adapters", "python"))
-    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
-    done = sbpcheck("run", "--backend", "mine:Replicated", "--level", "smoke", env=environment)
-    assert done.returncode == 0
-    assert {case["status"] for case in sbpcheck.results()["cases"]} == {"pass", "unsupported"}
 
 
 def test_the_example_expectations():

@@ -78,6 +78,16 @@ def test_a_file_with_no_level_speaks_for_unlisted_cases_too():
     assert surprise(everything, UNLISTED, "pass") == "pass, but expected to be wrong"
 
 
+@pytest.mark.parametrize("header", ["", "suite = 1", 'level = "smoke"'])
+def test_a_file_from_before_an_op_is_not_held_to_it(header):
+    old, new = (
+        parse_expectations(SAMPLE, f"format = 1\n{header}"),
+        "new_group/2/f32:2:S0/groups=0,1",
+    )
+    assert surprise(old, new, "unsupported") == ""
+    assert surprise(old, new, "wrong") == "failure of a new case"
+
+
 def test_a_flaky_case_may_be_listed_by_its_whole_id():
     entry = f'[[expect]]\nids = "{PLAIN}"\nstatus = ["pass", "hang"]\nreason = "flaky"'
     flaky = parse_expectations(SAMPLE, f"format = 1\n{entry}")

@@ -43,7 +43,7 @@ def test_a_file_speaks_for_the_sample_that_it_was_written_from(sbpcheck, tmp_pat
     assert sbpcheck("expect", sbpcheck.out, path).returncode == 0
     assert read_expectations(path).sampled == {"slow": Sample(4, ("subgroup",))}
 
-    path.write_text('format = 1\nsampled = {SLOW = {one_in = 4, tags = "subgroup"}}\n')
+    path.write_text('format = 1\nsuite = 2\nsampled = {SLOW = {one_in = 4, tags = "subgroup"}}\n')
     sbpcheck("run", *SELECTION)
     sample = ids_by_mode(sbpcheck)["slow"]
     sbpcheck("run", *SELECTION, "--mode", "slow", "--expect", path)

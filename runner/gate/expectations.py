@@ -79,7 +79,7 @@ class Expectations:
     """A file's entries, and the cases that it speaks for: those of `level` at version `suite`."""
 
     entries: tuple[Entry, ...] = ()
-    suite: int = VERSION
+    suite: int = 1  # so that a file which names none is not held to cases that came later
     level: Level | None = None  # none: every case, listed or not, but those of later versions
     sampled: Mapping[str, Sample] = field(default_factory=dict)  # by mode, if not all of those
 
@@ -97,11 +97,8 @@ class Expectations:
     def is_new(self, name: str) -> bool:
         """Whether a case was first listed after the file was written."""
         level, plain = Level.FULL if self.level is None else self.level, without_seed(name)
-        return (
-            self.suite < VERSION
-            and is_listed(plain, level, VERSION)
-            and not is_listed(plain, level, self.suite)
-        )
+        later = is_listed(plain, level, VERSION, after=self.suite)
+        return later and not is_listed(plain, level, self.suite)
 
 
 class Gate:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import paddle
 from paddle import Tensor, distributed
+from paddle.distributed.auto_parallel.api import dtensor_from_local
 
 from sbpcheck.backends.paddle.calls import CALLS
 from sbpcheck.backends.paddle.joining import join
@@ -35,6 +36,8 @@ _REFUSALS = re.compile(
             r"(?<=\(Unimplemented\) )Can not reshard from in_dist_attr",
             r"(?<=\(Unimplemented\) )Tensor Axis\[\w+\] is Sharded by two different mesh dimension",
             r"reshape only support local shape dim is divisible by the mesh dim",
+            r"Trying to shard the softmax_normalize axis of the input tensor",
+            r"Integer value -?\d+ exceeds int32 range",  # the ends of randint
             r"'begin_norm_axis' in Op\(LayerNorm\) should be greater than zero",
             # Smoothing makes one-hot labels of the targets, ignored or not.
             r"Illegal index value, Input\(input\) value should be at least 0.* \(-100\)",
@@ -91,14 +94,18 @@ class PaddleBackend(Backend[Any]):
 
     def place(self, tensor: Sharded) -> Tensor:
         spec = tensor.type
-        # A rank that is not on the mesh takes part with an empty tensor.
-        (shard,) = tensor.shards.values() or [np.empty(0, spec.dtype)]
-        # What `dtensor_from_local` makes, but with the global shape given and not inferred.
+        mesh, placements = to_process_mesh(spec.mesh), to_placements(spec.known_layout)
+        # A rank that is not on the mesh takes part with a tensor that Paddle discards.
+        (shard,) = tensor.shards.values() or [np.zeros((0,) * spec.ndim, spec.dtype)]
+        local = to_paddle(shard)
+        if not spec.shape:  # With empty `dims`, the call below takes a summand for the whole.
+            return dtensor_from_local(local, mesh, placements)
+        # What `dtensor_from_local` makes, but that infers a wrong shape from uneven shards.
         return Tensor(
-            to_paddle(shard),
+            local,
             dims=list(spec.shape),
-            process_mesh=to_process_mesh(spec.mesh),
-            placements=to_placements(spec.known_layout),
+            process_mesh=mesh,
+            placements=placements,
             place=paddle.CPUPlace(),
         )
 

@@ -37,23 +37,22 @@ def scatter_add(x: Tensor, indices: Tensor, updates: Tensor, axis: int, inplace:
     return put(indices, updates, axis, reduce="add", broadcast=False)
 
 
-def _end(start: int, extent: int, length: int) -> int:
-    """Where a slice ends. From a negative start, 0 would mean the beginning."""
-    return length if start < 0 <= start + extent else start + extent
+def _ends(x: Tensor, axis: int, start: int, extent: int, traced: int) -> tuple[Any, Any]:
+    """Where a slice starts and ends: as Python numbers, or if traced as plain 0-d tensors."""
+    # From a negative start, an end of 0 would mean the beginning.
+    end = x.shape[axis] if start < 0 <= start + extent else start + extent
+    return (paddle.to_tensor(start), paddle.to_tensor(end)) if traced else (start, end)
 
 
 def slice_(x: Tensor, axis: int, start: int, size: int, step: int = 1, traced: int = 0) -> Tensor:
-    end = _end(start, max((size - 1) * step + 1, 0), x.shape[axis]) if size else start
-    ends = map(paddle.to_tensor, (start, end)) if traced else (start, end)
-    return x[_along(x, axis, slice(*ends, step))]
+    first, last = _ends(x, axis, start, max((size - 1) * step + 1, 0), traced)
+    return x[_along(x, axis, slice(first, last, step))]
 
 
 def update_slice(
     x: Tensor, update: Tensor, axis: int, start: int, inplace: int = 0, traced: int = 0
 ) -> Tensor:
-    size = update.shape[axis]
-    end = _end(start, size, x.shape[axis]) if size else start
-    first, last = map(paddle.to_tensor, (start, end)) if traced else (start, end)
+    first, last = _ends(x, axis, start, update.shape[axis], traced)
     if inplace:
         x[_along(x, axis, slice(first, last))] = update
         return x

@@ -6,59 +6,47 @@ import os
 import resource
 import socket
 import time
-from pathlib import Path
 
 import paddle
 from paddle import distributed
 
-from sbpcheck.backends.protocol import UnsupportedError, World
+from sbpcheck.backends.meeting import LOOPBACK, agreed_port
+from sbpcheck.backends.protocol import World
 
-_HOST = "127.0.0.1"
 _POLL_SECONDS = 0.003
 _M_PERTURB, _FILLER = -6, 0xAA  # glibc's malloc.h
 
 
 def join(world: World) -> None:
-    if world.meeting:
-        raise UnsupportedError("Paddle listens on every interface, so its ranks stay on one host")
+    (rank,), port = world.ranks, agreed_port(world)
     # Many cases kill a rank, and neither a stack trace nor a core is worth its time.
     paddle.disable_signal_handler()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # Some kernels return memory that nobody wrote. It must not be right by luck now and then.
     ctypes.CDLL(None).mallopt(_M_PERTURB, _FILLER)
-    (rank,), note = world.ranks, world.folder / "port"
-    port = _await_store(note) if rank else _announce_store(note)
     for outer in ("MASTER_ADDR", "MASTER_PORT"):  # A launcher's, which would outrank ours.
         os.environ.pop(outer, None)
     os.environ.update(
         PADDLE_TRAINER_ID=str(rank),
         PADDLE_TRAINERS_NUM=str(world.size),
-        PADDLE_MASTER=f"{_HOST}:{port}",
-        PADDLE_CURRENT_ENDPOINT=f"{_HOST}:0",  # It must be set, and gloo does not use it.
+        PADDLE_MASTER=f"{LOOPBACK}:{port}",
+        PADDLE_CURRENT_ENDPOINT=f"{LOOPBACK}:0",  # It must be set, and gloo does not use it.
         PADDLE_DISTRI_BACKEND="gloo",
         GLOO_SOCKET_IFNAME="lo",
     )
+    if rank:
+        _await_store(port)
     paddle.base.core.create_or_get_global_tcp_store()
     _send_at_once(port)
     if world.size > 1:
         distributed.init_parallel_env()
 
 
-def _announce_store(note: Path) -> int:
-    with socket.create_server((_HOST, 0)) as probe:
-        port: int = probe.getsockname()[1]
-    note.with_suffix(".new").write_text(str(port))
-    note.with_suffix(".new").rename(note)
-    return port
-
-
-def _await_store(note: Path) -> int:
-    """Rank 0's port, once it listens: Paddle sleeps for seconds if it finds that closed."""
+def _await_store(port: int) -> None:
+    """Wait until rank 0 listens: Paddle sleeps for seconds if it finds the port closed."""
     while True:
-        with contextlib.suppress(FileNotFoundError, ConnectionRefusedError):
-            port = int(note.read_text())
-            socket.create_connection((_HOST, port)).close()
-            return port
+        with contextlib.suppress(ConnectionError), socket.create_connection((LOOPBACK, port)):
+            return
         time.sleep(_POLL_SECONDS)
 
 

@@ -34,10 +34,11 @@ class OneFlowBackend(Backend[Tensor]):
     process_per_rank = True
     modes = default_modes = ("eager", "graph")
     sampled_modes: Mapping[str, Sample] = {"graph": Sample(one_in=100)}
-    # The other ops abort on an index out of range, or read past the tensor, on one device too.
+    # On one device too, the other ops abort on an index out of range, or go past the tensor.
+    # cross_entropy ignores such a target, but not in its smoothing, which no convention says.
     conventions = Conventions(
-        large_index={"gather": "zero", "embedding": "zero", "cross_entropy": "zero", "nll": "zero"},
-        negative_index={"cross_entropy": "zero", "nll": "zero"},
+        large_index={"gather": "zero", "embedding": "zero", "nll": "zero"},
+        negative_index={"nll": "zero"},
         start="refuse",
     )
 
@@ -49,10 +50,6 @@ class OneFlowBackend(Backend[Tensor]):
         return str(flow.__version__)
 
     def start(self) -> None:
-        if self.world.meeting:
-            raise UnsupportedError(
-                "OneFlow listens on every interface, so it runs on one host only"
-            )
         join(self.world)
         flow.set_num_threads(1)
         self._generator = flow.Generator("cpu")
@@ -100,21 +97,29 @@ class OneFlowBackend(Backend[Tensor]):
             finally:
                 self._leaves = set()
 
-        if self.world.mode == "graph":
-            return graphs.backward(watched, inputs, wanted, cotangent)
-        self._forced.clear()
-        leaves = [inputs[position].requires_grad_() for position in wanted]
-        with _awaited():
-            outputs = watched(inputs)
-            # Not `autograd.grad`: where a gradient is the cotangent itself, it frees the latter.
-            outputs[-1].backward(cotangent)
-        gradients = [self._forced.get(id(leaf), leaf.grad) for leaf in leaves]
+        run = graphs.backward if self.world.mode == "graph" else self._eager_backward
+        outputs, gradients = run(watched, inputs, wanted, cotangent)
         if any(gradient is None for gradient in gradients):
             raise RuntimeError("backward leaves an input without a gradient")
         return outputs, gradients
 
     def refusal(self, error: Exception) -> str | None:
         return refusal(error)
+
+    def _eager_backward(
+        self,
+        program: Program[Tensor],
+        inputs: Sequence[Tensor],
+        wanted: Sequence[int],
+        cotangent: Tensor,
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        self._forced.clear()
+        leaves = [inputs[position].requires_grad_() for position in wanted]
+        with _awaited():
+            outputs = program(inputs)
+            # Not `autograd.grad`: where a gradient is the cotangent itself, it frees the latter.
+            outputs[-1].backward(cotangent)
+        return outputs, [self._forced.get(id(leaf), leaf.grad) for leaf in leaves]
 
     def _cast(
         self, x: Tensor, to: Layout, mesh: Mesh | None = None, gradto: Layout | None = None

@@ -62,4 +62,4 @@ def _run(
     # Freeing it is a collective, so it must not be left to each rank's own collector.
     del graph
     gc.collect()
-    return outputs, [state[f"held.{n}-momentum"] for n in range(len(parameters))]
+    return outputs, [state.get(f"held.{n}-momentum") for n in range(len(parameters))]

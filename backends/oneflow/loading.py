@@ -16,6 +16,7 @@ import time
 from types import CodeType
 from typing import Any
 
+from sbpcheck.backends.meeting import LOOPBACK, agreed_port
 from sbpcheck.backends.protocol import World
 
 _JOINING = (
@@ -33,7 +34,6 @@ _SETTINGS = {
     "GLOG_minloglevel": "3",  # Only why it aborts, which is then among a rank's last words.
 }
 _IS_FORKED = "_ZN7oneflow12pthread_fork18IsForkedSubProcessEv"
-_LOOPBACK = "127.0.0.1"
 
 
 def _import_without_joining() -> tuple[Any, CodeType]:
@@ -64,11 +64,11 @@ flow, _JOIN = _import_without_joining()
 
 def join(world: World) -> None:
     """Finish the import, as this rank of a world on one host."""
-    (rank,) = world.ranks
+    (rank,), port = world.ranks, agreed_port(world)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.environ.update(
-        MASTER_ADDR=_LOOPBACK,
-        MASTER_PORT=str(_await_port(world) if rank else _choose_port(world)),
+        MASTER_ADDR=LOOPBACK,
+        MASTER_PORT=str(port),
         WORLD_SIZE=str(world.size),
         RANK=str(rank),
         LOCAL_RANK=str(rank),
@@ -76,6 +76,8 @@ def join(world: World) -> None:
     for scheme in ("http", "https", "grpc"):  # Its gRPC would go to a proxy even for loopback.
         os.environ.pop(f"{scheme}_proxy", None)
     _forget_fork()
+    if rank:
+        _await_listener(port)
     exec(_JOIN, vars(flow))
 
 
@@ -96,20 +98,11 @@ def _forget_fork() -> None:
     ctypes.c_bool.from_address(address + 7 + offset).value = False
 
 
-def _choose_port(world: World) -> int:
-    with socket.create_server((_LOOPBACK, 0)) as free:
-        port: int = free.getsockname()[1]
-    (world.folder / "port").symlink_to(str(port))  # A link appears whole, or not at all.
-    return port
-
-
-def _await_port(world: World) -> int:
-    """Rank 0's port, once it listens. OneFlow itself would sleep 10 s after a first refusal."""
+def _await_listener(port: int) -> None:
+    """OneFlow itself would sleep for 10 s after a first refusal."""
     while True:
-        try:
-            port = int(os.readlink(world.folder / "port"))
-            socket.create_connection((_LOOPBACK, port)).close()
-        except (FileNotFoundError, ConnectionError):
-            time.sleep(0.003)
-        else:
-            return port
+        with socket.socket() as probe:
+            # A socket may be given that very port, and then connects to itself.
+            if not probe.connect_ex((LOOPBACK, port)) and probe.getsockname()[1] != port:
+                return
+        time.sleep(0.003)

@@ -14,7 +14,8 @@ _REFUSALS = {
     "Only support floating or integral data type": _DTYPE,  # clamp
     "Can only calculate the mean of floating types": _DTYPE,
     r"vector_norm\(\): only supports floating point": _DTYPE,
-    r"blob_name: \S+ shape: \S+ cannot be splitted by parallel_num": (
+    # Of an input or a cast. If an op's own choice of layout fails this check, that is an error.
+    r"(?s)(dispatch_stateful_ops|global_cast)\.cpp.* in CheckOpBlobSplitability\s+Error Type": (
         "a graph splits no dimension into more parts than its length"
     ),
     # Only an op that works in place has its result's layout given.

@@ -184,7 +184,7 @@ def all_of_scalar():
     return flow.all(flow.tensor(3.0), [], True).numpy()
 
 
-@FAULTS.add("sum/2/f32:12x6:S0/+flatten", got="float32[] 3", right="float32[1] 3")
+@FAULTS.add("flatten/2/i8:0d:P/data=transposed", got="float32[] 3", right="float32[1] 3")
 def flatten_scalar():
     return flow.flatten(flow.tensor(3.0)).numpy()
 

@@ -17,6 +17,7 @@ from sbpcheck.oracle.errors import (
 from sbpcheck.oracle.evaluation import Feed, evaluate
 from sbpcheck.oracle.layout import PAVG, Layout, P
 from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.patterns import find_pattern
 from sbpcheck.oracle.randomness import Draws, Probe
 from sbpcheck.oracle.reference import Reference
 from sbpcheck.oracle.sharding import combine, misfits, reduced_groups, unequal_replicas
@@ -125,8 +126,13 @@ def _faults(case: Case, feed: Feed, seen: Observation, strict: bool) -> Iterator
         results.append(
             (role, name, want if updated else replace(want, type=case.gradient_type(n)), claims)
         )
-    for role, name, want, claims in results:
-        yield from _faults_of(role, name, want, claims, sources, feed.rule)
+    for position, (role, name, want, claims) in enumerate(results):
+        for fault in _faults_of(role, name, want, claims, sources, feed.rule):
+            if not strict and fault.symptom == f"{role} values":
+                want_for = partial(_reference, case, drawn, position)
+                pattern = find_pattern(_joined(claims, want.type), want, feed, names, want_for)
+                fault = replace(fault, details=(*fault.details, *filter(None, [pattern])))
+            yield fault
     yield from _draw_faults(case, feed, seen)
 
     overwritten = {case.inputs.index(n): result for n, result in case.overwritten.items()}
@@ -149,6 +155,11 @@ def _faults(case: Case, feed: Feed, seen: Observation, strict: bool) -> Iterator
                 changed = differs(after, before.shards[rank])
                 reason, *details = describe_overwrite(name, before, rank, after, changed, feed.rule)
                 yield Verdict(Status.WRONG, reason, tuple(details), "input values")
+
+
+def _reference(case: Case, drawn: Mapping[int, Array], position: int, feed: Feed) -> Reference:
+    outputs, gradients = evaluate(case, feed, False, drawn)
+    return [*outputs, *gradients][position]
 
 
 def _random_form_faults(

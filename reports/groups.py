@@ -9,21 +9,28 @@ from sbpcheck.oracle.verdict import Status, is_failure
 from sbpcheck.reports.results import BackendInfo, CaseResult, FailureGroup
 
 
-def group_failures(cases: Iterable[CaseResult], backend: BackendInfo) -> list[FailureGroup]:
+def members_by_group(cases: Iterable[CaseResult]) -> list[list[CaseResult]]:
     """Those that fail the gate come first; among them `wrong` ones, and then large groups."""
     members: dict[tuple[str, ...], list[CaseResult]] = {}
     for case in cases:
         if is_failure(case.status):
             # In a chain, either op may be at fault. A known cause says more than either.
             op = "" if case.suite == "chain" or case.expected else case.id.partition("/")[0]
-            key = (case.status, op, case.mode, case.symptom, case.surprise, case.expected)
+            looks = (case.cause,) if case.cause else (op, case.symptom)
+            key = (case.status, case.mode, case.surprise, case.expected, *looks)
             members.setdefault(key, []).append(case)
+    return sorted(members.values(), key=_urgency)
+
+
+def group_failures(cases: Iterable[CaseResult], backend: BackendInfo) -> list[FailureGroup]:
     groups = []
-    for alike in sorted(members.values(), key=_urgency):
-        smallest = min(alike, key=_size)
+    for alike in members_by_group(cases):
+        first = min(alike, key=size_of)
         tags = sorted(set.intersection(*(set(case.tags) for case in alike)))
-        command = _command(smallest, backend)
-        groups.append(FailureGroup(smallest.id, smallest.mode, len(alike), tags, command))
+        command = _command(first, backend)
+        groups.append(
+            FailureGroup(first.id, first.mode, len(alike), tags, command, smallest=first.cause)
+        )
     return groups
 
 
@@ -32,7 +39,7 @@ def _urgency(alike: list[CaseResult]) -> tuple[bool, bool, int, str]:
     return not first.surprise, first.status != Status.WRONG, -len(alike), first.symptom
 
 
-def _size(result: CaseResult) -> tuple[list[int], str]:
+def size_of(result: CaseResult) -> tuple[list[int], str]:
     """Fewest steps, then ranks, then elements. One rank or no elements show less, so go last."""
     try:
         case = parse_id(result.id)

@@ -48,6 +48,7 @@ def merge_parts(paths: Sequence[Path]) -> tuple[Results, list[int]]:
     for group in groups:  # A group's smallest case was also the smallest in its own part.
         if group.key in diagnosed:
             group.rerun, group.findings = diagnosed[group.key].rerun, diagnosed[group.key].findings
+            group.conditions = diagnosed[group.key].conditions
     whole = replace(
         first,
         complete=not lacking,

@@ -33,6 +33,7 @@ class CaseResult(msgspec.Struct):
     indirect: bool = False
     expected: str = ""  # the reason of the entry that expects this status
     surprise: str = ""  # why this case fails the gate, if it does
+    cause: str = ""  # the id of a smallest case that likely fails for the same reason
 
     @property
     def key(self) -> tuple[str, str]:
@@ -49,6 +50,8 @@ class FailureGroup(msgspec.Struct):
     command: str = ""  # runs the smallest alone
     rerun: str = ""  # on fresh ranks it "repeats", or is "order-dependent" or "flaky"
     findings: list[str] = []  # from running it, its parts and its variants again
+    smallest: str = ""  # the id that it shrinks to, if it was shrunk
+    conditions: list[str] = []  # what sets it apart from passing cases
 
     @property
     def key(self) -> tuple[str, str]:

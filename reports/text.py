@@ -43,7 +43,10 @@ def failure_lines(case: CaseResult, group: FailureGroup, backend: BackendInfo) -
         yield f"  {case.reason}"
     yield from (f"    {line}" for line in case.details)
     yield from (f"  {line}" for line in group.findings)
-    if group.count > 1 and group.tags:
+    yield from (f"  {line}" for line in group.conditions)
+    if group.smallest not in ("", case.id):
+        yield f"  shrinks to {group.smallest}"
+    if group.count > 1 and group.tags and not group.conditions:
         yield f"  all {group.count} have the tags: {', '.join(group.tags)}"
     if case.expected:
         yield f"  expected: {case.expected}"

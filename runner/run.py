@@ -13,6 +13,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+from sbpcheck.causes import described_groups, find_causes
 from sbpcheck.diagnosis import diagnose
 from sbpcheck.gate.expectations import Expectations, Gate
 from sbpcheck.lanes import Work, run_side_by_side
@@ -31,6 +32,7 @@ from sbpcheck.sampling import in_sample
 from sbpcheck.session import Session
 from sbpcheck.suites.catalog import VERSION
 
+DEFAULT_SHRINK = 30.0
 _GROUPS_DIAGNOSED = 50
 
 
@@ -45,6 +47,7 @@ class Request:
     expectations: Expectations | None
     expectations_path: Path | None
     earlier: Results | None  # the run to go on with
+    shrink_seconds: float
 
 
 def schedule(cases: Sequence[Case], session: Session) -> list[tuple[Case, str]]:
@@ -96,6 +99,8 @@ def run_request(sessions: Sequence[Session], request: Request, folder: Folder) -
     ]
     results.groups = group_failures(results.cases, results.backend)
     with contextlib.suppress(KeyboardInterrupt, LostHostError):
+        causes = find_causes(session, results.cases, request.shrink_seconds * results.complete)
+        results.groups = described_groups(session, results.cases, causes)
         for group in results.groups[:_GROUPS_DIAGNOSED] if results.complete else []:
             history = next(each for each in histories if finished[group.key] in each)
             diagnose(session, group, history[: history.index(finished[group.key]) + 1])

@@ -86,8 +86,7 @@ class Selection:
 
     def _expand(self, pattern: str) -> dict[str, Case]:
         if not is_glob(pattern):
-            case = parse_id(pattern)
-            recipe_of(case)
+            case = one_case(pattern)
             return {case_id(case): case}
         glob = compile_globs([pattern])
         matches = {name: parse_id(name) for name in self._listed(pattern) if glob.match(name)}
@@ -97,6 +96,13 @@ class Selection:
                 f"{' of those suites' if self.suites else ''}; see them with `sbpcheck list`"
             )
         return matches
+
+
+def one_case(text: str) -> Case:
+    if is_glob(text):
+        raise InputError(f"{text!r} is a glob; give one id, such as `sbpcheck list` prints")
+    recipe_of(case := parse_id(text.strip()))
+    return case
 
 
 def is_glob(pattern: str) -> bool:

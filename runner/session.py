@@ -70,8 +70,7 @@ class Session:
         self._modes, self._timeout_given = modes, timeout is not None
         self._timeout = timeout = DEFAULT_TIMEOUT if timeout is None else timeout
         self._slowest = 0.0  # of the cases that have finished
-        if not (math.isfinite(timeout) and 0 < timeout <= 1e6):
-            raise InputError(f"the timeout is {timeout:g}; give seconds above 0, up to 1000000")
+        check_timeout(timeout)
         self.foresight: Foresight | None = None
         self.ranks = Supervisor(self._option, self._device, timeout, world)
 
@@ -96,13 +95,7 @@ class Session:
     @cached_property
     def modes(self) -> list[str]:
         """The modes to run."""
-        known = {mode.lower(): mode for mode in self._loaded.modes}
-        for mode in self._modes:
-            if mode.lower() not in known:
-                raise InputError(
-                    f"backend {self._loaded.name} has no mode {mode!r}; use {', '.join(known)}"
-                )
-        asked = [known[mode.lower()] for mode in self._modes]
+        asked = [find_mode(mode, self._loaded.name, self._loaded.modes) for mode in self._modes]
         return list(dict.fromkeys(asked or self._loaded.default_modes))
 
     @property
@@ -238,6 +231,19 @@ class Session:
             symptom=verdict.symptom,
             indirect=verdict.indirect,
         )
+
+
+def check_timeout(seconds: float) -> None:
+    if not (math.isfinite(seconds) and 0 < seconds <= 1e6):
+        raise InputError(f"the timeout is {seconds:g}; give seconds above 0, up to 1000000")
+
+
+def find_mode(asked: str, backend: str, modes: Sequence[str]) -> str:
+    """A mode as the backend spells it."""
+    known = {mode.lower(): mode for mode in modes}
+    if asked.strip().lower() not in known:
+        raise InputError(f"backend {backend} has no mode {asked!r}; use {', '.join(known)}")
+    return known[asked.strip().lower()]
 
 
 def _steps_to_rerun(case: Case, done: int) -> int:

@@ -12,11 +12,12 @@ from torch.distributed import tensor as dtensor
 from torch.distributed.tensor import DTensor, Placement
 from torch.distributed.tensor.parallel import loss_parallel
 
-from sbpcheck.backends.dtensor.calls import CALLS
+from sbpcheck.backends.dtensor.calls import CALLS, LOSSES, classes_of
 from sbpcheck.backends.dtensor.collectives import COLLECTIVES
-from sbpcheck.backends.dtensor.compiling import COMPILERS, Script
+from sbpcheck.backends.dtensor.compiling import COMPILERS, Graph
 from sbpcheck.backends.dtensor.devices import find_gpus, join
 from sbpcheck.backends.dtensor.refusals import reason_of
+from sbpcheck.backends.dtensor.script import write
 from sbpcheck.backends.dtensor.translation import (
     contiguous_strides,
     from_device_mesh,
@@ -29,8 +30,10 @@ from sbpcheck.backends.dtensor.translation import (
     to_torch_dtype,
 )
 from sbpcheck.backends.protocol import Backend, Gpus, Program, UnsupportedError
+from sbpcheck.backends.scripting import Script, Scripted
+from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.conventions import Conventions
-from sbpcheck.oracle.dtypes import DType
+from sbpcheck.oracle.dtypes import Array, DType
 from sbpcheck.oracle.layout import Layout
 from sbpcheck.oracle.mesh import Mesh
 from sbpcheck.oracle.tensor import Sharded, TensorType
@@ -68,7 +71,7 @@ def _forget_plans() -> None:
     getattr(torch._C, "_clear_DTensor_sharding_propagator_cache", lambda: None)()  # not in 2.8
 
 
-class DTensorBackend(Backend[Any]):
+class DTensorBackend(Backend[Any], Scripted):
     name = "dtensor"
     split_rule = "chunk"
     process_per_rank = True
@@ -85,7 +88,7 @@ class DTensorBackend(Backend[Any]):
     def __init__(self) -> None:
         self._device = torch.device("cpu")
         self._classes_split = False
-        self._script: Script | None = None  # while a program that will be compiled is written down
+        self._graph: Graph | None = None  # while a program that will be compiled is written down
 
     def version(self) -> str:
         return str(torch.__version__)
@@ -100,7 +103,7 @@ class DTensorBackend(Backend[Any]):
         self._generator = torch.Generator(self._device)
 
     def ops(self) -> Mapping[str, Callable[..., Any]]:
-        losses = {name: self._loss(CALLS[name]) for name in ("cross_entropy", "nll", "log_softmax")}
+        losses = {name: self._loss(CALLS[name]) for name in LOSSES}
         calls = {name: self._as_step(call) for name, call in CALLS.items()}
         own: dict[str, Callable[..., Any]] = {
             "cast": self._cast,
@@ -148,13 +151,13 @@ class DTensorBackend(Backend[Any]):
     def forward(self, program: Program[Any], inputs: Sequence[Any]) -> list[Any]:
         if not self._compiler:
             return program(inputs)
-        self._script = script = Script()
+        self._graph = graph = Graph()
         try:
             outputs = program(inputs)
         finally:
-            self._script = None
+            self._graph = None
         with _in_parallel(self._classes_split):
-            return script.run(outputs, self._compiler)
+            return graph.run(outputs, self._compiler)
 
     def backward(
         self, program: Program[Any], inputs: Sequence[Any], wanted: Sequence[int], cotangent: Any
@@ -168,13 +171,16 @@ class DTensorBackend(Backend[Any]):
     def refusal(self, error: Exception) -> str | None:
         return reason_of(error)
 
+    def script(self, case: Case, values: Sequence[Array], fed: Sequence[Sharded]) -> Script:
+        return write(case, values, fed, self.world.mode)
+
     @property
     def _compiler(self) -> str | None:
         return COMPILERS.get(self.world.mode)
 
     def _step(self, call: Callable[..., Any], *operands: Any, **arguments: Any) -> Any:
         """Make the call, or write it down. Dynamo can trace none of sbpcheck's own types."""
-        return (partial(self._script.write, call) if self._script else call)(*operands, **arguments)
+        return (partial(self._graph.write, call) if self._graph else call)(*operands, **arguments)
 
     def _as_step(self, call: Callable[..., Any]) -> Callable[..., Any]:
         return wraps(call)(partial(self._step, call))
@@ -188,7 +194,7 @@ class DTensorBackend(Backend[Any]):
                 "DTensor redistributes within one DeviceMesh: "
                 "Cross device mesh comm not supported yet"
             )
-        if gradto is not None and self._script:
+        if gradto is not None and self._graph:
             raise UnsupportedError("gradto= is a hook on a node, and a compiled graph is one node")
         y = self._step(_redistribute, x, placements=to_placements(to))
         if gradto is not None and y.grad_fn is not None:
@@ -206,7 +212,7 @@ class DTensorBackend(Backend[Any]):
         def loss(x: Any, *others: Any, **arguments: Any) -> Any:
             split = False
             if isinstance(x, DTensor):  # Within a graph, the layout is not known beforehand.
-                classes = arguments.get("axis", min(1, x.ndim - 1)) % x.ndim
+                classes = classes_of(x.ndim, arguments)
                 split = any(placement.is_shard(classes) for placement in x.placements)
             self._classes_split |= split
             with _in_parallel(split):
@@ -226,7 +232,7 @@ class DTensorBackend(Backend[Any]):
         )
         if not generator:
             return self._step(lambda like: torch.randint_like(like, low, high), like)
-        if self._script:
+        if self._graph:
             raise UnsupportedError("Dynamo does not trace a generator object")
         if hasattr(torch.ops.aten.randint_like, "low_generator_dtype"):  # not in torch 2.8
             return torch.randint_like(like, low, high, generator=self._generator)

@@ -170,6 +170,12 @@ def norm(x: Tensor, axis: Axes = None, keepdims: int = 0, ord: float = 2) -> Ten
     return result
 
 
+def classes_of(ndim: int, arguments: dict[str, Any]) -> int:
+    """The dimension of a loss that `loss_parallel()` is for."""
+    return int(arguments.get("axis", min(1, ndim - 1)) % ndim)
+
+
+LOSSES = ("cross_entropy", "nll", "log_softmax")
 CALLS: dict[str, Callable[..., Any]] = {
     "gather": gather,
     "gather_along": gather_along,

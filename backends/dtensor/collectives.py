@@ -12,7 +12,6 @@ from torch.distributed.tensor import DTensor
 from sbpcheck.backends.protocol import UnsupportedError
 from sbpcheck.oracle.primitives.collectives import Groups
 
-_OPS = {"sum": dist.ReduceOp.SUM, "max": dist.ReduceOp.MAX, "min": dist.ReduceOp.MIN}
 Members = tuple[int, ...]
 
 
@@ -46,7 +45,7 @@ def _in_groups(call: Callable[..., None]) -> Callable[..., DTensor]:
 
 
 def all_reduce(row: Tensor, members: Members, group: Any, by: str) -> None:
-    dist.all_reduce(row, _OPS[by], group)
+    dist.all_reduce(row, getattr(dist.ReduceOp, by.upper()), group)
 
 
 def all_gather(row: Tensor, members: Members, group: Any) -> None:
@@ -55,7 +54,9 @@ def all_gather(row: Tensor, members: Members, group: Any) -> None:
 
 def reduce_scatter(row: Tensor, members: Members, group: Any, by: str) -> None:
     slot = row[dist.get_rank(group)].view(-1)
-    dist.reduce_scatter_tensor(slot, row.clone().view(-1), _OPS[by], group)
+    dist.reduce_scatter_tensor(
+        slot, row.clone().view(-1), getattr(dist.ReduceOp, by.upper()), group
+    )
 
 
 def all_to_all(row: Tensor, members: Members, group: Any) -> None:
@@ -69,7 +70,9 @@ def broadcast(row: Tensor, members: Members, group: Any, root: int) -> None:
 def reduce(row: Tensor, members: Members, group: Any, by: str, root: int) -> None:
     # It promises nothing of what is left in the buffers of the other members.
     is_sender = dist.get_rank() != members[root]
-    dist.reduce(row.clone() if is_sender else row, members[root], _OPS[by], group)
+    dist.reduce(
+        row.clone() if is_sender else row, members[root], getattr(dist.ReduceOp, by.upper()), group
+    )
 
 
 def send(row: Tensor, members: Members, group: Any, root: int, peer: int) -> None:

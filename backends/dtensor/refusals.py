@@ -9,6 +9,7 @@ _REFUSALS = re.compile(
     "|".join(
         [
             "redistributing to Partial is for internal use only",
+            r"only Shard to Partial\(sum\) redistribution is supported",  # the same, in torch 2.14
             "Redistribution from one partial type .* is unsupported",
             "redistribute from .* not supported yet",
             "does not have a sharding strategy registered",

@@ -1,5 +1,6 @@
 """How commands end: an exit code, and one line for anything that goes wrong."""
 
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,6 +30,18 @@ def one_line_errors() -> Iterator[None]:
         _fail(f"{error}; free what this machine is short of, and try again", CANNOT_RUN)
     except KeyboardInterrupt:
         _fail("interrupted", CANNOT_RUN)
+
+
+def stop_on_signals() -> None:
+    """Have SIGINT or SIGTERM stop the work once. A second would cut short the saving of it."""
+
+    def interrupt(*_: object) -> None:
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, interrupt)
 
 
 def end_with_summary(results: Results, path: Path) -> NoReturn:

@@ -1,15 +1,15 @@
 """The commands that select cases: `run` and `list`."""
 
 import re
-import signal
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from sbpcheck.backends.registry import DEFAULT, NAMES
-from sbpcheck.cli.exits import end_with_summary, one_line_errors
+from sbpcheck.backends.registry import DEFAULT
+from sbpcheck.cli import options
+from sbpcheck.cli.exits import end_with_summary, one_line_errors, stop_on_signals
 from sbpcheck.cli.output import DEFAULT_OUT, output_folder
 from sbpcheck.gate.reading import expectations_path, read_expectations
 from sbpcheck.oracle import InputError
@@ -20,7 +20,7 @@ from sbpcheck.ranks.rendezvous import Rendezvous
 from sbpcheck.ranks.seating import Device
 from sbpcheck.reports.results import CaseResult, Results, read_results
 from sbpcheck.reports.terminal import say
-from sbpcheck.run import Request, run_request
+from sbpcheck.run import DEFAULT_SHRINK, Request, run_request
 from sbpcheck.selection import Selection, split_names
 from sbpcheck.session import DEFAULT_TIMEOUT, Session
 
@@ -53,25 +53,16 @@ Seed = Annotated[int, typer.Option(metavar="N", help="Add seed=N to each id that
 
 def run(
     patterns: Patterns = None,
-    backend: Annotated[
-        str,
-        typer.Option(metavar="NAME", help=f"{', '.join(NAMES)}, an entry point, or module:Class."),
-    ] = DEFAULT,
+    backend: options.Backend = DEFAULT,
     suite: Suites = None,
     mesh: Meshes = None,
     tag: Tags = None,
     level: LevelName = "standard",
     cases: Files = None,
-    device: Annotated[
-        str, typer.Option(metavar="NAME", help="cpu, cuda, or GPUs as in cuda:1,3.")
-    ] = "cpu",
-    share_gpus: Annotated[
-        bool, typer.Option("--share-gpus", help="Let several ranks use one GPU, over gloo.")
-    ] = False,
+    device: options.DeviceName = "cpu",
+    share_gpus: options.ShareGpus = False,
     max_ranks: MaxRanks = None,
-    mode: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="These modes, not the default ones.")
-    ] = None,
+    mode: options.Modes = None,
     timeout: Annotated[
         float | None,
         typer.Option(
@@ -80,10 +71,7 @@ def run(
         ),
     ] = None,
     seed: Seed = 0,
-    expect: Annotated[
-        str | None,
-        typer.Option(metavar="FILE|none", help="Expectations. By default, the shipped ones."),
-    ] = None,
+    expect: options.Expect = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help=f"For the results. By default {DEFAULT_OUT}.")
     ] = None,
@@ -95,16 +83,20 @@ def run(
     last_failed: Annotated[
         bool, typer.Option("--last-failed", help="Only the cases that failed the gate in DIR.")
     ] = False,
+    shrink: Annotated[
+        float, typer.Option(metavar="SECONDS", help="The time for shrinking new failures.")
+    ] = DEFAULT_SHRINK,
 ) -> None:
     """Run cases on a backend and judge every rank's shards.
 
     Exit codes: 0 conforms to expectations, 1 does not, 2 bad usage or input, 3 could not run.
     """
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, _interrupt)
+    stop_on_signals()
     with one_line_errors(), ExitStack() as stack:
         if not 1 <= jobs <= _MAX_JOBS:
             raise InputError(f"--jobs is {jobs}; use 1 to {_MAX_JOBS}")
+        if not shrink >= 0:
+            raise InputError(f"--shrink is {shrink:g}; give 0 seconds or more")
         if resume and last_failed:
             raise InputError("--resume and --last-failed select different cases; drop one")
         world, asked = Rendezvous.from_environment(), Device.parse(device, share_gpus)
@@ -135,7 +127,7 @@ def run(
         folder = stack.enter_context(output_folder(out))
         earlier = _unfinished(folder.results_path) if resume else None
         whole = selection.whole_level(selected)
-        request = Request(selected, whole, seed, numbers, expectations, path, earlier)
+        request = Request(selected, whole, seed, numbers, expectations, path, earlier, shrink)
         results = run_request(sessions, request, folder)
     end_with_summary(results, folder.results_path)
 
@@ -156,13 +148,6 @@ def list_cases(
     )
     with one_line_errors():
         say(map(case_id, selection.cases()))
-
-
-def _interrupt(*_: object) -> None:
-    """Stop the run once. A second signal would only cut short the saving of its results."""
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.SIG_IGN)
-    raise KeyboardInterrupt
 
 
 def _parse_part(text: str) -> tuple[int, int]:

@@ -1,0 +1,225 @@
+"""A case as a script of torch alone."""
+
+import ast
+import inspect
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from sbpcheck.backends.dtensor import calls, collectives
+from sbpcheck.backends.dtensor.compiling import COMPILERS
+from sbpcheck.backends.dtensor.translation import (
+    contiguous_strides,
+    to_placements,
+    to_torch,
+    to_torch_dtype,
+)
+from sbpcheck.backends.protocol import UnsupportedError
+from sbpcheck.backends.scripting import Script, indented, names_of
+from sbpcheck.backends.transcription import Dialect, Term, Transcript, array_literal
+from sbpcheck.oracle.case import Case, Step
+from sbpcheck.oracle.dtypes import Array
+from sbpcheck.oracle.layout import Layout, Partial, Split
+from sbpcheck.oracle.tensor import Sharded, TensorType
+
+_TORCH = Dialect(
+    "torch",
+    {"torch.nn.functional": "F"},
+    is_tensor=lambda value: isinstance(value, torch.Tensor),
+    literal=lambda value: '"cpu"' if isinstance(value, torch.device) else None,
+)
+_IMPORTS = [
+    "import torch, torch.distributed as dist, torch.nn.functional as F",
+    "from torch.distributed.tensor import DeviceMesh, DTensor, Partial, Replicate, Shard",
+]
+_READ = """\
+def read(x):
+    names = {"R": "copy", "P(avg)": "mean"} | {f"P({op})": op for op in ("sum", "max", "min")} | {f"S({d})": d for d in range(8)}
+    mesh, layout = x.device_mesh.mesh, [names.get(str(p)) for p in x.placements]
+    plain = None not in layout and not (x.dtype == torch.bool and "sum" in layout)
+    local = (x.to_local() if plain else x.full_tensor()).detach().clone()
+    shards = {dist.get_rank() if plain else 0: (local.float() if x.dtype == torch.bfloat16 else local).numpy()}
+    return f"{str(x.dtype)[6:]}{list(x.shape)} on {sorted(mesh.flatten().tolist())}", mesh.tolist() if plain else 0, layout if plain else [], shards"""
+_MEMORY = {
+    "strided": "torch.stack([{0}] * 2, -1)[..., 1]",
+    "transposed": "{0}.permute({1}).contiguous().permute({1})",
+}
+
+
+def write(case: Case, values: Sequence[Array], fed: Sequence[Sharded], mode: str) -> Script:
+    return _Writer(case, COMPILERS.get(mode)).script(values, fed)
+
+
+class _Writer:
+    """The ops run on plain tensors of the global values, which is all that steers them."""
+
+    def __init__(self, case: Case, compiler: str | None) -> None:
+        self._case, self._compiler = case, compiler
+        self._transcript = Transcript(_TORCH)
+        self._calls = self._transcript.load(calls).CALLS
+        self._imports, self._definitions = list(_IMPORTS), [_READ]
+        self._before: list[str] = []  # what stays outside a compiled graph
+        self._splits: list[str] = []  # for each loss, the source of whether its classes are split
+
+    def script(self, values: Sequence[Array], fed: Sequence[Sharded]) -> Script:
+        case, names = self._case, names_of(self._case)
+        ranks = np.reshape(case.mesh.ranks, case.mesh.shape).tolist()
+        body = [
+            'os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"',
+            f'dist.init_process_group("gloo", f"file://{{FOLDER.name}}/store", rank=rank, world_size={case.world_size})',
+            f'mesh = DeviceMesh("cpu", {ranks})',
+        ]
+        for name, tensor in zip(names, fed, strict=True):
+            leaf = name in (f"x{n}" for n in case.differentiated)
+            body.append(f"{name} = {self._placed(tensor)}{'.requires_grad_()' * leaf}")
+        terms = {
+            n: self._transcript.term(to_torch(value.copy()), f"x{n}")
+            for n, value in zip(case.inputs, values, strict=False)
+        }
+        steps = [line for n, step in enumerate(case.values) for line in self._step(n, step, terms)]
+        outputs = [f"x{n}" for n in case.outputs]
+        if self._compiler:
+            given, made = ", ".join(names[: len(case.inputs)]), ", ".join(outputs)
+            call = f'{made} = torch.compile(steps, backend="{self._compiler}", fullgraph=True)({given})'
+            steps = [f"def steps({given}):", *indented([*steps, f"return {made}"])]
+            steps += self._in_parallel([call], self._splits)
+        backward, gradients = self._backward(terms) if case.grad else ([], [])
+        body += [*self._before, *steps, *backward]
+        return Script(self._imports, self._definitions, body, outputs + gradients, case.world_size)
+
+    def _placed(self, tensor: Sharded) -> str:
+        spec, world = tensor.type, range(self._case.world_size)
+        shards = [array_literal(tensor.shards[r]) if r in tensor.shards else "[]" for r in world]
+        local = f"torch.tensor([{', '.join(shards)}][rank], dtype={to_torch_dtype(spec.dtype)})"
+        if tensor.strides:
+            local = _MEMORY[self._case.data].format(
+                local, f"tuple(range({self._ndim(spec)}))[::-1]"
+            )
+        strides = tensor.strides or contiguous_strides(spec.shape)
+        where = _placements(spec.known_layout)
+        return f"DTensor.from_local({local}, mesh, {where}, shape={spec.shape}, stride={strides})"
+
+    def _ndim(self, spec: TensorType) -> str:
+        """A rank off the mesh holds an empty vector."""
+        everyone = spec.mesh.size == self._case.world_size
+        return str(spec.ndim) if everyone else f"({spec.ndim} if rank in {spec.mesh.ranks} else 1)"
+
+    def _step(self, number: int, step: object, terms: dict[int, Term]) -> list[str]:
+        if not isinstance(step, Step):
+            return []
+        name, operands = f"x{number}", [terms[n] for n in step.operands]
+        zeros = torch.zeros(step.type.shape, dtype=to_torch_dtype(step.type.dtype))
+        terms[number] = self._transcript.term(zeros, name)
+        if step.op in self._calls:
+            lines = self._transcribed(name, step.op, operands, step.keywords)
+            return self._loss(step, lines) if step.op in calls.LOSSES else lines
+        if step.op == "cast":
+            return list(_cast(name, operands[0].text, **step.keywords))
+        if step.op == "randint":
+            return self._randint(name, **step.keywords)
+        if step.op in collectives.COLLECTIVES and not self._compiler:
+            return list(self._collective(name, step.op, operands[0].text, **step.keywords))
+        raise UnsupportedError(f"the adapter has no {step.op} in this mode")
+
+    def _transcribed(self, name: str, op: str, operands: Sequence[Term], given: Any) -> list[str]:
+        try:
+            result = self._calls[op](*operands, **given)
+        except (IndexError, RuntimeError):  # One device refuses it, or lacks a kernel.
+            result = None
+        return self._transcript.lines(name, result)
+
+    def _loss(self, step: Step, lines: list[str]) -> list[str]:
+        x = self._case.values[step.operands[0]].type
+        classes = calls.classes_of(x.ndim, step.keywords)
+        known = x.layout and (step.operands[0] in self._case.inputs or not self._compiler)
+        if known or self._compiler:
+            self._splits += ["True"] * bool(known and Split(classes) in x.known_layout)
+            wanted = known and Split(classes) in x.known_layout and not self._compiler
+            return self._in_parallel(lines, ["True"] if wanted else [])
+        self._splits.append(split := f"split{step.operands[0]}")
+        test = f"{split} = any(p.is_shard({classes}) for p in x{step.operands[0]}.placements)"
+        return [test, *self._in_parallel(lines, [split])]
+
+    def _in_parallel(self, lines: list[str], splits: Sequence[str]) -> list[str]:
+        if not splits:
+            return lines
+        context = "torch.distributed.tensor.parallel.loss_parallel()"
+        self._imports[0] = f"{_IMPORTS[0]}, torch.distributed.tensor.parallel, contextlib"
+        if "True" not in splits:
+            context += f" if {' or '.join(splits)} else contextlib.nullcontext()"
+        return [f"with {context}:", *indented(lines)]
+
+    def _randint(
+        self, name: str, low: int, high: int, out: TensorType, generator: int = 0
+    ) -> list[str]:
+        if out.known_layout.partial_axes() or out.mesh != self._case.mesh:
+            raise UnsupportedError("DTensor's *_like factories turn Partial into Replicate")
+        where = f"device_mesh=mesh, placements={_placements(out.known_layout)}"
+        like = f"dist.tensor.empty({out.shape}, dtype={to_torch_dtype(out.dtype)}, {where})"
+        self._before += ["generator = torch.manual_seed(0)"] * (not self._before)
+        self._before.append(f"like_{name} = {like}")
+        source = ", generator=generator" * generator
+        return [f"{name} = torch.randint_like(like_{name}, {low}, {high}{source})"]
+
+    def _collective(self, name: str, op: str, x: str, groups: Any, **given: Any) -> Iterator[str]:
+        if op == "new_group":
+            if "called" in given:
+                raise UnsupportedError("torch.distributed names its groups itself")
+            for members in groups:
+                ranks = members[0] if "bare" in given else list(members)
+                yield f"dist.new_group({ranks}, backend={given.get('via')!r})"
+            yield f"{name} = {x}"
+            return
+        if (source := _source_of(getattr(collectives, op))) not in self._definitions:
+            self._definitions.append(source)
+        named = "".join(f", {key}={value!r}" for key, value in given.items())
+        yield f"local = {x}.to_local().clone(memory_format=torch.contiguous_format)"
+        yield f"for members, group in [(each, dist.new_group(list(each))) for each in {groups}]:"
+        yield f"    rank in members and {op}(local[0], members, group{named})"
+        yield f"{name} = DTensor.from_local(local, mesh, [Shard(0)])"
+
+    def _backward(self, terms: dict[int, Term]) -> tuple[list[str], list[str]]:
+        """Its lines, and the variables of the gradients and of the updated inputs."""
+        case = self._case
+        leaves = [terms[n] for n in case.differentiated]
+        gradients = [self._transcript.term(x.value, f"grad_{x.text}") for x in leaves]
+        made, given = (", ".join(x.text for x in each) for each in (gradients, leaves))
+        call = f"[{made}] = torch.autograd.grad(x{len(case.values) - 1}, [{given}], cotangent)"
+        lines = self._in_parallel([call], self._splits)
+        results = [x.text for x in gradients]
+        for x, gradient in zip(leaves, gradients, strict=True) if case.sgd else ():
+            (new,) = case.updates([x], [gradient], lambda op, *x, **how: self._calls[op](*x, **how))
+            results.append(f"new_{x.text}")
+            lines += self._transcript.lines(results[-1], new)
+        return lines, results
+
+
+def _cast(
+    name: str, x: str, to: Layout, mesh: Any = None, gradto: Layout | None = None
+) -> Iterator[str]:
+    if mesh is not None:
+        raise UnsupportedError("DTensor redistributes within one DeviceMesh")
+    yield f"{name} = {x}.redistribute(placements={_placements(to)})"
+    if gradto is not None:
+        forced = f"lambda flowing, _: (flowing[0].redistribute(placements={_placements(gradto)}),)"
+        yield f"{name}.grad_fn and {name}.grad_fn.register_hook({forced})"
+
+
+def _placements(layout: Layout) -> str:
+    shown = (
+        f'Partial("{entry.reduction}")' if isinstance(entry, Partial) else repr(native)
+        for entry, native in zip(layout, to_placements(layout), strict=True)
+    )
+    return f"[{', '.join(shown)}]"
+
+
+def _source_of(function: Any) -> str:
+    """Without its annotations."""
+    (definition,) = ast.parse(inspect.getsource(function)).body
+    assert isinstance(definition, ast.FunctionDef)
+    definition.returns = None
+    for argument in definition.args.args:
+        argument.annotation = None
+    return ast.unparse(definition)

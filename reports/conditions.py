@@ -1,0 +1,40 @@
+"""What sets failures apart from their passing neighbours."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from sbpcheck.oracle.tags import TAGS
+from sbpcheck.reports.results import CaseResult
+
+_MOST_CONDITIONS = 3
+_WORDS = re.compile(
+    r"/((?:data|reduction|approximate|by)=[\w-]+|(?:smoothing|padding|scale|ord|step)=)"
+)
+_FIRST_OPERAND = re.compile(r"[/=](\w+):\w+:([^/]+)")
+
+
+def ops_of(name: str) -> tuple[str, ...]:
+    return (name.partition("/")[0], *re.findall(r"/\+(\w+)", name))
+
+
+def conditions(failures: Sequence[CaseResult], passing: Iterable[CaseResult]) -> list[str]:
+    """What all the failures have, and a passing case that has nearly all the rest does not."""
+    shared = frozenset.intersection(*map(_features, failures))
+    lacks = Counter(lack for case in passing if (lack := shared - _features(case)))
+    often = Counter(feature for lack, count in lacks.items() for feature in [*lack] * count)
+    chosen: list[str] = []
+    for lack in sorted(lacks, key=lambda lack: (len(lack), -lacks[lack], sorted(lack))):
+        if len(lack) <= 2 and not lack.intersection(chosen):
+            chosen.append(max(sorted(lack), key=often.__getitem__))
+    return [f"only when {condition}" for condition in chosen[:_MOST_CONDITIONS]]
+
+
+def _features(case: CaseResult) -> frozenset[str]:
+    found = {TAGS[tag] for tag in case.tags if tag in TAGS and tag != "chain"}
+    found |= {f"it has {word}" for word in _WORDS.findall(case.id)}
+    if first := _FIRST_OPERAND.search(case.id):
+        found |= {f"the dtype is {first[1]}"} if first[1] != "f32" else set()
+        found |= {f"the first tensor is {kind}" for kind in re.findall("P[a-z]+", first[2])}
+        found |= {"the first tensor is split"} if "S" in first[2] else set()
+    return frozenset(found)

@@ -144,6 +144,20 @@ def unreduced_changes_axis():
     return whole(jax.reshard(x, Spec(unreduced={"b"})))
 
 
+@FAULTS.add(
+    "cast/2x3/f64:1x2:S1,B/to=P,S1/mesh=3x2/data=strided",
+    got="died of signal 6",
+    right="float32[1, 2] 1 2",
+    mode=EAGER,
+)
+def unreduced_on_reshaped_mesh():
+    here, there = explicit([[0, 1, 2], [3, 4, 5]]), explicit([[0, 1], [2, 3], [4, 5]])
+    x = put([[1, 2]], here, None, "a")
+    x = jax.device_put(x, NamedSharding(there, Spec(None, "b", unreduced={"a"})))
+    jax.set_mesh(there)
+    return whole(x)
+
+
 @FAULTS.add("max/2/f32:4x6:P", got="pspec is dangerous", right="float32[] 6", mode=EXPLICIT)
 def unreduced_spec_unpacked():
     return summands([1, 2], [3, 4]).max()
@@ -201,6 +215,43 @@ def gather_cotangent_type():
     jax.set_mesh(mesh := explicit([0, 1]))
     x, indices = put([[1, 2], [3, 4]], mesh), put([[1], [0]], mesh, "a", dtype="int32")
     return jax.grad(lambda x: jnp.take_along_axis(x * 1, indices, 1).sum())(x)
+
+
+# Only in jax 0.4.
+
+
+@FAULTS.add(
+    "concat/2x2/f32:4x6:S0,B/f32:2x6:B,B/axis=0",
+    got="float32[6] 2 4 6 8 10 12",
+    right="float32[6] 1 2 3 4 5 6",
+    mode=AUTO,
+)
+def concat_doubles_0_4():
+    mesh = auto([[0, 1], [2, 3]])
+    return jax.jit(jnp.concatenate)([put([1, 2, 3, 4], mesh, "a"), put([5, 6], mesh)])
+
+
+@FAULTS.add(
+    "gather/2/f32:4x6:S1/i64:0:B/axis=0", got="on 1 of 2", right="on 2 of 2", mode="auto-eager"
+)
+def empty_lookup_leaves_mesh_0_4():
+    mesh = auto([0, 1])
+    with jax.set_mesh(mesh) if hasattr(jax, "set_mesh") else mesh:
+        rows = put([[1, 2]], mesh, None, "a")[put([], mesh, dtype="int32")]
+    return f"on {len(rows.devices())} of 2"
+
+
+@FAULTS.add(
+    "update_slice/2/f32:2:S0/f32:1:B/axis=0/start=2/traced=1",
+    got="compare with different element types",
+    right="float32[2] 0 99",
+    mode=AUTO,
+)
+def update_start_i64_0_4():
+    jax.config.update("jax_enable_x64", True)
+    mesh = auto([0, 1])
+    update = jax.jit(lambda x, new, start: lax.dynamic_update_slice(x, new, [start]))
+    return update(put([0, 1], mesh, "a"), put([99], mesh), 1)
 
 
 if __name__ == "__main__":

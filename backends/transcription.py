@@ -8,7 +8,6 @@ import __future__
 
 import builtins
 import inspect
-import math
 import operator
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -188,6 +187,8 @@ def array_literal(array: Any) -> str:
     if array.dtype.kind in "biu":
         return repr(array.item())
     exact = float(array.astype(np.float64))
+    if array.dtype.itemsize > 4:
+        return repr(exact)
     # The shortest form of an f32 can round to another one by way of f64, though hardly ever.
-    short = float(str(array.astype(np.float32))) if array.dtype.itemsize <= 4 else exact
-    return repr(short if math.isnan(exact) or float(np.float32(short)) == exact else exact)
+    short = float(str(array.astype(np.float32)))
+    return repr(short if float(np.float32(short)) == exact else exact)

@@ -36,3 +36,4 @@ class Verdict:
     symptom: str = ""
     # Judged after the backend's own cast to B, as the oracle has no model of its layout.
     indirect: bool = False
+    steps: int = 0  # if it is the verdict of just these first steps, as the rest was refused

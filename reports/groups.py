@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable
 
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.ids import parse_id
+from sbpcheck.oracle.ids import case_id, parse_id
 from sbpcheck.oracle.verdict import Status, is_failure
 from sbpcheck.reports.results import BackendInfo, CaseResult, FailureGroup
 
@@ -27,10 +27,11 @@ def group_failures(cases: Iterable[CaseResult], backend: BackendInfo) -> list[Fa
     for alike in members_by_group(cases):
         first = min(alike, key=size_of)
         tags = sorted(set.intersection(*(set(case.tags) for case in alike)))
-        command = _command(first, backend)
-        groups.append(
-            FailureGroup(first.id, first.mode, len(alike), tags, command, smallest=first.cause)
-        )
+        group = FailureGroup(first.id, first.mode, len(alike), tags, smallest=first.cause)
+        group.command = _command("run", first.id, first.mode, backend)
+        if backend.writes_scripts and backend.device == "cpu":
+            group.repro = _command("repro", first.cause or failing_part(first), first.mode, backend)
+        groups.append(group)
     return groups
 
 
@@ -51,8 +52,13 @@ def size_of(result: CaseResult) -> tuple[list[int], str]:
     return [degenerate, steps, len(case.ranks), sum(sizes), len(result.id)], result.id
 
 
-def _command(case: CaseResult, backend: BackendInfo) -> str:
-    words = ["sbpcheck", "run", case.id, "--backend", backend.option or backend.name]
-    words += ["--mode", case.mode] if len(backend.modes) > 1 else []
+def failing_part(case: CaseResult) -> str:
+    """Its id, without any steps that were refused after it had failed."""
+    return case_id(parse_id(case.id).prefix(case.steps)) if case.steps else case.id
+
+
+def _command(verb: str, name: str, mode: str, backend: BackendInfo) -> str:
+    words = ["sbpcheck", verb, name, "--backend", backend.option or backend.name]
+    words += ["--mode", mode] if len(backend.modes) > 1 else []
     words += ["--device", backend.device] if backend.device != "cpu" else []
     return shlex.join(words)

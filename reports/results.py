@@ -33,6 +33,7 @@ class CaseResult(msgspec.Struct):
     indirect: bool = False
     expected: str = ""  # the reason of the entry that expects this status
     surprise: str = ""  # why this case fails the gate, if it does
+    steps: int = 0  # if it failed in these first steps, and the rest was refused
     cause: str = ""  # the id of a smallest case that likely fails for the same reason
 
     @property
@@ -50,6 +51,7 @@ class FailureGroup(msgspec.Struct):
     command: str = ""  # runs the smallest alone
     rerun: str = ""  # on fresh ranks it "repeats", or is "order-dependent" or "flaky"
     findings: list[str] = []  # from running it, its parts and its variants again
+    repro: str = ""  # the command that prints a script for it, if the backend writes any
     smallest: str = ""  # the id that it shrinks to, if it was shrunk
     conditions: list[str] = []  # what sets it apart from passing cases
 
@@ -65,6 +67,7 @@ class BackendInfo(msgspec.Struct):
     option: str = ""  # what `--backend` said
     split_rule: str = ""
     modes: list[str] = []  # all that it has
+    writes_scripts: bool = False  # for `sbpcheck repro`
 
 
 class Gpu(msgspec.Struct):

@@ -52,8 +52,7 @@ def failure_lines(case: CaseResult, group: FailureGroup, backend: BackendInfo) -
         yield f"  expected: {case.expected}"
     elif case.surprise and case.surprise != "failure":
         yield f"  fails the gate: {case.surprise}"
-    if group.command:
-        yield f"  {group.command}"
+    yield from (f"  {command}" for command in (group.command, group.repro) if command)
 
 
 def summary_lines(results: Results) -> Iterator[str]:

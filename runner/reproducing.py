@@ -44,7 +44,7 @@ _UNLIKE = (
     "| (abs(got.astype(float) - want) < tolerance) | (tolerance == inf))"
 )
 # `want` is the range, and `tolerance` the number of shards that must differ.
-_UNRANDOM = "not all(want[0] <= x < want[1] for x in got.ravel().tolist()) or len({x.tobytes() for x in shards.values()}) < tolerance"
+_UNRANDOM = "not all(want[0] <= x < want[1] for x in got.ravel().tolist()) or len({x.ravel()[:64].tobytes() for x in shards.values() if x.size >= 64}) < tolerance"
 _REFUSING = """\
     for _ in range({processes}):
         try:
@@ -54,7 +54,7 @@ _REFUSING = """\
             print("got", repr(error))
             wrong |= isinstance(error, multiprocessing.TimeoutError)
 sys.exit(int(wrong))"""
-_ENOUGH_TO_DIFFER = 64  # elements in a shard
+_ENOUGH_TO_DIFFER = 64  # elements in a shard, as above
 
 
 def reproduce(backend: Backend[Any], case: Case, mode: str, timeout: float) -> str:

@@ -90,6 +90,7 @@ class Session:
             self._option,
             loaded.split_rule,
             loaded.modes,
+            loaded.writes_scripts,
         )
 
     @cached_property
@@ -216,7 +217,7 @@ class Session:
         if not is_failure(verdict.status):
             return None
         note = f"that is after step {steps}; the backend refuses what follows"
-        return replace(verdict, details=(*verdict.details, note))
+        return replace(verdict, details=(*verdict.details, note), steps=verdict.steps or steps)
 
     def _record(self, trial: _Trial, mode: str, verdict: Verdict, seconds: float) -> CaseResult:
         return CaseResult(
@@ -230,6 +231,7 @@ class Session:
             details=list(verdict.details),
             symptom=verdict.symptom,
             indirect=verdict.indirect,
+            steps=verdict.steps,
         )
 
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import TypeVar
 
 from hypothesis import assume
@@ -46,6 +47,12 @@ def programs(draw: st.DrawFn, max_steps: int = 6, max_ranks: int = 8, even: bool
     return writer.finished(case)
 
 
+@cache
+def _positions(count: int) -> st.SearchStrategy[int]:
+    """Made once: a new strategy for each choice would take most of the time."""
+    return st.sampled_from(range(count))
+
+
 class _Writer:
     """Writes ids, and keeps those that are legal and fair tests."""
 
@@ -53,7 +60,7 @@ class _Writer:
         self._draw, self._max_ranks, self._even = draw, max_ranks, even
 
     def one_in(self, count: int) -> bool:
-        return self._draw(st.sampled_from(range(count))) == count - 1
+        return self._pick(*range(count)) == count - 1
 
     def collective(self) -> Case | None:
         case = parse_id(self._pick(*listed(Level.STANDARD, ["collective"])))
@@ -93,19 +100,19 @@ class _Writer:
         return case if case and small and case.world_size <= self._max_ranks else None
 
     def _pick(self, *options: T) -> T:
-        return self._draw(st.sampled_from(options))
+        return options[self._draw(_positions(len(options)))]
 
     def _mesh(self) -> Mesh:
         meshes = map(Mesh.parse, _RARE_MESHES if self.one_in(12) else _MESHES)
         fitting = [mesh for mesh in meshes if max(mesh.ranks) < self._max_ranks]
-        return self._draw(st.sampled_from(fitting or [Mesh.parse(1)]))
+        return self._pick(*fitting or [Mesh.parse(1)])
 
     def _shape(self, mesh: Mesh) -> Shape:
-        ndim = self._draw(st.sampled_from([2, 2, 2, 2, 1, 1, 3, 3, 4, 0]))
+        ndim = self._pick(2, 2, 2, 2, 1, 1, 3, 3, 4, 0)
         even = [mesh.size, mesh.size, 2 * mesh.size, 3 * mesh.size][: 4 if ndim < 3 else 2]
         odd = [1, 2, 3, 4, 5, 6, 7][: 7 if ndim < 4 else 3]
         lengths = even if not self.one_in(12 if self._even else 2) else [*odd, *odd, *even]
-        shape = tuple(self._draw(st.sampled_from(lengths)) for _ in range(ndim))
+        shape = tuple(self._pick(*lengths) for _ in range(ndim))
         return (*shape[1:], 0) if shape and self.one_in(40) else shape
 
     def _layout(self, x: TensorType) -> str:
@@ -158,5 +165,5 @@ class _Writer:
         for _ in range(self._draw(st.integers(0, 3))):
             left = size // math.prod(shape)
             divisors = [n for n in range(1, left + 1) if left % n == 0]
-            shape.append(self._draw(st.sampled_from(divisors or [1, 2])))
+            shape.append(self._pick(*divisors or [1, 2]))
         return (*shape, size // math.prod(shape))

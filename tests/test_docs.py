@@ -5,8 +5,9 @@ from pathlib import Path
 
 import ops_page
 import pytest
+from hypothesis import find
 
-from sbpcheck import backends, oracle
+from sbpcheck import backends, oracle, strategies
 from sbpcheck.fixtures.recipes import RECIPES
 from sbpcheck.gate.reading import parse_expectations
 from sbpcheck.oracle.ids import case_id, parse_id
@@ -43,6 +44,12 @@ def test_ci_runs_the_readmes_test_command():
     assert f"```sh\n{command}\n```" in PAGES["README"]
 
 
+def test_the_example_of_a_strategy():
+    names = {}
+    exec(block("searching", "python"), names)
+    assert find(names["strategies"].case_ids(max_steps=2, max_ranks=4), lambda name: "+" in name)
+
+
 def test_the_example_expectations():
     assert len(parse_expectations(Path("example"), block("gate", "toml")).entries) == 2
 
@@ -72,6 +79,7 @@ def test_ids_in_the_docs_are_canonical():
         ("adapters", [f"`{name}`" for name in backends.Conventions.__struct_fields__]),
         ("oracle", [f"`{name}" for name in oracle.__all__]),
         ("adapters", backends.__all__),
+        ("searching", [f"`{name}(" for name in strategies.__all__]),
     ],
 )
 def test_nothing_is_left_out(page, entries):

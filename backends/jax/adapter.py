@@ -11,8 +11,11 @@ from jax import Array
 from sbpcheck.backends.jax.devices import device_name, find_gpus, start_client
 from sbpcheck.backends.jax.engine import OPS, Engine
 from sbpcheck.backends.jax.refusals import refusal
+from sbpcheck.backends.jax.script import write
 from sbpcheck.backends.jax.translation import Meshes
 from sbpcheck.backends.protocol import Backend, Gpus, Program, Sample
+from sbpcheck.backends.scripting import Script, Scripted
+from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.conventions import Conventions
 from sbpcheck.oracle.tensor import Sharded, TensorType
 
@@ -23,7 +26,7 @@ _SAMPLES = {
 }
 
 
-class JaxBackend(Backend[Array]):
+class JaxBackend(Backend[Array], Scripted):
     name = "jax"
     split_rule = "even"
     devices = ("cpu", "cuda")
@@ -79,6 +82,10 @@ class JaxBackend(Backend[Array]):
         cotangent: Array,
     ) -> tuple[list[Array], list[Array]]:
         return self._engine.run(program, inputs, wanted, cotangent)
+
+    def script(self, case: Case, values: Sequence[Any], fed: Sequence[Sharded]) -> Script:
+        self.start()
+        return write(case, fed, self._meshes, jits=self.world.mode.endswith("jit"))
 
     def refusal(self, error: Exception) -> str | None:
         return refusal(error)

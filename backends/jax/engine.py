@@ -24,6 +24,20 @@ _PROGRAMS_BETWEEN_CLEARINGS = 500
 Results = tuple[list[Array], list[Array]]  # the outputs and the gradients
 
 
+def check_supported(op: str, given: dict[str, Any], jits: bool) -> None:
+    if given.get("inplace"):
+        raise UnsupportedError("JAX's arrays are immutable")
+    if op == "partial_fc_sample":
+        raise UnsupportedError("JAX has no op that samples classes")
+    if "mesh" in given and jits:
+        raise UnsupportedError("a jit runs on one mesh, and jax.device_put moves between them")
+
+
+def late_names(given: dict[str, Any]) -> list[str]:
+    """The arguments that `traced=1` makes run-time values."""
+    return [name for name in ("scalar", "start") if given.get("traced") and name in given]
+
+
 class Engine:
     def __init__(self, meshes: Meshes, jits: bool) -> None:
         self._meshes, self._jits = meshes, jits
@@ -39,12 +53,7 @@ class Engine:
         self._keys[generator] = jax.random.key(seed)
 
     def apply(self, op: str, /, *operands: Any, **given: Any) -> Any:
-        if given.get("inplace"):
-            raise UnsupportedError("JAX's arrays are immutable")
-        if op == "partial_fc_sample":
-            raise UnsupportedError("JAX has no op that samples classes")
-        if "mesh" in given and self._jits:
-            raise UnsupportedError("a jit runs on one mesh, and jax.device_put moves between them")
+        check_supported(op, given, self._jits)
         return self._handler(op, operands, given)
 
     def run(
@@ -83,8 +92,7 @@ class Engine:
             kind = bool(given.get("generator"))
             self._keys[kind], key = jax.random.split(self._keys[kind])
             return {"key": key}
-        names = ("scalar", "start") if given.get("traced") else ()
-        return {name: given[name] for name in names if name in given}
+        return {name: given[name] for name in late_names(given)}
 
     def _jit(
         self, whole: Callable[..., Results], survey: Survey, wanted: Sequence[int]

@@ -18,6 +18,7 @@ import msgspec
 
 from sbpcheck.backends import Backend, Conventions, UnsupportedError
 from sbpcheck.backends.registry import CannotRunError, load, prepare
+from sbpcheck.backends.scripting import Scripted
 from sbpcheck.oracle import InputError
 from sbpcheck.ranks import worker
 from sbpcheck.ranks.barrier import Barrier
@@ -158,5 +159,6 @@ def _declarations(backend: Backend[Any]) -> Loaded:
         default_modes=list(map(str, backend.default_modes)) or [modes[0]],
         # Through its encoding, so that a value which is no convention is found out here.
         conventions=msgspec.convert(msgspec.to_builtins(backend.conventions), Conventions),
+        writes_scripts=isinstance(backend, Scripted),
         sampled_modes=dict(backend.sampled_modes),
     )

@@ -69,6 +69,7 @@ class Loaded(Message):
     default_modes: list[str]
     conventions: Conventions
     sampled_modes: dict[str, Sample] = {}
+    writes_scripts: bool = False
     gpus: list[str] = []  # their models
     versions: dict[str, str] = {}
 

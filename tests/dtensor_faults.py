@@ -391,3 +391,16 @@ def partial_cotangent_relabelled(put):
         return x.redistribute(placements=[B]) if put.mesh else x.clone()
 
     return gradient(reduced, put(ones(2, 1), P), put(grid(2, 1) + 1, P))
+
+
+# Faults of torch 2.14 that 2.13 does not have, or has in another form.
+
+
+@fault("update_slice/2/u8:4x4:P/u8:2x4:B/axis=0/start=1")
+def integers_halved(put):
+    return put(ones(2, 2, dtype=torch.int32), P).slice_scatter(put(tensor([7]).int(), B), 0, 0, 1)
+
+
+@fault("argmax/2x2/f32:4x6:S0,B/axis=0", ranks=SQUARE)
+def argmax_mislabelled(put):
+    return put(grid(4, 6), S0, B).argmax(0)

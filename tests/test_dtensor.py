@@ -23,6 +23,7 @@ ONLY_IN_2_8 = {
     "reduce-scatter-always-adds",
     "partial-cotangent-relabelled",
 }
+NEW_IN_2_14 = {"integers-halved", "argmax-mislabelled"}
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +55,7 @@ def test_the_gate_is_green_and_turns_red_for_a_planted_fault(sbpcheck):
         "cast/2x2/bf16:5x7:S0,P/to=S1,S1/data=transposed",
         "gather/2x2/f32:1024x1024:S0,B/i32:64:B,S0/axis=0/+cast/to=S0,S1",
         "gather/2x2/f32:5x7:S0,S1/i32:3x3:B,S0/axis=-2/grad=S0,P",
+        "reduce/3/i32:3x2:S0/groups=1,2/by=max/root=1",
         "cast/2x2x2/f32:5x7:S0,P,S0/to=S1,S0,B",
     ],
 )
@@ -81,7 +83,7 @@ def causes():
     """The statuses of each cause of failure in the shipped expectations."""
     found = {}
     for entry in read_expectations(shipped_expectations("dtensor")).entries:
-        if entry.status != ("unsupported",):
+        if entry.status != ("unsupported",) and "2.13.0" in entry.version:
             found.setdefault(entry.reason.partition(":")[0], set()).update(entry.status)
     return found
 
@@ -90,6 +92,7 @@ def test_every_expected_failure_is_there_without_sbpcheck(causes):
     script = Path(__file__).with_name("dtensor_alone.py")
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=600)
     lines = [line.split() for line in done.stdout.splitlines() if not line.startswith(" ")]
+    lines = [(name, word) for name, word in lines if name not in NEW_IN_2_14]
     assert {name for name, word in lines if word == "shows"} == set(causes), done.stderr
     assert {name for name, word in lines if word == "absent"} == ONLY_IN_2_8
 
@@ -128,8 +131,19 @@ def test_every_fault_is_found_by_its_case_which_the_docs_give(dtensor, causes):
     unlisted = {name for name, case in rows.items() if case not in standard}
     assert unlisted == {"permuted-mesh", "nan-under-max", "partial-scalar-index"}
     for name, case in rows.items():
-        if "hang" not in causes.get(name, ()):  # The standard level has those, and their waits.
+        # The standard level has the hangs, and their waits.
+        if "hang" not in causes.get(name, ()) and name not in NEW_IN_2_14:
             assert dtensor(case).status in causes.get(name, {"pass"}), name
+
+
+def test_compile_mode_compiles_each_case_or_does_not_pass(sbpcheck):
+    """After 8 shapes, Dynamo would fall back to eager mode."""
+    names = [f"relu/1/f32:{length}:S0/grad=S0" for length in range(1, 11)]
+    mode = ["--backend", "dtensor", "--mode", "compile", "--expect", "none"]
+    assert sbpcheck("run", *names, *mode).returncode == 0
+    assert set(sbpcheck.statuses().values()) == {"pass"}
+    sbpcheck("run", names[0], *mode, env={**os.environ, "TORCHDYNAMO_DISABLE": "1"})
+    assert "ran no graph" in sbpcheck.results()["cases"][0]["reason"]
 
 
 def test_a_case_leaves_no_plan_to_the_next(dtensor):

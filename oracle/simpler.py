@@ -12,7 +12,7 @@ from sbpcheck.oracle.dtypes import DType, parse_dtype
 from sbpcheck.oracle.editing import Draft
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.ids import case_id
-from sbpcheck.oracle.layout import B, Layout, P, Partial, Split, partials_of
+from sbpcheck.oracle.layout import B, Entry, Layout, P, Partial, Split, partials_of
 from sbpcheck.oracle.mesh import Mesh
 from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.tags import tags_of
@@ -81,7 +81,7 @@ def _later_starts(draft: Draft) -> Iterator[Draft]:
     """With an input in the place of a result, in each layout that the backend may have given it."""
     for step in reversed([n for n in draft.operands if n not in draft.outputs]):
         made = draft.case.values[step].type
-        entries = [B, *map(Split, range(made.ndim)), *partials_of(made.dtype)]
+        entries: list[Entry] = [B, *map(Split, range(made.ndim)), *partials_of(made.dtype)]
         layouts = map(Layout, product(entries, repeat=made.mesh.ndim))
         for layout in [made.layout] if made.layout else layouts if made.mesh.ndim < 3 else ():
             yield draft.with_input(step, replace(made, layout=layout))

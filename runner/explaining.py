@@ -57,9 +57,14 @@ def explain(case: Case, rule: str) -> Iterator[str]:
         forced = (
             case.gradient_type(number) if role == "gradient" else replace(want.type, layout=None)
         )
-        tensor = forced if forced.layout else None
         name = f"{role} of input _{number}"
-        yield from _after(name, replace(want, type=forced), tensor, bool(case.drawn), rule)
+        yield from _after(
+            name,
+            replace(want, type=forced),
+            forced if forced.layout else None,
+            bool(case.drawn),
+            rule,
+        )
 
 
 def _after(

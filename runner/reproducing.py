@@ -27,17 +27,18 @@ def whole(mesh, layout, shards):
         assert all(np.array_equal(part, parts[0], True) for part in parts), f"got replicas that differ: {parts}"
         return parts[0]
     return np.concatenate(parts, layout[0]) if type(layout[0]) is int else getattr(np, layout[0])(parts, 0).astype(parts[0].dtype)"""
+# A rank that has answered stays, or the others' wait would turn into an error.
 _START = """\
-with multiprocessing.get_context("fork").Pool({processes}, faulthandler.enable) as pool, np.errstate(all="ignore"):
-    print("want", {wanted}, sep="\\n", flush=True)
-    answers = pool.imap_unordered(program, range({processes}))"""
+print("want", {wanted}, sep="\\n", flush=True)
+pipes = [multiprocessing.Pipe() for _ in range({processes})]
+ranks = [multiprocessing.get_context("fork").Process(target=lambda r=r: (pipes[r][1].send({target}(r)), time.sleep({processes} * {timeout:g})), daemon=True) for r in range({processes})]
+ends = [each.start() or each.sentinel for each in ranks]
+answers = [ours.recv() if ours in multiprocessing.connection.wait([ours, *ends], {timeout:g}) else sys.exit(f"got no answer; exit codes: {{[each.exitcode for each in ranks]}}") for ours, _ in pipes]"""
 _JUDGING = """\
-    answers = [answers.next({timeout:g}) for _ in range({processes})]  # TimeoutError, after a hang or a crash
-    for (form, asked, want, tolerance), *views in zip(WANT, *answers):
-        (seen, mesh, layout, _), shards = views[0], {{rank: x for view in views for rank, x in view[3].items()}}
-        print("got", (seen, (mesh, layout), got := whole(mesh, layout, shards)), sep="\\n")
-        wrong |= seen != form or bool(asked and layout and asked != (mesh, layout))
-        wrong |= {unlike}
+for (form, asked, want, tolerance), *views in zip(WANT, *answers):
+    (seen, mesh, layout, _), shards = views[0], {{rank: x for view in views for rank, x in view[3].items()}}
+    print("got", (seen, (mesh, layout), got := whole(mesh, layout, shards)), sep="\\n")
+    wrong |= seen != form or bool(asked and layout and asked != (mesh, layout)) or {unlike}
 sys.exit(int(wrong))"""
 _UNLIKE = (
     "got.shape != want.shape or not np.all((got == want) | (got != got) & (want != want) "
@@ -45,15 +46,15 @@ _UNLIKE = (
 )
 # `want` is the range, and `tolerance` the number of shards that must differ.
 _UNRANDOM = "not all(want[0] <= x < want[1] for x in got.ravel().tolist()) or len({x.ravel()[:64].tobytes() for x in shards.values() if x.size >= 64}) < tolerance"
+_ATTEMPT = """\
+def attempt(rank):
+    try:
+        return program(rank)
+    except Exception as error:
+        return repr(error)"""
 _REFUSING = """\
-    for _ in range({processes}):
-        try:
-            print("got", answers.next({timeout:g}))
-            sys.exit(1)
-        except Exception as error:
-            print("got", repr(error))
-            wrong |= isinstance(error, multiprocessing.TimeoutError)
-sys.exit(int(wrong))"""
+print("got", *answers, sep="\\n")
+sys.exit(int(not all(isinstance(answer, str) for answer in answers)))"""
 _ENOUGH_TO_DIFFER = 64  # elements in a shard, as above
 
 
@@ -76,19 +77,20 @@ def reproduce(backend: Backend[Any], case: Case, mode: str, timeout: float) -> s
     fields = {"processes": script.processes, "timeout": timeout}
     lines = [
         f"# Exits with 1 if {case_id(case)} fails, and else with 0. Written for {backend.name} {backend.version()}, mode {mode}.",
-        "import faulthandler, multiprocessing, os, sys, tempfile, numpy as np",
+        "import multiprocessing.connection, os, sys, tempfile, time, numpy as np",
         *script.imports,
-        "nan, inf, FOLDER, wrong = np.nan, np.inf, tempfile.TemporaryDirectory(), False",
+        "nan, inf, FOLDER, wrong, _ = np.nan, np.inf, tempfile.TemporaryDirectory(), False, np.seterr(all='ignore')",
         "def program(rank):",
         *indented([*script.body, f"return [{', '.join(f'read({name})' for name in results)}]"]),
         *script.definitions,
     ]
     if isinstance(wanted, str):
-        start = _START.format(wanted=repr(f"an error on every rank: {wanted}"), **fields)
-        return "\n".join([*lines, start, _REFUSING.format(**fields)]) + "\n"
+        refusal = repr(f"an error on every rank: {wanted}")
+        start = _START.format(wanted=refusal, target="attempt", **fields)
+        return "\n".join([*lines, _ATTEMPT, start, _REFUSING]) + "\n"
     lines += [f"WANT = [{', '.join(wanted)}]", _WHOLE]
-    lines.append(_START.format(wanted="*(each[:3] for each in WANT)", **fields))
-    lines.append(_JUDGING.format(unlike=_UNRANDOM if case.drawn else _UNLIKE, **fields))
+    lines.append(_START.format(wanted="*(each[:3] for each in WANT)", target="program", **fields))
+    lines.append(_JUDGING.format(unlike=_UNRANDOM if case.drawn else _UNLIKE))
     return "\n".join(lines) + "\n"
 
 

@@ -16,6 +16,7 @@ from sbpcheck.suites.filling import legal
 
 # Shrinking makes these, or leaves them, whatever the cause.
 _INCIDENTAL = frozenset(["broadcast", "chain", "scalar", "unit_axis", "unit_shard"])
+_TELLING_LENGTH = 50
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,11 @@ class Shrunk:
 
     def explains(self, other: CaseResult) -> bool:
         """Whether another failure has all that this one needs, and so likely its cause."""
-        return same_way(self.smallest, other) and self.is_part_of(other)
+        own = self.smallest
+        # An exception that says enough, from one place, has one cause whatever the op.
+        telling = own.status == Status.ERROR and len(own.symptom) > _TELLING_LENGTH
+        one_place = telling and _places(own) == _places(other)
+        return same_way(own, other) and (one_place or self.is_part_of(other))
 
     def is_part_of(self, other: CaseResult) -> bool:
         own, theirs = parse_id(self.smallest.id), parse_id(other.id)
@@ -36,6 +41,10 @@ class Shrunk:
             and set(self.smallest.tags) - _INCIDENTAL <= set(other.tags)
             and own.data in (DEFAULT_RECIPE, theirs.data)
         )
+
+
+def _places(failure: CaseResult) -> list[str]:
+    return [line for line in failure.details if line.startswith("at ")]
 
 
 def same_way(a: CaseResult, b: CaseResult) -> bool:

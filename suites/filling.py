@@ -43,7 +43,8 @@ def _too_coarse(case: Case) -> bool:
     if not narrow or all(growth.work in ("moves", "compares") for growth in growths(case)):
         return False
     # A mean loss divides by the sum of its weights, which cancelling summands would blur.
-    if "weighted" in tags_of(case) and case.fed_types[2].known_layout.axes(P, PAVG):
+    summed = any(weights.known_layout.axes(P, PAVG) for weights in case.fed_types[2:3])
+    if summed and "weighted" in tags_of(case):
         return True
     longest = max(value.type.size for value in case.values)
     return longest > 16 or ("bf16" in narrow and (case.data == "huge" or len(case.ranks) > 4))

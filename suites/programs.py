@@ -60,7 +60,7 @@ class _Writer:
         self._draw, self._max_ranks, self._even = draw, max_ranks, even
 
     def one_in(self, count: int) -> bool:
-        return self._pick(*range(count)) == count - 1
+        return self._draw(_positions(count)) == count - 1
 
     def collective(self) -> Case | None:
         case = parse_id(self._pick(*listed(Level.STANDARD, ["collective"])))
@@ -91,7 +91,9 @@ class _Writer:
             grad = str(last.layout) if last.layout and self.one_in(2) else self._layout(last)
             rate = "/sgd=0.125" * self.one_in(8)
             case = self._checked(f"{case_id(case)}/grad={grad}{rate}") or case
-        recipe = self._pick(*recipes_for(case)) if self.one_in(3) else DEFAULT_RECIPE
+        # Whether a later step must refuse an index depends on layouts that the backend chooses.
+        recipes = [r for r in recipes_for(case) if len(case.steps) == 1 or r[:6] != "index-"]
+        recipe = self._pick(*recipes) if self.one_in(3) else DEFAULT_RECIPE
         return self._checked(case_id(case) + data_part(recipe)) or case
 
     def _checked(self, text: str) -> Case | None:

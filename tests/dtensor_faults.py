@@ -360,6 +360,33 @@ def mse_backward_empty(put):
     return gradient(lambda x: functional.mse_loss(x, put(ones(0), B)), put(ones(0), B))
 
 
+# Faults of the mode `compile`.
+
+
+def compiled(function, *tensors):
+    return torch.compile(function, backend="aot_eager", fullgraph=True)(*tensors)
+
+
+@fault("reshape/2/f32:4x6:B/shape=6x4", seconds=90)
+def compiled_view(put):
+    return compiled(lambda x: x.reshape(6, 4), put(grid(4, 6), B))
+
+
+@fault("flatten/2/f32:4x6:S1", seconds=90)
+def compiled_strided_shard(put):
+    return compiled(lambda x: x.flatten(), put(grid(4, 6), S1))
+
+
+@fault("embedding/2/f32:4x6:S0/i64:9:B", seconds=90)
+def compiled_mask(put):
+    return compiled(functional.embedding, put(tensor([0, 3]), B), put(grid(4, 6), S0))
+
+
+@fault("argmax/2/f32:4x6:S0/axis=0", seconds=90)
+def compiled_argmax(put):
+    return compiled(lambda x: x.argmax(0), put(grid(4, 6), S0))
+
+
 # Faults of torch 2.8 that 2.13 does not have.
 
 

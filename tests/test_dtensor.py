@@ -29,7 +29,7 @@ NEW_IN_2_14 = {"integers-halved", "argmax-mislabelled"}
 @pytest.fixture(scope="module")
 def dtensor():
     with Session("dtensor") as session:
-        yield lambda name: session.run(parse_id(name), "eager")
+        yield lambda name, mode="eager": session.run(parse_id(name), mode)
 
 
 def test_the_gate_is_green_and_turns_red_for_a_planted_fault(sbpcheck):
@@ -133,7 +133,8 @@ def test_every_fault_is_found_by_its_case_which_the_docs_give(dtensor, causes):
     for name, case in rows.items():
         # The standard level has the hangs, and their waits.
         if "hang" not in causes.get(name, ()) and name not in NEW_IN_2_14:
-            assert dtensor(case).status in causes.get(name, {"pass"}), name
+            mode = "compile" if name.startswith("compiled") else "eager"
+            assert dtensor(case, mode).status in causes.get(name, {"pass"}), name
 
 
 def test_compile_mode_compiles_each_case_or_does_not_pass(sbpcheck):

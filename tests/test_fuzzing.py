@@ -9,6 +9,7 @@ from sbpcheck.oracle.ids import case_id, parse_id
 from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.tags import tags_of
 from sbpcheck.session import Session
+from sbpcheck.suites.filling import legal
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +28,10 @@ def test_programs_are_varied_and_pass_on_sim(drawn):
     statuses = [verdict(case).status for case in drawn]
     assert set(statuses) <= {"pass", "not_run"}
     assert statuses.count("pass") > 0.9 * len(drawn)
+
+
+def test_a_loss_may_take_its_weights_from_an_earlier_step():
+    assert legal("relu/2/f16:2:B/+cross_entropy/_1/i64:0d:B/_0/reduction=sum")
 
 
 def test_the_seed_decides_the_programs(drawn):

@@ -18,11 +18,12 @@ NEEDS = {"dtensor": "torch", "jax": "jax"}
     ("backend", "name", "options", "code", "words"),
     [
         ("dtensor", "gather_along/2/f32:4x2:S0/i64:2x2:S0/axis=1", [], 1, "got"),
-        ("dtensor", "reshape/2/f32:0x3:S1/shape=0", ["--timeout", "8"], 1, "TimeoutError"),
+        ("dtensor", "reshape/2/f32:0x3:S1/shape=0", ["--timeout", "8"], 1, "got no answer"),
         ("dtensor", "cross_entropy/2/f32:4x6:S1/i64:4:B/reduction=mean/grad=B", [], 0, "got"),
         ("dtensor", "gather/1/f32:4:B/i64:4:B/axis=0/data=index-too-large", [], 0, "IndexError"),
         # With no mode, it is written for the one that fails.
         ("jax", "update_slice/2/f32:2:S0/f32:1:B/axis=0/start=2/traced=1", [], 1, "got"),
+        ("jax", "cast/2x2/f32:4:P,B/to=B,P", ["--mode", "explicit-jit"], 1, "got no answer"),
         ("jax", "cast/2x2/f32:4x4:S0,S1/to=P,B", ["--mode", "explicit-eager"], 0, "got"),
         (
             "jax",
@@ -52,7 +53,7 @@ def test_a_script_says_what_the_run_does(sbpcheck, tmp_path, backend, name, opti
     assert done.returncode == code, done.stdout + done.stderr
     assert done.stdout.startswith("want")
     assert words in done.stdout + done.stderr
-    assert ("Traceback" in done.stderr) == (words == "TimeoutError")
+    assert "Traceback" not in done.stderr
 
 
 @pytest.mark.parametrize(

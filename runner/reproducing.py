@@ -1,5 +1,6 @@
 """A script that shows a case with its framework and numpy alone."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -44,8 +45,8 @@ _UNLIKE = (
     "got.shape != want.shape or not np.all((got == want) | (got != got) & (want != want) "
     "| (abs(got.astype(float) - want) < tolerance) | (tolerance == inf))"
 )
-# `want` is the range, and `tolerance` the number of shards that must differ.
-_UNRANDOM = "not all(want[0] <= x < want[1] for x in got.ravel().tolist()) or len({x.ravel()[:64].tobytes() for x in shards.values() if x.size >= 64}) < tolerance"
+# `want` is the range. `tolerance` is how many shards must differ, in how many first elements.
+_UNRANDOM = "not all(want[0] <= x < want[1] for x in got.ravel().tolist()) or len({x.ravel()[: tolerance[1]].tobytes() for x in shards.values() if x.size >= tolerance[1]}) < tolerance[0]"
 _ATTEMPT = """\
 def attempt(rank):
     try:
@@ -55,7 +56,7 @@ def attempt(rank):
 _REFUSING = """\
 print("got", *answers, sep="\\n")
 sys.exit(int(not all(isinstance(answer, str) for answer in answers)))"""
-_ENOUGH_TO_DIFFER = 64  # elements in a shard, as above
+_BITS_TO_DIFFER = 30
 
 
 def reproduce(backend: Backend[Any], case: Case, mode: str, timeout: float) -> str:
@@ -154,7 +155,8 @@ def _rounded_up(error: Any, value: Any) -> str:
 
 def _random(step: Step, rule: str) -> str:
     low, high, out = (step.keywords[name] for name in ("low", "high", "out"))
+    enough = math.ceil(_BITS_TO_DIFFER / math.log2(max(high - low, 2)))
     held = set(regions(out, rule).values())
-    large = sum(np.prod(region_shape(region)) >= _ENOUGH_TO_DIFFER for region in held)
+    large = sum(math.prod(region_shape(region)) >= enough for region in held)
     different = large if high - low > 1 and not out.layout.partial_axes() else 0
-    return f"({_form(out)}, ({low}, {high}), {different})"
+    return f"({_form(out)}, ({low}, {high}), ({different}, {enough}))"

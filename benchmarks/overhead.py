@@ -12,7 +12,7 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
-from sbpcheck.backends.dtensor.adapter import DTensorBackend, cast
+from sbpcheck.backends.dtensor.adapter import DTensorBackend
 from sbpcheck.oracle.ids import parse_id
 from sbpcheck.session import Session
 
@@ -36,7 +36,7 @@ class Diverging(DTensorBackend):
         def diverge(x, to):  # type: ignore[no-untyped-def]
             if x.ndim == 1 and self.world.ranks == (1,):
                 raise RuntimeError("planted")
-            return cast(x, to)
+            return self._cast(x, to)
 
         return {"cast": diverge}
 

@@ -1,6 +1,7 @@
 """The properties of a stream of random integers, each with a stated chance of a false alarm."""
 
 import math
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations, product
@@ -138,3 +139,8 @@ def _lopsided(numbers: Array, low: int, high: int, alarm: float) -> Iterator[str
 def _divergence(seen: float, chance: float) -> float:
     """Kullback and Leibler's, between two coins."""
     return sum(q * math.log(q / p) for q, p in ((seen, chance), (1 - seen, 1 - chance)) if q)
+
+
+def first_seed(name: str) -> int:
+    """The global seed of the case with this id. That of its generator is the next number."""
+    return zlib.crc32(name.encode()) >> 2

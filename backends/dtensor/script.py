@@ -21,7 +21,9 @@ from sbpcheck.backends.scripting import Script, indented, names_of
 from sbpcheck.backends.transcription import Dialect, Term, Transcript, array_literal
 from sbpcheck.oracle.case import Case, Step
 from sbpcheck.oracle.dtypes import Array
+from sbpcheck.oracle.ids import case_id
 from sbpcheck.oracle.layout import Layout, Partial, Split
+from sbpcheck.oracle.randomness import first_seed
 from sbpcheck.oracle.tensor import Sharded, TensorType
 
 _TORCH = Dialect(
@@ -158,7 +160,11 @@ class _Writer:
             raise UnsupportedError("DTensor's *_like factories turn Partial into Replicate")
         where = f"device_mesh=mesh, placements={_placements(out.known_layout)}"
         like = f"dist.tensor.empty({out.shape}, dtype={to_torch_dtype(out.dtype)}, {where})"
-        self._before += ["generator = torch.manual_seed(0)"] * (not self._before)
+        self._before += (
+            []
+            if self._before
+            else [f"generator = torch.manual_seed({first_seed(case_id(self._case))})"]
+        )
         self._before.append(f"like_{name} = {like}")
         source = ", generator=generator" * generator
         return [f"{name} = torch.randint_like(like_{name}, {low}, {high}{source})"]

@@ -15,8 +15,10 @@ from sbpcheck.backends.protocol import UnsupportedError
 from sbpcheck.backends.scripting import Script, indented, names_of
 from sbpcheck.backends.transcription import Dialect, Term, Transcript, array_literal
 from sbpcheck.oracle.case import Case, Step
+from sbpcheck.oracle.ids import case_id
 from sbpcheck.oracle.layout import Layout
 from sbpcheck.oracle.mesh import Mesh
+from sbpcheck.oracle.randomness import first_seed
 from sbpcheck.oracle.tensor import Sharded, TensorType
 
 _IMPORTS = [
@@ -62,6 +64,7 @@ class _Writer:
         self._placing = self._transcript.load(placing)
         self._types: dict[str, Any] = {}  # by variable
         self._late: dict[str, str] = {}  # by variable, the source of a run-time argument
+        self._keys = [f"jax.random.key({first_seed(case_id(case)) + kind})" for kind in (0, 1)]
 
     def script(self, fed: Sequence[Sharded]) -> Script:
         case, names = self._case, names_of(self._case)
@@ -147,7 +150,9 @@ class _Writer:
             self._late[f"{name}_{key}"] = repr(value) if self._jits else f"jnp.asarray({value})"
         if step.op == "randint":
             late["key"] = self._types[f"{name}_key"] = jax.random.key(0)
-            self._late[f"{name}_key"] = f"jax.random.key({len(self._late)})"
+            kind = given.get("generator", 0)
+            self._late[f"{name}_key"] = f"jax.random.split({self._keys[kind]})[1]"
+            self._keys[kind] = f"jax.random.split({self._keys[kind]})[0]"
         own: dict[str, Callable[..., Any]] = {
             "cast": partial(self._placing.cast, self._meshes, mesh, jitted=self._jits),
             "randint": partial(self._placing.randint, self._meshes, jitted=self._jits),

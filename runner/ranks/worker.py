@@ -4,7 +4,6 @@ import inspect
 import os
 import time
 import traceback
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,7 +19,7 @@ from sbpcheck.oracle.case import Step
 from sbpcheck.oracle.dtypes import Array
 from sbpcheck.oracle.ids import parse_id
 from sbpcheck.oracle.ops import OPS
-from sbpcheck.oracle.randomness import Probe
+from sbpcheck.oracle.randomness import Probe, first_seed
 from sbpcheck.oracle.tensor import Shape
 from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel
@@ -79,7 +78,7 @@ class Execution:
         self._backend, self._ops, self._case = backend, ops, parse_id(job.case)
         self._steps_done = 0
         self._natives: tuple[type, ...] = ()  # the types that `place` gave
-        self._first_seed = zlib.crc32(job.case.encode()) >> 2
+        self._first_seed = first_seed(job.case)
         self._fed = []
         for spec, packed, strides in zip(
             self._case.fed_types, job.shards, job.strides, strict=True

@@ -14,7 +14,7 @@ from sbpcheck.backends.scripting import Scripted, indented
 from sbpcheck.backends.transcription import array_literal
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle import Layout, Partial, Split, TensorType
-from sbpcheck.oracle.case import Case, Step
+from sbpcheck.oracle.case import Case, Step, add_step
 from sbpcheck.oracle.errors import RefusalError, UndecidableError, UndeclaredError
 from sbpcheck.oracle.evaluation import Feed, evaluate
 from sbpcheck.oracle.ids import case_id
@@ -47,6 +47,7 @@ _UNLIKE = (
 )
 # `want` is the range. `tolerance` is how many shards must differ, in how many first elements.
 _UNRANDOM = "not all(want[0] <= x < want[1] for x in got.ravel().tolist()) or len({x.ravel()[: tolerance[1]].tobytes() for x in shards.values() if x.size >= tolerance[1]}) < tolerance[0]"
+_UNLIKE_TWIN = " or not np.array_equal(got, whole(*answers[0][1][1:]))"
 _ATTEMPT = """\
 def attempt(rank):
     try:
@@ -63,7 +64,9 @@ def reproduce(backend: Backend[Any], case: Case, mode: str, timeout: float) -> s
     """Raises `CannotRunError` if there can be no script."""
     if not isinstance(backend, Scripted):
         raise CannotRunError(f"backend {backend.name} writes no scripts; use `sbpcheck explain`")
-    size = case.world_size
+    size, name = case.world_size, case_id(case)
+    twinned = backend.conventions.layout_invariant_rng and list(case.values) == case.sources[:1]
+    case = _with_replicated_twin(case) if twinned else case
     backend.world = World(size, tuple(range(size)), "cpu", mode, Path())
     try:
         feed = replace(make_feed(case, backend.split_rule), conventions=backend.conventions)
@@ -77,7 +80,7 @@ def reproduce(backend: Backend[Any], case: Case, mode: str, timeout: float) -> s
     results = [*script.results, *(f"x{n}" for n in _overwritten(case))]
     fields = {"processes": script.processes, "timeout": timeout}
     lines = [
-        f"# Exits with 1 if {case_id(case)} fails, and else with 0. Written for {backend.name} {backend.version()}, mode {mode}.",
+        f"# Exits with 1 if {name} fails, and else with 0. Written for {backend.name} {backend.version()}, mode {mode}.",
         "import multiprocessing.connection, os, sys, tempfile, time, numpy as np",
         *script.imports,
         "nan, inf, FOLDER, wrong, _ = np.nan, np.inf, tempfile.TemporaryDirectory(), False, np.seterr(all='ignore')",
@@ -91,8 +94,18 @@ def reproduce(backend: Backend[Any], case: Case, mode: str, timeout: float) -> s
         return "\n".join([*lines, _ATTEMPT, start, _REFUSING]) + "\n"
     lines += [f"WANT = [{', '.join(wanted)}]", _WHOLE]
     lines.append(_START.format(wanted="*(each[:3] for each in WANT)", target="program", **fields))
-    lines.append(_JUDGING.format(unlike=_UNRANDOM if case.drawn else _UNLIKE))
+    unlike = _UNRANDOM + _UNLIKE_TWIN * twinned if case.drawn else _UNLIKE
+    lines.append(_JUDGING.format(unlike=unlike))
     return "\n".join(lines) + "\n"
+
+
+def _with_replicated_twin(case: Case) -> Case:
+    """A draw, and then the same one in B, which must be equal."""
+    (step,) = case.steps
+    whole = step.type.laid_out(Layout.broadcast(case.mesh))
+    values = list(case.values)
+    add_step(values, step.op, [], {**step.keywords, "out": whole})
+    return replace(case, values=tuple(values))
 
 
 def _overwritten(case: Case) -> dict[int, int]:

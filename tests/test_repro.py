@@ -24,6 +24,7 @@ NEEDS = {"dtensor": "torch", "jax": "jax"}
         # With no mode, it is written for the one that fails.
         ("jax", "update_slice/2/f32:2:S0/f32:1:B/axis=0/start=2/traced=1", [], 1, "got"),
         ("jax", "cast/2x2/f32:4:P,B/to=B,P", ["--mode", "explicit-jit"], 1, "got no answer"),
+        ("jax", "randint/2/low=0/high=1000/out=i64:0d:P", ["--mode", "explicit-jit"], 1, "got"),
         ("jax", "cast/2x2/f32:4x4:S0,S1/to=P,B", ["--mode", "explicit-eager"], 0, "got"),
         (
             "jax",

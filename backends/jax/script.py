@@ -64,7 +64,7 @@ class _Writer:
         self._placing = self._transcript.load(placing)
         self._types: dict[str, Any] = {}  # by variable
         self._late: dict[str, str] = {}  # by variable, the source of a run-time argument
-        self._keys = [f"jax.random.key({first_seed(case_id(case)) + kind})" for kind in (0, 1)]
+        self._seed = first_seed(case_id(case))  # for every draw, so that layouts can be compared
 
     def script(self, fed: Sequence[Sharded]) -> Script:
         case, names = self._case, names_of(self._case)
@@ -150,9 +150,7 @@ class _Writer:
             self._late[f"{name}_{key}"] = repr(value) if self._jits else f"jnp.asarray({value})"
         if step.op == "randint":
             late["key"] = self._types[f"{name}_key"] = jax.random.key(0)
-            kind = given.get("generator", 0)
-            self._late[f"{name}_key"] = f"jax.random.split({self._keys[kind]})[1]"
-            self._keys[kind] = f"jax.random.split({self._keys[kind]})[0]"
+            self._late[f"{name}_key"] = f"jax.random.split(jax.random.key({self._seed}))[1]"
         own: dict[str, Callable[..., Any]] = {
             "cast": partial(self._placing.cast, self._meshes, mesh, jitted=self._jits),
             "randint": partial(self._placing.randint, self._meshes, jitted=self._jits),

@@ -38,7 +38,7 @@ class Draft:
         """Also in the place of a step's result."""
         return replace(self, inputs={**self.inputs, number: tensor})
 
-    def with_arguments(self, step: int, **changed: Any) -> "Draft":
+    def with_arguments(self, step: int, /, **changed: Any) -> "Draft":
         """None drops an argument."""
         kept = {k: v for k, v in {**self.arguments[step], **changed}.items() if v is not None}
         return replace(self, arguments={**self.arguments, step: kept})

@@ -47,7 +47,14 @@ def simpler(case: Case, rule: str) -> Iterator[Case]:
     """Legal programs of a lower weight, the bolder ones first."""
     draft, limit = Draft.of(case), weight(case, rule)
     plainer = [partial(draft.build, **{name: plain}) for name, plain in _PLAIN.items()]
-    for kind in (_fewer_steps, _fewer_ranks, _later_starts, _other_lengths, _plainer):
+    for kind in (
+        _fewer_steps,
+        _fewer_ranks,
+        _fewer_members,
+        _later_starts,
+        _other_lengths,
+        _plainer,
+    ):
         for build in [each.build for each in kind(draft)] + plainer * (kind is _fewer_steps):
             with suppress(InputError):
                 if (made := build()).steps and weight(made, rule) < limit:
@@ -107,6 +114,29 @@ def _moved(old: Mesh, new: Mesh, axes: list[int], tensor: TensorType) -> TensorT
     if tensor.mesh != old:
         return tensor
     return replace(tensor, mesh=new, layout=Layout(tensor.known_layout[axis] for axis in axes))
+
+
+def _fewer_members(draft: Draft) -> Iterator[Draft]:
+    """For steps that name groups: without a group, or without a rank and its row and slot."""
+    grouped = {n: given for n, given in draft.arguments.items() if "groups" in given}
+    for step, given in grouped.items():
+        for group in given["groups"] if len(given["groups"]) > 1 else ():
+            yield draft.with_arguments(step, groups=(group,))
+    size = draft.case.world_size
+    for gone, slots in product(reversed(range(size)), (0, 1)) if grouped and size > 1 else ():
+        fewer = draft.retyped(partial(_without_a_row, slots))
+        for step, given in grouped.items():
+            groups = [tuple(r - (r > gone) for r in each if r != gone) for each in given["groups"]]
+            last = len(groups[0]) - 1
+            members = {key: min(given[key], last) for key in ("root", "peer") if key in given}
+            fewer = fewer.with_arguments(step, groups=tuple(groups), **members)
+        yield fewer
+
+
+def _without_a_row(slots: int, tensor: TensorType) -> TensorType:
+    shape = tuple(length - (dim <= slots) for dim, length in enumerate(tensor.shape))
+    mesh = Mesh.parse(max(tensor.mesh.size - 1, 1))
+    return replace(tensor, shape=tuple(max(length, 0) for length in shape), mesh=mesh)
 
 
 def _shorter(length: int) -> list[int]:

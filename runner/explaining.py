@@ -13,7 +13,7 @@ from sbpcheck.oracle.dtypes import Array, widen
 from sbpcheck.oracle.errors import RefusalError, UndecidableError, UndeclaredError
 from sbpcheck.oracle.evaluation import evaluate
 from sbpcheck.oracle.ids import case_id
-from sbpcheck.oracle.layout import B, Entry, Layout, Partial, Split
+from sbpcheck.oracle.layout import B, Entry, Layout, P, Partial, Split
 from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.reference import Reference
 from sbpcheck.oracle.sharding import distribute
@@ -82,14 +82,15 @@ def _after(
         if not want.type.layout:
             yield "  (the backend may choose any other layout)"
         if tensor.known_layout.partial_axes():
-            yield "  (any summands of that value are right)"
+            yield "  (any parts that reduce to that value are right)"
         yield from _shards(distribute(value, tensor, rule, "explain"), rule, numbers=not random)
 
 
 def _shards(tensor: Sharded, rule: str, numbers: bool = True) -> Iterator[str]:
     """A box for each rank, in the rows of the mesh."""
     mesh, held = tensor.type.mesh, regions(tensor.type, rule)
-    part = "a summand of " if tensor.type.known_layout.partial_axes() else ""
+    layout = tensor.type.known_layout
+    part = "a summand of " if layout.axes(P) else "a part of " * bool(layout.partial_axes())
     boxes = []
     for rank in mesh.ranks[:_MOST_RANKS]:
         spans = ", ".join(f"{span.start}:{span.stop}" for span in held[rank])
@@ -170,6 +171,7 @@ def _cast(source: TensorType, target: TensorType, rule: str) -> str:
     if (
         source.mesh != target.mesh
         or len(changed) != 1
+        or len(source.known_layout.partial_axes()) > 1  # Its summands may be regrouped.
         or _nested(source.known_layout, target.known_layout)
     ):
         return f"{amount}, from rank to rank"

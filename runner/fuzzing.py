@@ -2,13 +2,13 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count, cycle
 
 import hypothesis
 
-from sbpcheck.gate.expectations import Expectations
+from sbpcheck.gate.expectations import Entry, Expectations
 from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.ids import case_id, parse_id
 from sbpcheck.oracle.tags import tags_of
@@ -23,7 +23,7 @@ from sbpcheck.suites.programs import programs
 _BATCH = 150
 # hypothesis starts each search with its simplest programs, which are the same for every seed.
 _SKIPPED = 15
-_SHRINK_SECONDS = 30.0
+_SHRINK_SECONDS = 30.0  # for one failure; and for all that are left when the time is up
 
 
 @dataclass
@@ -31,8 +31,13 @@ class Find:
     shrunk: Shrunk
     origin: str  # the generated program
     known: str  # the reason of an entry that expects such a failure
-    repeats: bool = True  # alone on fresh ranks
+    undecided: bool  # whether it might have proved known, had it been shrunk to the end
+    repeats: bool  # alone on fresh ranks
     count: int = 1
+
+    @property
+    def label(self) -> str:
+        return "known" if self.known else "undecided" if self.undecided else "new"
 
 
 @dataclass
@@ -50,30 +55,40 @@ class Search:
         even = self.session.backend.split_rule == "even"
         for mode, batch in zip(cycle(self.session.modes), batches(seed, max_ranks, even)):
             fresh = [case for case in batch if (case_id(case), mode) not in seen]
-            failures = []
-            for result in self.session.run_all(sorted(fresh, key=lambda c: c.world_size), mode):
-                seen.add(result.key)
-                self.counts[result.status] += 1
-                failures += [result] * is_failure(result.status)
-                if time.monotonic() > deadline:
-                    break
-            for failure in sorted(failures, key=lambda failure: len(failure.id)):
-                if find := self._look_into(failure, deadline - time.monotonic()):
-                    self.finds.append(find)
-                    report(find)
+            failures: list[CaseResult] = []
+            try:
+                for result in self.session.run_all(sorted(fresh, key=lambda c: c.world_size), mode):
+                    seen.add(result.key)
+                    self.counts[result.status] += 1
+                    failures += [result] * is_failure(result.status)
+                    if time.monotonic() > deadline:
+                        break
+                failures.sort(key=lambda failure: len(failure.id))
+                while failures:
+                    self._look_into(failures[0], deadline + _SHRINK_SECONDS, report)
+                    del failures[0]
+            finally:  # After an interrupt, what was seen is kept as it is.
+                for failure in failures:
+                    self._look_into(failure, 0, report)
             if time.monotonic() > deadline:
                 return
 
-    def _look_into(self, failure: CaseResult, left: float) -> Find | None:
-        """None if an earlier find explains it."""
+    def _look_into(
+        self, failure: CaseResult, deadline: float, report: Callable[[Find], None]
+    ) -> None:
         if self._counted(failure):
-            return None
-        as_it_is = Shrunk(failure, [], finished=False)
+            return
+        left, as_it_is = deadline - time.monotonic(), Shrunk(failure, [], finished=False)
         shrunk = shrink(self.session, failure, min(left, _SHRINK_SECONDS)) if left > 0 else as_it_is
         if shrunk and self._counted(shrunk.smallest):
-            return None
+            return
         found = shrunk or as_it_is
-        return Find(found, failure.id, self._known(found), repeats=shrunk is not None)
+        entries = self._expecting(found.smallest.status)
+        known = self._known(found, entries)
+        # Until it is shrunk, it may hold a known fault among steps that have no part in it.
+        undecided = bool(entries and not known and shrunk and not shrunk.finished)
+        self.finds.append(Find(found, failure.id, known, undecided, repeats=shrunk is not None))
+        report(self.finds[-1])
 
     def _counted(self, failure: CaseResult) -> bool:
         find = next((each for each in self.finds if each.shrunk.explains(failure)), None)
@@ -81,14 +96,13 @@ class Search:
             find.count += 1
         return find is not None
 
-    def _known(self, shrunk: Shrunk) -> str:
-        """Why the file expects its status of it, or of a listed case that has all that it has."""
+    def _expecting(self, status: str) -> list[Entry]:
+        entries = self.expectations.entries if self.expectations else ()
+        return [e for e in entries if e.holds_for(self.session.backend) and status in e.status]
+
+    def _known(self, shrunk: Shrunk, entries: Sequence[Entry]) -> str:
+        """The reason of an entry for it, or for a listed case that has all that it has."""
         found, backend = shrunk.smallest, self.session.backend
-        entries = [
-            entry
-            for entry in (self.expectations.entries if self.expectations else ())
-            if entry.holds_for(backend) and found.status in entry.status
-        ]
         case = parse_id(found.id)
         level = (self.expectations and self.expectations.level) or Level.STANDARD
         relatives = listed(level, [case.suite]) if entries else []

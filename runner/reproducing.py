@@ -31,8 +31,7 @@ def whole(mesh, layout, shards):
 # A rank that has answered stays, or the others' wait would turn into an error.
 _START = """\
 print("want", {wanted}, sep="\\n", flush=True)
-pipes = [multiprocessing.Pipe() for _ in range({processes})]
-ranks = [multiprocessing.get_context("fork").Process(target=lambda r=r: (pipes[r][1].send({target}(r)), time.sleep({processes} * {timeout:g})), daemon=True) for r in range({processes})]
+pipes, ranks = [multiprocessing.Pipe() for _ in range({processes})], [multiprocessing.get_context("fork").Process(target=lambda r=r: (pipes[r][1].send({target}(r)), time.sleep({processes} * {timeout:g})), daemon=True) for r in range({processes})]
 ends = [each.start() or each.sentinel for each in ranks]
 answers = [ours.recv() if ours in multiprocessing.connection.wait([ours, *ends], {timeout:g}) else sys.exit(f"got no answer; exit codes: {{[each.exitcode for each in ranks]}}") for ours, _ in pipes]"""
 _JUDGING = """\

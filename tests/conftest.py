@@ -24,10 +24,12 @@ class CommandLine:
     """Runs sbpcheck as a user would, from the folder of the test backends."""
 
     def __init__(self, out):
-        self.out = out
+        self.out, self.shrinks = out, False
 
     def start(self, command, *arguments, **options):
         out = ["--out", str(self.out)] if command == "run" and "--out" not in arguments else []
+        # Shrinking takes time, and has tests of its own.
+        out += ["--shrink", "0"] if command == "run" and not self.shrinks else []
         return subprocess.Popen(
             [sys.executable, "-m", "sbpcheck", command, *map(str, arguments), *out],
             **{

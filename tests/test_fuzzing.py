@@ -71,6 +71,21 @@ def test_a_find_like_an_expected_failure_is_known(monkeypatch):
     assert [f.known for f in search(monkeypatch, names, "TwoCauses", entry).finds] == ["old", ""]
 
 
+@pytest.mark.parametrize(("status", "label"), [("wrong", "undecided"), ("hang", "new")])
+def test_an_interrupt_loses_no_failure_and_raises_no_false_alarm(monkeypatch, status, label):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    names = ["relu/2/f32:4x6:S1/+cast/to=B"]
+    monkeypatch.setattr("sbpcheck.fuzzing.batches", lambda *_: [list(map(parse_id, names))])
+    monkeypatch.setattr("sbpcheck.fuzzing.shrink", interrupt)
+    entry = f'format = 1\n[[expect]]\nstatus = "{status}"\nreason = "old"\nids = "sum/*"'
+    reported = []
+    with Session("conditional:Reversed") as session, pytest.raises(KeyboardInterrupt):
+        Search(session, parse_expectations(Path("file"), entry)).run(0, 600, 8, reported.append)
+    assert [(find.shrunk.smallest.id, find.label) for find in reported] == [(*names, label)]
+
+
 def test_finds_are_saved_beside_earlier_ones_and_run(sbpcheck, tmp_path):
     earlier = "cast/2/f32:4:S0/to=B  # kept\n"
     (finds := tmp_path / "finds.txt").write_text(earlier)

@@ -218,6 +218,7 @@ class Nodes:
             "-m",
             "sbpcheck",
             "run",
+            "--shrink=0",
         ]
         path = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
         with (own / "log").open("w") as log:

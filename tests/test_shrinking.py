@@ -23,6 +23,16 @@ LONG = "cast/2x3/f64:12x7:S0,S1/to=S1,B/+relu/+transpose/+cast/to=B,B/+sum/axis=
         ("conditional:Nonsquare", "cast/2x3/f32:12x6:S0,S1/to=B,B", "cast/1x2/f32:2:B,S0/to=B,B"),
         ("conditional:Three", "cast/4/f32:8x8:S1/to=B/data=nan", "cast/3/f32:3:S0/to=B"),
         ("conditional:Summands", "sum/4/f32:8x8:S0/axis=0/+mul/scalar=3/+relu", "relu/2/f32:1:P"),
+        (
+            "conditional:Scaled",
+            "slice/2/f32:8:S0/axis=0/start=0/size=2/step=2",
+            "slice/2/f32:1:B/axis=0/start=0/size=1",
+        ),
+        (
+            "conditional:Scaled",
+            "reduce_scatter/6/f32:6x3x2:S0/groups=0,1,2:3,4,5/by=max",
+            "all_gather/2/f32:2x2:S0/groups=0,1",
+        ),
         ("faulty:ChangedDtype", "cast/2x2/f32:4x6:S0,P/to=B,B/+relu", "cast/1/f32:0d:B/to=B"),
     ],
 )
@@ -58,6 +68,7 @@ def test_simpler_cases_are_legal_and_lighter(name):
     ],
 )
 def test_failures_are_grouped_by_cause(sbpcheck, backend, conditions):
+    sbpcheck.shrinks = True
     globs = ["cast/?/f32:*/to=B", "cast/2x?/f32:*/to=B,B"]
     done = sbpcheck("run", *globs, "--backend", f"conditional:{backend}")
     groups = sbpcheck.results()["groups"]

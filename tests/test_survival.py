@@ -175,9 +175,7 @@ def test_a_hundred_injected_faults_are_each_blamed_on_their_own_case(sbpcheck):
     for name in chance.sample([*kinds] * 20 + ["pass"] * 250 + ["all refuse"] * 50, 400):
         status = kinds.get(name, "pass" if name == "pass" else "unsupported")
         want[f"{act(name)}/seed={len(want) + 1}"] = status
-    done = sbpcheck(
-        "run", *want, "--backend", "unruly:Ranks", "--timeout", "2", "--jobs", "4", "--shrink", "0"
-    )
+    done = sbpcheck("run", *want, "--backend", "unruly:Ranks", "--timeout", "2", "--jobs", "4")
     assert done.returncode == 1
     assert sbpcheck.statuses() == want
 

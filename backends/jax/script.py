@@ -27,8 +27,7 @@ _IMPORTS = [
 ]
 _DEFINITIONS = [
     """\
-def put(shape, dtype, sharding, shards):
-    return jax.make_array_from_single_device_arrays(shape, sharding, [jax.device_put(np.array(x, dtype), d) for x, d in zip(shards, sharding.mesh.devices.flat)])""",
+def put(shape, dtype, sharding, shards): return jax.make_array_from_single_device_arrays(shape, sharding, [jax.device_put(np.array(x, dtype), d) for x, d in zip(shards, sharding.mesh.devices.flat)])""",
     """\
 def read(x):
     form, spec = f"{x.dtype}{list(x.shape)} on {sorted(d.id for d in x.devices())}", getattr(x.sharding, "spec", None)

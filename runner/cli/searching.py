@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -63,23 +64,27 @@ def fuzz(
         expectations = read_expectations(path) if path else None
         with Session(backend, device, split_names(mode or []), timeout, share_gpus) as session:
             session.wait_until_loaded()
+            search, began, whole = Search(session, expectations), time.monotonic(), False
             with output_folder(out) as folder, suppress(KeyboardInterrupt):
-                search, began = Search(session, expectations), time.monotonic()
                 file, info = folder.path / _FINDS, session.backend
                 say([f"{backend_line(info)}: fuzzing for {seconds:g} s with seed {seed}"])
                 search.run(seed, seconds, max_ranks, lambda find: _keep(find, file, info))
-        new = sum(not find.known for find in search.finds)
+                whole = True
+        labels = Counter(find.label for find in search.finds)
         say(
             [
                 f"{search.counts.total()} programs in {time.monotonic() - began:.0f} s: "
                 f"{count_line(search.counts)}",
-                f"{new} new finds, and {len(search.finds) - new} like expected failures",
-                *[f"finds: {file}"] * bool(search.finds),
+                f"{labels['new']} new finds, {labels['known']} known, "
+                f"{labels['undecided']} undecided for lack of time",
+                *([f"finds: {file}"] if search.finds else []),
             ]
         )
+        if not whole and not labels["new"]:
+            raise KeyboardInterrupt
         if not search.finds and not search.counts[Status.PASS]:
             raise CannotRunError("no program was judged; see why with `sbpcheck run --level smoke`")
-    raise typer.Exit(int(new > 0))
+    raise typer.Exit(int(labels["new"] > 0))
 
 
 def shrink_case(
@@ -133,7 +138,7 @@ def _lines(shrunk: Shrunk, backend: BackendInfo) -> Iterator[str]:
 def _keep(find: "Find", file: Path, backend: BackendInfo) -> None:
     """Show a find, and add it to a case file that may hold those of earlier searches."""
     case = find.shrunk.smallest
-    label = f"known ({find.known.partition(':')[0]})" if find.known else "new"
+    label = f"known ({find.known.partition(':')[0]})" if find.known else find.label
     label += "" if find.repeats else ", but not again on fresh ranks"
     note = f"{label}: {case.status} on {backend_line(backend)} in {case.mode}: {case.reason}"
     before = read_text(file) if file.exists() else ""

@@ -59,11 +59,13 @@ def summary_lines(results: Results) -> Iterator[str]:
     yield from cast_grids(results.cases)
     yield from reason_lines(results)
     yield from finding_lines(results)
-    for suite in sorted({case.suite for case in results.cases}):
+    suites = sorted({case.suite for case in results.cases})
+    width = max([7, *map(len, suites)])
+    for suite in suites:
         counts = Counter(case.status for case in results.cases if case.suite == suite)
-        yield f"{suite:10} {count_line(counts)}"
+        yield f"{suite:{width}} {count_line(counts)}"
     total = count_line(Counter(case.status for case in results.cases))
-    yield f"{'all':10} {total or 'no cases'} in {results.seconds:.1f} s"
+    yield f"{'all':{width}} {total or 'no cases'} in {results.seconds:.1f} s"
     yield from caveat_lines(results)
     yield gate_line(results)
 

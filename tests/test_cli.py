@@ -89,7 +89,7 @@ def test_exit_codes(sbpcheck, backend, names, code):
         (["cast/2/f32:4:S0/to=B/data=big"], 2, "unknown recipe"),
         (["--mesh", "2x"], 2, "'2x' is not a mesh"),
         (["--mesh", "2,5", "--level", "smoke"], 2, "--mesh 5 matches no selected case; use one"),
-        (["--backend", "torch"], 2, "unknown backend 'torch'; use sim, dtensor or module:Class"),
+        (["--backend", "torch"], 2, "unknown backend 'torch'; use sim, dtensor, jax, oneflow, "),
         ([GOOD, "--backend", "nowhere.at_all:X"], 2, "no module 'nowhere.at_all'"),
         ([GOOD, "--backend", "faulty:np"], 2, "faulty has no Backend called np"),
         ([GOOD, "--backend", "unruly:UnknownRule"], 2, "split rule 'ragged'"),

@@ -129,13 +129,13 @@ def test_a_mistake_names_file_line_and_cause(text, message):
 
 
 def test_the_gate_from_end_to_end(sbpcheck, tmp_path):
-    path, glob = tmp_path / "expected.toml", "cast/2/f32:4x6:*"
+    path, glob = tmp_path / "expected.toml", ["cast/2/f32:4x6:*", "--level", "smoke"]
 
     def gate(backend):
-        done = sbpcheck("run", glob, "--backend", backend, "--expect", path)
+        done = sbpcheck("run", *glob, "--backend", backend, "--expect", path)
         return done.returncode, done.stdout.splitlines()[-2].partition(".toml ")[2]
 
-    assert sbpcheck("run", glob, "--backend", "faulty:DroppedSummand").returncode == 1
+    assert sbpcheck("run", *glob, "--backend", "faulty:DroppedSummand").returncode == 1
     assert sbpcheck("expect", sbpcheck.out, path).returncode == 0
     assert gate("faulty:DroppedSummand") == (0, "passes")
     assert list(sbpcheck.statuses().values()).count("wrong") == 4

@@ -12,9 +12,9 @@ def run_items(pytester, monkeypatch):
 
 def test_the_same_cases_and_verdicts_as_the_command_line(run_items, sbpcheck):
     glob, backend = "cast/2/f32:4x6:*", "faulty:DroppedSummand"
-    sbpcheck("run", glob, "--backend", backend)
+    sbpcheck("run", glob, "--backend", backend, "--level", "smoke")
     cases = sbpcheck.results()["cases"]
-    done = run_items("--sbp-case", glob, "--sbp-backend", backend, "-v")
+    done = run_items("--sbp-case", glob, "--sbp-backend", backend, "--sbp-level=smoke", "-v")
     done.assert_outcomes(passed=12, failed=4)
     for case in cases:
         outcome = "PASSED" if case["status"] == "pass" else "FAILED"

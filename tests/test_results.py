@@ -34,7 +34,15 @@ def run_of(*statuses, complete=True):
 
 
 def test_format_1_opens_whole():
-    assert json.loads(encode_results(read_results(SAMPLE))) == json.loads(SAMPLE.read_text())
+    stored = json.loads(SAMPLE.read_text())
+    # The fields that came after this sample, as a reader fills them in.
+    stored["backend"] |= {"writes_scripts": False}
+    stored["plan"] |= {"sampled": {}}
+    for group in stored["groups"]:
+        group.update(repro="", smallest="", conditions=[])
+    for case in stored["cases"]:
+        case.update(steps=0, cause="")
+    assert json.loads(encode_results(read_results(SAMPLE))) == stored
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -78,7 +86,7 @@ def test_an_unfinished_file_that_is_torn_anywhere_gives_its_whole_lines(tmp_path
     data = encode_results(run)
     for end in range(data.index(b"\n"), len(data)):
         path.write_bytes(data[:end])
-        assert read_results(path).cases == run.cases[: data[:end].count(b'"surprise":""}')]
+        assert read_results(path).cases == run.cases[: data[:end].count(b'"cause":""}')]
 
 
 def test_diff():

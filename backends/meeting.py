@@ -19,3 +19,13 @@ def agreed_port(world: World) -> int:
     while not note.is_symlink():
         time.sleep(0.002)
     return int(note.readlink().name)
+
+
+def await_listener(port: int) -> None:
+    """Wait until rank 0 listens: a framework that finds the port closed sleeps for seconds."""
+    while True:
+        with socket.socket() as probe:
+            # A socket may be given that very port, and then connects to itself.
+            if not probe.connect_ex((LOOPBACK, port)) and probe.getsockname()[1] != port:
+                return
+        time.sleep(0.003)

@@ -40,6 +40,14 @@ class Step:
     def keywords(self) -> dict[str, Any]:
         return dict(self.arguments)
 
+    def replicated(self) -> "Step":
+        """A step that names its result, with that as B."""
+        whole = self.type.laid_out(Layout.broadcast(self.type.mesh))
+        arguments = (
+            (name, whole if isinstance(old, TensorType) else old) for name, old in self.arguments
+        )
+        return replace(self, arguments=tuple(arguments), type=whole)
+
 
 @dataclass(frozen=True, slots=True)
 class Sibling:

@@ -14,7 +14,7 @@ from sbpcheck.backends.scripting import Scripted, indented
 from sbpcheck.backends.transcription import array_literal
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle import Layout, Partial, Split, TensorType
-from sbpcheck.oracle.case import Case, Step, add_step
+from sbpcheck.oracle.case import Case, Step
 from sbpcheck.oracle.errors import RefusalError, UndecidableError, UndeclaredError
 from sbpcheck.oracle.evaluation import Feed, evaluate
 from sbpcheck.oracle.ids import case_id
@@ -65,7 +65,8 @@ def reproduce(backend: Backend[Any], case: Case, mode: str, timeout: float) -> s
         raise CannotRunError(f"backend {backend.name} writes no scripts; use `sbpcheck explain`")
     size, name = case.world_size, case_id(case)
     twinned = backend.conventions.layout_invariant_rng and list(case.values) == case.sources[:1]
-    case = _with_replicated_twin(case) if twinned else case
+    if twinned:  # The same draw in B must be equal.
+        case = replace(case, values=(*case.steps, case.steps[0].replicated()))
     backend.world = World(size, tuple(range(size)), "cpu", mode, Path())
     try:
         feed = replace(make_feed(case, backend.split_rule), conventions=backend.conventions)
@@ -96,15 +97,6 @@ def reproduce(backend: Backend[Any], case: Case, mode: str, timeout: float) -> s
     unlike = _UNRANDOM + _UNLIKE_TWIN * twinned if case.drawn else _UNLIKE
     lines.append(_JUDGING.format(unlike=unlike))
     return "\n".join(lines) + "\n"
-
-
-def _with_replicated_twin(case: Case) -> Case:
-    """A draw, and then the same one in B, which must be equal."""
-    (step,) = case.steps
-    whole = step.type.laid_out(Layout.broadcast(case.mesh))
-    values = list(case.values)
-    add_step(values, step.op, [], {**step.keywords, "out": whole})
-    return replace(case, values=tuple(values))
 
 
 def _overwritten(case: Case) -> dict[int, int]:

@@ -9,14 +9,12 @@ import ctypes
 import importlib.util
 import os
 import resource
-import socket
 import struct
 import sys
-import time
 from types import CodeType
 from typing import Any
 
-from sbpcheck.backends.meeting import LOOPBACK, agreed_port
+from sbpcheck.backends.meeting import LOOPBACK, agreed_port, await_listener
 from sbpcheck.backends.protocol import World
 
 _JOINING = (
@@ -77,7 +75,7 @@ def join(world: World) -> None:
         os.environ.pop(f"{scheme}_proxy", None)
     _forget_fork()
     if rank:
-        _await_listener(port)
+        await_listener(port)
     exec(_JOIN, vars(flow))
 
 
@@ -96,13 +94,3 @@ def _forget_fork() -> None:
             "this build of OneFlow cannot be forked; install oneflow==0.9.0 from PyPI"
         )
     ctypes.c_bool.from_address(address + 7 + offset).value = False
-
-
-def _await_listener(port: int) -> None:
-    """OneFlow itself would sleep for 10 s after a first refusal."""
-    while True:
-        with socket.socket() as probe:
-            # A socket may be given that very port, and then connects to itself.
-            if not probe.connect_ex((LOOPBACK, port)) and probe.getsockname()[1] != port:
-                return
-        time.sleep(0.003)

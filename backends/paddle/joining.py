@@ -5,15 +5,13 @@ import ctypes
 import os
 import resource
 import socket
-import time
 
 import paddle
 from paddle import distributed
 
-from sbpcheck.backends.meeting import LOOPBACK, agreed_port
+from sbpcheck.backends.meeting import LOOPBACK, agreed_port, await_listener
 from sbpcheck.backends.protocol import World
 
-_POLL_SECONDS = 0.003
 _M_PERTURB, _FILLER = -6, 0xAA  # glibc's malloc.h
 
 
@@ -35,19 +33,11 @@ def join(world: World) -> None:
         GLOO_SOCKET_IFNAME="lo",
     )
     if rank:
-        _await_store(port)
+        await_listener(port)
     paddle.base.core.create_or_get_global_tcp_store()
     _send_at_once(port)
     if world.size > 1:
         distributed.init_parallel_env()
-
-
-def _await_store(port: int) -> None:
-    """Wait until rank 0 listens: Paddle sleeps for seconds if it finds the port closed."""
-    while True:
-        with contextlib.suppress(ConnectionError), socket.create_connection((LOOPBACK, port)):
-            return
-        time.sleep(_POLL_SECONDS)
 
 
 def _send_at_once(port: int) -> None:

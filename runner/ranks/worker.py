@@ -6,7 +6,6 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from sbpcheck.backends import Backend, UnsupportedError
-from sbpcheck.oracle import Layout, Mesh, Sharded, TensorType
+from sbpcheck.oracle import Layout, Mesh, Sharded
 from sbpcheck.oracle.case import Step
 from sbpcheck.oracle.dtypes import Array
 from sbpcheck.oracle.ids import parse_id
@@ -156,7 +155,7 @@ class Execution:
         for probe, offset in seedings.items():
             if offset is not None:
                 self._seed(offset)
-            steps = [_replicated(step) if probe == "whole" else step for step in sources]
+            steps = [step.replicated() if probe == "whole" else step for step in sources]
             drawn = self._backend.forward(partial(self._draw, steps), [])
             found[probe] = list(
                 map(self._read, check_count(drawn, len(steps), "forward", "outputs"))
@@ -230,15 +229,6 @@ def _raised_by(backend: Backend[Any], error: Exception) -> bool:
     """Whether a line of the adapter's own module raised it."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     return bool(frame.f_globals.get("__name__") == type(backend).__module__)
-
-
-def _replicated(step: Step) -> Step:
-    """A step that names its result, with that as B."""
-    whole = step.type.laid_out(Layout.broadcast(step.type.mesh))
-    arguments = (
-        (name, whole if isinstance(old, TensorType) else old) for name, old in step.arguments
-    )
-    return replace(step, arguments=tuple(arguments), type=whole)
 
 
 @lru_cache(maxsize=1024)

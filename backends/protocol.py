@@ -126,6 +126,26 @@ class Backend(ABC, Generic[Tensor]):
         """The outputs, and from a cotangent of the last one the gradients of `inputs[wanted]`."""
         raise UnsupportedError("the adapter has no backward")
 
+    def repeatable(
+        self, program: Program[Tensor], inputs: Sequence[Tensor]
+    ) -> Callable[[], list[Tensor]]:
+        """For benchmarks: a call that gives the outputs anew. A mode that compiles does so once."""
+        return lambda: self.forward(program, inputs)
+
+    def synchronize(self, tensors: Sequence[Tensor]) -> None:
+        """For benchmarks: wait until these are computed. By default, a call returns only then."""
+
+    def raw_collective(self, tensor: Tensor, kind: str, axis: int) -> Callable[[], object] | None:
+        """For benchmarks: the bare collective on the tensor's shards, along one axis of its mesh.
+
+        `kind` is all_reduce, all_gather, reduce_scatter or all_to_all. The call waits for its end.
+        """
+        return None
+
+    def bytes_sent(self) -> tuple[int, str] | None:
+        """For benchmarks: what this process has sent to other ranks, and how that is counted."""
+        return None
+
     def refusal(self, error: Exception) -> str | None:
         """The reason, if `error` is the framework saying no on purpose and not failing."""
         return None

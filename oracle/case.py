@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.inference import result_types
 from sbpcheck.oracle.layout import Layout
-from sbpcheck.oracle.limits import MAX_DIMENSIONS, MAX_ELEMENTS, MAX_STEPS
+from sbpcheck.oracle.limits import MAX_DIMENSIONS, MAX_STEPS, element_limit
 from sbpcheck.oracle.mesh import Mesh
 from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.ops.arguments import Argument
@@ -308,10 +308,10 @@ class Case:
             # An empty tensor counts by its other lengths: they size indices and strides.
             extent = math.prod(filter(None, tensor.shape))
             elements += extent * tensor.mesh.size
-            if elements > MAX_ELEMENTS:
+            if elements > (limit := element_limit.get()):
                 raise InputError(
                     f"{shape_name(tensor.shape)} on mesh {tensor.mesh} takes the case past the "
-                    f"limit of {MAX_ELEMENTS:,} elements over all ranks; use smaller shapes"
+                    f"limit of {limit:,} elements over all ranks; use smaller shapes"
                 )
 
 

@@ -15,6 +15,7 @@ from sbpcheck.oracle.errors import (
     UndeclaredError,
 )
 from sbpcheck.oracle.evaluation import Feed, evaluate
+from sbpcheck.oracle.excerpts import Excerpt, excerpt_of
 from sbpcheck.oracle.layout import PAVG, Layout, P
 from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.patterns import find_pattern
@@ -150,11 +151,16 @@ def _faults(case: Case, feed: Feed, seen: Observation, strict: bool) -> Iterator
             yield from _faults_of("input", afterwards, want, claims, sources, feed.rule)
             continue
         yield from _form_faults("input", afterwards, before.type, claims, feed.rule)
-        for rank, after in sorted(_joined(claims, before.type).shards.items()):
-            if not same(after, before.shards[rank]):
-                changed = differs(after, before.shards[rank])
-                reason, *details = describe_overwrite(name, before, rank, after, changed, feed.rule)
-                yield Verdict(Status.WRONG, reason, tuple(details), "input values")
+        yield from _overwrites(name, before, _joined(claims, before.type), feed.rule)
+
+
+def _overwrites(name: str, before: Sharded, now: Sharded, rule: str) -> Iterator[Verdict]:
+    for rank, after in sorted(now.shards.items()):
+        if not same(after, before.shards[rank]):
+            changed = {r: differs(shard, before.shards[r]) for r, shard in now.shards.items()}
+            reason, *details = describe_overwrite(name, before, rank, after, changed[rank], rule)
+            excerpt = excerpt_of(f"{name} after the call", now, before.shards, changed, rule)
+            yield Verdict(Status.WRONG, reason, tuple(details), "input values", excerpt=excerpt)
 
 
 def _reference(case: Case, drawn: Mapping[int, Array], position: int, feed: Feed) -> Reference:
@@ -212,7 +218,8 @@ def _faults_of(
             reason, *details = describe_difference(
                 name, got, ranks, value, want, wrong, sources=sources, rule=rule
             )
-            yield Verdict(Status.WRONG, reason, tuple(details), f"{role} values")
+            excerpt = _excerpt(name, got, want, rule)
+            yield Verdict(Status.WRONG, reason, tuple(details), f"{role} values", excerpt=excerpt)
     for problem in unequal_replicas(got):
         yield _wrong(f"{role} replicas", f"in {name} ({got.type.layout}), {problem}")
     if undecided:
@@ -221,6 +228,15 @@ def _faults_of(
             "to tell rounding from a fault; use a wider dtype, other data or fewer terms"
         )
         yield Verdict(Status.NOT_RUN, reason, symptom="too many terms")
+
+
+def _excerpt(name: str, got: Sharded, want: Reference, rule: str) -> Excerpt:
+    held, wants, wrong = regions(got.type, rule), {}, {}
+    for ranks, value in reduced_groups(got):
+        pick = partial(window, region=held[ranks[0]])
+        wants |= dict.fromkeys(ranks, pick(want.value))
+        wrong |= dict.fromkeys(ranks, want.rejects(value, pick))
+    return excerpt_of(name, got, wants, wrong, rule)
 
 
 def _form_faults(

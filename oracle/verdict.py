@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum
 
+from sbpcheck.oracle.excerpts import Excerpt
+
 
 class Status(str, Enum):
     PASS = "pass"
@@ -37,3 +39,4 @@ class Verdict:
     # Judged after the backend's own cast to B, as the oracle has no model of its layout.
     indirect: bool = False
     steps: int = 0  # if it is the verdict of just these first steps, as the rest was refused
+    excerpt: Excerpt | None = None  # of the tensor that has wrong elements

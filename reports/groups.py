@@ -30,7 +30,7 @@ def group_failures(cases: Iterable[CaseResult], backend: BackendInfo) -> list[Fa
         group = FailureGroup(first.id, first.mode, len(alike), tags, smallest=first.cause)
         group.command = _command("run", first.id, first.mode, backend)
         if backend.writes_scripts and backend.device == "cpu":
-            group.repro = _command("repro", first.cause or failing_part(first), first.mode, backend)
+            group.repro = _command("repro", to_reproduce(first), first.mode, backend)
         groups.append(group)
     return groups
 
@@ -55,6 +55,10 @@ def size_of(result: CaseResult) -> tuple[list[int], str]:
 def failing_part(case: CaseResult) -> str:
     """Its id, without any steps that were refused after it had failed."""
     return case_id(parse_id(case.id).prefix(case.steps)) if case.steps else case.id
+
+
+def to_reproduce(case: CaseResult) -> str:
+    return case.cause or failing_part(case)
 
 
 def _command(verb: str, name: str, mode: str, backend: BackendInfo) -> str:

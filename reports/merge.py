@@ -49,6 +49,7 @@ def merge_parts(paths: Sequence[Path]) -> tuple[Results, list[int]]:
         if group.key in diagnosed:
             group.rerun, group.findings = diagnosed[group.key].rerun, diagnosed[group.key].findings
             group.conditions = diagnosed[group.key].conditions
+            group.script = diagnosed[group.key].script * (diagnosed[group.key].repro == group.repro)
     whole = replace(
         first,
         complete=not lacking,

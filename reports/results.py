@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from sbpcheck.oracle import InputError
+from sbpcheck.oracle.excerpts import Excerpt
 from sbpcheck.oracle.ids import case_id, parse_id
 from sbpcheck.oracle.sample import Sample
 from sbpcheck.oracle.verdict import Status
@@ -35,6 +36,7 @@ class CaseResult(msgspec.Struct):
     surprise: str = ""  # why this case fails the gate, if it does
     steps: int = 0  # if it failed in these first steps, and the rest was refused
     cause: str = ""  # the id of a smallest case that likely fails for the same reason
+    excerpt: Excerpt | None = None  # of its wrong shards. A long run keeps only some.
 
     @property
     def key(self) -> tuple[str, str]:
@@ -52,6 +54,7 @@ class FailureGroup(msgspec.Struct):
     rerun: str = ""  # on fresh ranks it "repeats", or is "order-dependent" or "flaky"
     findings: list[str] = []  # from running it, its parts and its variants again
     repro: str = ""  # the command that prints a script for it, if the backend writes any
+    script: str = ""  # what that command prints, unless the case has much data
     smallest: str = ""  # the id that it shrinks to, if it was shrunk
     conditions: list[str] = []  # what sets it apart from passing cases
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import platform
 import shlex
 import sys
@@ -15,6 +16,7 @@ from pathlib import Path
 
 from sbpcheck.causes import described_groups, find_causes
 from sbpcheck.diagnosis import diagnose
+from sbpcheck.evidence import MOST_EXCERPTS, add_evidence
 from sbpcheck.gate.expectations import Expectations, Gate
 from sbpcheck.lanes import Work, run_side_by_side
 from sbpcheck.oracle import InputError
@@ -101,6 +103,8 @@ def run_request(sessions: Sequence[Session], request: Request, folder: Folder) -
     with contextlib.suppress(KeyboardInterrupt, LostHostError):
         causes = find_causes(session, results.cases, request.shrink_seconds * results.complete)
         results.groups = described_groups(session, results.cases, causes)
+        if results.complete:
+            add_evidence(session, results.groups, finished)
         for group in results.groups[:_GROUPS_DIAGNOSED] if results.complete else []:
             history = next(each for each in histories if finished[group.key] in each)
             diagnose(session, group, history[: history.index(finished[group.key]) + 1])
@@ -117,6 +121,7 @@ def _run(
     results: Results,
     histories: Sequence[list[CaseResult]],
 ) -> None:
+    excerpts = itertools.count()
     with (
         show_progress(len(work), results.backend) as advance,
         contextlib.closing(run_side_by_side(sessions, work)) as stream,
@@ -124,6 +129,8 @@ def _run(
         for arrived in stream:
             for lane, case in arrived:
                 gate.mark(case)
+                if case.excerpt and next(excerpts) >= MOST_EXCERPTS:
+                    case.excerpt = None
                 results.cases.append(case)
                 histories[lane].append(case)
             folder.add([case for _, case in arrived])

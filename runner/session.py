@@ -4,7 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import Protocol
 
@@ -21,7 +21,7 @@ from sbpcheck.oracle.splits import IndivisibleError, regions
 from sbpcheck.oracle.tags import tags_of
 from sbpcheck.oracle.verdict import Status, Verdict, is_failure
 from sbpcheck.ranks import outcome
-from sbpcheck.ranks.messages import Loaded
+from sbpcheck.ranks.messages import Loaded, Timed, Timing
 from sbpcheck.ranks.rendezvous import Rendezvous
 from sbpcheck.ranks.seating import Device
 from sbpcheck.ranks.supervisor import Supervisor
@@ -41,6 +41,8 @@ class _Trial:
     case: Case
     name: str
     feed: Feed | Verdict
+    timing: Timing | None = None
+    timed: list[Timed] = field(default_factory=list)  # once it has finished
 
 
 _Checked = tuple[_Trial, Verdict, float]
@@ -128,6 +130,20 @@ class Session:
         ((_, verdict, _),) = self._check_all([self._prepare(case, feed)], mode, lambda: None)
         return verdict
 
+    def measure(
+        self, case: Case, mode: str, timing: Timing, feed: Feed | None = None
+    ) -> tuple[CaseResult, Timed | None]:
+        """Time a case in its ranks, and judge the last call. Only a pass gets a time."""
+        if case.grad or case.drawn or case.overwritten:
+            raise InputError(
+                f"{case_id(case)} cannot be repeated as it is; time cases with no grad=, no "
+                "inplace=1 and no random op"
+            )
+        trial = replace(self._prepare(case, feed), timing=timing)
+        ((_, verdict, seconds),) = self._check_all([trial], mode, lambda: None)
+        timed = trial.timed[0] if trial.timed and verdict.status == Status.PASS else None
+        return self._record(trial, mode, verdict, seconds), timed
+
     def check_prefix(self, case: Case, mode: str, feed: Feed, steps: int) -> Verdict:
         """Run the first steps of a case on the same data, forward only."""
         prefix = case.prefix(steps)
@@ -169,7 +185,8 @@ class Session:
                 verdict = Verdict(Status.NOT_RUN, str(error), symptom="no ranks")
                 yield from ((trial, verdict, 0.0) for trial, _ in waiting)
                 break
-            pool.submit([(trial.name, feed) for trial, feed in waiting], self._timeout)
+            jobs = [(trial.name, feed) for trial, feed in waiting]
+            pool.submit(jobs, self._timeout, batch[0].timing)
             meanwhile()
             while waiting:
                 (trial, feed), began = waiting.popleft(), time.perf_counter()
@@ -179,6 +196,8 @@ class Session:
                 trouble = outcome.trouble(replies, trial.case.involved, limit)
                 if trouble is None:
                     self._slowest = max(self._slowest, seconds)
+                    if trial.timing:
+                        trial.timed.append(outcome.timed(replies))
                     yield trial, judge(trial.case, feed, outcome.observation(replies)), seconds
                     if self._may_crash(trial, mode):  # It may have written where it should not.
                         self.ranks.stop()
@@ -232,6 +251,7 @@ class Session:
             symptom=verdict.symptom,
             indirect=verdict.indirect,
             steps=verdict.steps,
+            excerpt=verdict.excerpt,
         )
 
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 import msgspec
 
-from sbpcheck.oracle.limits import MAX_ELEMENTS
+from sbpcheck.oracle.limits import MAX_TIMED_ELEMENTS
 from sbpcheck.ranks.messages import AnyMessage
 
 _LENGTH = struct.Struct("<Q")
 _CHUNK = 2**16
-_LONGEST = 32 * MAX_ELEMENTS  # the largest case in f64, with its gradients and probes
+_LONGEST = 4 * MAX_TIMED_ELEMENTS  # the largest benchmark, in f32
 
 
 class Channel:

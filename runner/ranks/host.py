@@ -10,7 +10,8 @@ import socket
 import tempfile
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +21,23 @@ from sbpcheck.backends import Backend, Conventions, UnsupportedError
 from sbpcheck.backends.registry import CannotRunError, load, prepare
 from sbpcheck.backends.scripting import Scripted
 from sbpcheck.oracle import InputError
+from sbpcheck.oracle.ids import parse_id
 from sbpcheck.ranks import worker
 from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel
 from sbpcheck.ranks.forking import Forked
 from sbpcheck.ranks.launched import Launched
-from sbpcheck.ranks.messages import Ending, Fork, Loaded, NotLoaded, Stopped
+from sbpcheck.ranks.messages import (
+    AnyMessage,
+    Ending,
+    Fork,
+    Loaded,
+    NotLoaded,
+    Stopped,
+    Write,
+    Written,
+)
+from sbpcheck.reproducing import reproduce
 
 
 def main(name: str, device: str, descriptor: str, folder: str) -> None:
@@ -86,6 +98,9 @@ def _serve(name: str, device: str, runner: Channel, folder: str) -> None:
     while True:
         if isinstance(first := runner.receive(), Fork):
             runner.send(Stopped(_keep_world(name, backend, first, runner, Path(folder))))
+        elif isinstance(first, Write):
+            written = _in_child(partial(_write_scripts, backend, first), runner)
+            runner.send(written or Written([]))
         else:
             runner.send(Stopped([]))
 
@@ -121,29 +136,51 @@ def _with_gpus(declared: Loaded, backend: Backend[Any], device: str, runner: Cha
         )
     if device == "cpu":
         return declared
+    reply = _in_child(partial(_look_for_gpus, declared, backend), runner) or NotLoaded(
+        "it dies while it looks for GPUs; check the driver", False
+    )
+    if isinstance(reply, NotLoaded):
+        raise CannotRunError(f"backend {declared.name} can use no GPU: {reply.reason}")
+    assert isinstance(reply, Loaded)
+    return reply
+
+
+def _look_for_gpus(declared: Loaded, backend: Backend[Any]) -> Loaded | NotLoaded:
+    try:
+        gpus = backend.gpus()
+        versions = {str(name): str(version) for name, version in gpus.versions.items()}
+        return msgspec.structs.replace(
+            declared, gpus=list(map(str, gpus.models)), versions=versions
+        )
+    except Exception as error:
+        said = str(error) if isinstance(error, UnsupportedError) else worker.summary(error)
+        return NotLoaded(said, bad_input=False)
+
+
+def _write_scripts(backend: Backend[Any], request: Write) -> Written:
+    scripts = []
+    for name, mode in request.cases:
+        try:
+            scripts.append(reproduce(backend, parse_id(name), mode, request.timeout))
+        except CannotRunError:
+            scripts.append("")
+    return Written(scripts)
+
+
+def _in_child(work: Callable[[], AnyMessage], runner: Channel) -> AnyMessage | None:
+    """For work that may leave the framework unfit to fork. None, if the child dies."""
     ours, theirs = socket.socketpair()
     if (pid := os.fork()) == 0:
         try:
             runner.socket.close()
-            gpus = backend.gpus()
-            versions = {str(name): str(version) for name, version in gpus.versions.items()}
-            found = msgspec.structs.replace(
-                declared, gpus=list(map(str, gpus.models)), versions=versions
-            )
-            Channel(theirs).send(found)
-        except Exception as error:
-            said = str(error) if isinstance(error, UnsupportedError) else worker.summary(error)
-            Channel(theirs).send(NotLoaded(said, bad_input=False))
+            Channel(theirs).send(work())
         finally:
             os._exit(0)
     theirs.close()
-    reply: object = NotLoaded("it dies while it looks for GPUs; check the driver", False)
+    reply = None
     with ours, contextlib.suppress(OSError):
         reply = Channel(ours).receive()
     os.waitpid(pid, 0)
-    if isinstance(reply, NotLoaded):
-        raise CannotRunError(f"backend {declared.name} can use no GPU: {reply.reason}")
-    assert isinstance(reply, Loaded)
     return reply
 
 

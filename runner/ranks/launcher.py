@@ -15,7 +15,7 @@ from sbpcheck.backends.registry import CannotRunError, locate
 from sbpcheck.oracle import InputError
 from sbpcheck.ranks.channel import Channel
 from sbpcheck.ranks.logs import last_lines
-from sbpcheck.ranks.messages import Ending, Fork, Loaded, NotLoaded, Stop, Stopped
+from sbpcheck.ranks.messages import Ending, Fork, Loaded, NotLoaded, Stop, Stopped, Write, Written
 
 _IMPORT_SECONDS = 600
 _STOP_SECONDS = 60
@@ -87,6 +87,15 @@ class Launcher:
             self._host.send(Stop())
             if isinstance(reply := self._host.receive(), Stopped):
                 return reply.endings
+        self.close()
+        return []
+
+    def write_scripts(self, request: Write) -> list[str]:
+        """While there are no workers. Nothing, if the host or its child dies."""
+        with contextlib.suppress(OSError):
+            self._host.send(request)
+            if isinstance(reply := self._host.receive(), Written):
+                return reply.scripts
         self.close()
         return []
 

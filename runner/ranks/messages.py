@@ -101,6 +101,19 @@ class Fork(Message):
         return 1 if self.meeting else self.size // len(self.ranks)
 
 
+class Write(Message):
+    """To a host that has no workers: write a standalone script for each case and mode."""
+
+    cases: list[tuple[str, str]]
+    timeout: float
+
+
+class Written(Message):
+    """Host: the scripts. One is empty where there can be none."""
+
+    scripts: list[str]
+
+
 class Stop(Message):
     """To the host: end all workers."""
 
@@ -143,10 +156,29 @@ class Job(msgspec.Struct, array_like=True):
     strides: list[Shape | None]
 
 
+class Timing(msgspec.Struct, frozen=True):
+    """How to time a case. Every rank must make the same number of calls."""
+
+    warmups: int
+    samples: int
+    calls: int = 1  # in a row, for one sample
+    raw: tuple[str, int] | None = None  # a collective and a mesh axis, to time on the first input
+
+
+class Timed(msgspec.Struct):
+    """What one worker measured; or all of them, with each sample the slowest one's."""
+
+    seconds: list[float]  # of one call, for each sample
+    raw_seconds: list[float] = []  # none, if the adapter has no such raw collective
+    bytes_sent: int | None = None  # in one call
+    counted_by: str = ""
+
+
 class Batch(Message):
     """To a worker: run these, and answer each."""
 
     jobs: list[Job]
+    timing: Timing | None = None
 
 
 class Finished(Message):
@@ -157,6 +189,7 @@ class Finished(Message):
     fed: list[PackedTensor]
     probes: dict[Probe, list[PackedTensor]] = {}
     seconds: float = 0.0
+    timed: Timed | None = None
 
 
 class Raised(Message):
@@ -172,5 +205,17 @@ class Raised(Message):
 
 
 AnyMessage = (
-    Loaded | NotLoaded | Fork | Stop | Stopped | Hello | Done | Started | Batch | Finished | Raised
+    Loaded
+    | NotLoaded
+    | Fork
+    | Stop
+    | Stopped
+    | Hello
+    | Done
+    | Started
+    | Batch
+    | Finished
+    | Raised
+    | Write
+    | Written
 )

@@ -8,7 +8,7 @@ from sbpcheck.oracle.evaluation import Feed
 from sbpcheck.oracle.judge import Claim, Claims, Observation, judge_raising
 from sbpcheck.oracle.mesh import name_ranks
 from sbpcheck.oracle.verdict import Status, Verdict
-from sbpcheck.ranks.messages import Finished, PackedTensor, Raised, unpack_type
+from sbpcheck.ranks.messages import Finished, PackedTensor, Raised, Timed, unpack_type
 from sbpcheck.ranks.pool import Died, Replies, Silent
 
 
@@ -48,6 +48,18 @@ def seconds(replies: Replies) -> float | None:
     """What the slowest worker took, if all answered."""
     answers = [reply for reply in replies.values() if isinstance(reply, Finished | Raised)]
     return max(answer.seconds for answer in answers) if len(answers) == len(replies) else None
+
+
+def timed(replies: Replies) -> Timed:
+    """Each sample as the slowest worker's, and the bytes of them all."""
+    each = [r.timed for r in replies.values() if isinstance(r, Finished) and r.timed]
+    sent = [x.bytes_sent for x in each if x.bytes_sent is not None]
+    return Timed(
+        [max(sample) for sample in zip(*(x.seconds for x in each), strict=True)],
+        [max(sample) for sample in zip(*(x.raw_seconds for x in each), strict=False)],
+        sum(sent) if len(sent) == len(each) else None,
+        each[0].counted_by,
+    )
 
 
 def steps_done(replies: Replies) -> int:

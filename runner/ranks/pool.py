@@ -14,7 +14,16 @@ from typing import Protocol
 
 from sbpcheck.oracle.evaluation import Feed
 from sbpcheck.ranks.channel import Channel
-from sbpcheck.ranks.messages import AnyMessage, Batch, Ending, Fork, Job, PackedArray, Raised
+from sbpcheck.ranks.messages import (
+    AnyMessage,
+    Batch,
+    Ending,
+    Fork,
+    Job,
+    PackedArray,
+    Raised,
+    Timing,
+)
 
 # How long the others may take once one worker has raised or died, beyond three times what that
 # one took. To give up early on a refusal would be a false alarm, so that gets longer, and
@@ -70,6 +79,7 @@ class Pool:
         self._selector = selectors.DefaultSelector()
         self._workers: list[_Worker] = []
         self._awaited = 1
+        self._timing: Timing | None = None
         for starter, fork in forks:
             self._workers.append(worker := _Worker(fork.ranks, starter, starter.fork(fork)))
             self._selector.register(worker.channel.socket, selectors.EVENT_READ, worker)
@@ -80,8 +90,10 @@ class Pool:
         idle = not self._awaited and not any(worker.inbox for worker in self._workers)
         return bool(self._workers) and idle and not self._selector.select(0)
 
-    def submit(self, cases: Sequence[tuple[str, Feed]], timeout: float) -> None:
-        self._awaited = len(cases)
+    def submit(
+        self, cases: Sequence[tuple[str, Feed]], timeout: float, timing: Timing | None = None
+    ) -> None:
+        self._awaited, self._timing = len(cases), timing
         if self._in_step:
             self._unsent = deque(cases)
         else:
@@ -115,7 +127,7 @@ class Pool:
 
     def _send(self, cases: Sequence[tuple[str, Feed]], timeout: float) -> None:
         for worker in self._workers:
-            batch = Batch([job_for(name, feed, worker.ranks) for name, feed in cases])
+            batch = Batch([job_for(name, feed, worker.ranks) for name, feed in cases], self._timing)
             worker.channel.socket.settimeout(timeout)
             with contextlib.suppress(OSError):  # `collect` will find it dead or silent.
                 worker.channel.send(batch)

@@ -7,7 +7,7 @@ from functools import cached_property
 from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.ranks.cluster import Agent, Cluster, LostHostError
 from sbpcheck.ranks.launcher import Launcher
-from sbpcheck.ranks.messages import Fork, Loaded
+from sbpcheck.ranks.messages import Fork, Loaded, Write
 from sbpcheck.ranks.outcome import trouble
 from sbpcheck.ranks.pool import Pool, Starter
 from sbpcheck.ranks.rendezvous import Rendezvous
@@ -86,6 +86,11 @@ class Supervisor:
         pool, self._pool = self._pool, None
         if pool:
             pool.stop()
+
+    def scripts(self, cases: list[tuple[str, str]]) -> list[str]:
+        """The standalone script of each id in its mode; or none at all, if the writing fails."""
+        self.stop()
+        return self._launcher.write_scripts(Write(cases, self._timeout))
 
     def cancel(self) -> None:
         """From another thread: make the one that waits for the ranks return, and start no more."""

@@ -17,6 +17,7 @@ from sbpcheck.oracle import Layout, Mesh, Sharded
 from sbpcheck.oracle.case import Step
 from sbpcheck.oracle.dtypes import Array
 from sbpcheck.oracle.ids import parse_id
+from sbpcheck.oracle.limits import benchmark_sizes
 from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.randomness import Probe, first_seed
 from sbpcheck.oracle.tensor import Shape
@@ -24,6 +25,7 @@ from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel
 from sbpcheck.ranks.messages import Batch, Finished, Job, PackedTensor, Raised, Started
 from sbpcheck.ranks.readings import AdapterError, check_count, pack_reading
+from sbpcheck.ranks.timing import Timer, time_program
 
 _FILLER = 0x55  # The byte between the elements of a strided input.
 _MESSAGE_LINES = 5
@@ -39,12 +41,15 @@ def serve(backend: Backend[Any], runner: Channel, barrier: Barrier, log: Path) -
         runner.send(Raised("error", summary(error), location(error)))
     else:
         runner.send(Started())
+    meet = partial(barrier.wait, leader=0 in backend.world.ranks)
     while isinstance(batch := runner.receive(), Batch):
         os.truncate(log, 0)  # so that its last words are of this batch
-        for execution in [Execution(backend, ops, job) for job in batch.jobs]:
-            barrier.wait(leader=0 in backend.world.ranks)
+        with benchmark_sizes():  # The runner has held the cases to their limit.
+            executions = [Execution(backend, ops, job) for job in batch.jobs]
+        for execution in executions:
+            meet()
             began = time.perf_counter()
-            reply = execution.reply()
+            reply = execution.reply(batch.timing and partial(time_program, batch.timing, meet))
             reply.seconds = time.perf_counter() - began
             runner.send(reply)
             if isinstance(reply, Raised) and reply.kind != "refusal":
@@ -85,9 +90,9 @@ class Execution:
             shards = {rank: _in_memory(shard.unpack(), strides) for rank, shard in packed.items()}
             self._fed.append(Sharded(spec, shards, strides))
 
-    def reply(self) -> Finished | Raised:
+    def reply(self, timer: Timer | None = None) -> Finished | Raised:
         try:
-            return self._run()
+            return self._run(timer)
         except AdapterError as error:
             return Raised("adapter", str(error))
         except Exception as error:
@@ -106,8 +111,8 @@ class Execution:
             more = lines[1:_MESSAGE_LINES]
             return Raised("error", summary(error), location(error), self._steps_done, more=more)
 
-    def _run(self) -> Finished:
-        backend, case = self._backend, self._case
+    def _run(self, timer: Timer | None) -> Finished:
+        backend, case, timed = self._backend, self._case, None
         probes = self._probe() if case.sources else {}
         with self._before_any_step():
             fed = [backend.place(tensor) for tensor in self._fed]
@@ -123,13 +128,15 @@ class Execution:
             check_count(gradients, len(wanted), "backward", "gradients")
             leaves = [fed[position] for position in wanted]
             gradients = [*gradients, *case.updates(leaves, gradients, self._apply)]
+        elif timer:
+            (outputs, timed), gradients = timer(backend, self._program, list(fed)), []
         else:
             outputs, gradients = backend.forward(self._program, list(fed)), []
         check_count(outputs, len(case.outputs), "backward" if case.grad else "forward", "outputs")
         outputs, gradients, fed = (
             list(map(self._read, each)) for each in (outputs, gradients, fed)
         )
-        return Finished(outputs, gradients, fed, probes)
+        return Finished(outputs, gradients, fed, probes, timed=timed)
 
     def _seed(self, offset: int) -> None:
         """Seed what the case draws from. The global seed stays as it is for a generator's draws."""

@@ -6,6 +6,7 @@ The names below are public. The submodules are not.
 from sbpcheck.backends.protocol import (
     Backend,
     Gpus,
+    Loading,
     Meeting,
     Program,
     Sample,
@@ -19,6 +20,7 @@ __all__ = [
     "Backend",
     "Conventions",
     "Gpus",
+    "Loading",
     "Meeting",
     "Program",
     "Sample",

@@ -1,16 +1,29 @@
 """The adapter protocol. An adapter calls its framework as users would, and never grades it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.conventions import Conventions
 from sbpcheck.oracle.sample import Sample
 from sbpcheck.oracle.tensor import Sharded
+from sbpcheck.oracle.tokens.loading import Loading
+from sbpcheck.oracle.training.loop import Engine, Loop
+from sbpcheck.oracle.training.progress import Trainer
 
-__all__ = ["Backend", "Gpus", "Meeting", "Program", "Sample", "UnsupportedError", "World"]
+__all__ = [
+    "Backend",
+    "Gpus",
+    "Loading",
+    "Meeting",
+    "Program",
+    "Sample",
+    "UnsupportedError",
+    "World",
+]
 
 Tensor = TypeVar("Tensor")
 # A case's steps: from its native inputs to its native outputs.
@@ -50,6 +63,13 @@ class World:
     gpus: tuple[int, ...] = ()  # on cuda, the number of the GPU of each of `ranks`
     shares_gpus: bool = False  # whether several ranks may be on one
     meeting: Meeting | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a trainer gives in the place of a native tensor, if its machinery has plain ones."""
+
+    tensor: Sharded
 
 
 class Backend(ABC, Generic[Tensor]):
@@ -145,6 +165,23 @@ class Backend(ABC, Generic[Tensor]):
     def bytes_sent(self) -> tuple[int, str] | None:
         """For benchmarks: what this process has sent to other ranks, and how that is counted."""
         return None
+
+    def detach(self, tensor: Tensor) -> Tensor:
+        """For training: the same shards as a tensor that has no history and no gradient."""
+        held = self.read(tensor)
+        return self.place(Sharded(held.type, {rank: x.copy() for rank, x in held.shards.items()}))
+
+    def token_batches(self, prefix: Path, loading: Loading) -> Iterable[Tensor]:
+        """The batches of the framework's loader on `PREFIX.idx` and `PREFIX.bin`."""
+        raise UnsupportedError("the adapter has no token loader")
+
+    def trainer(
+        self, case: Case, engine: Engine[Tensor], variables: Mapping[str, Tensor], one: Tensor
+    ) -> Trainer[Tensor]:
+        """Internal. The built-in adapters override it for their frameworks' own machinery."""
+        if case.training and case.training.native:
+            raise UnsupportedError("the adapter has no training machinery; use via=ops")
+        return Loop(case, engine, variables, one)
 
     def refusal(self, error: Exception) -> str | None:
         """The reason, if `error` is the framework saying no on purpose and not failing."""

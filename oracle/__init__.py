@@ -9,6 +9,8 @@ from sbpcheck.oracle.mesh import Mesh
 from sbpcheck.oracle.sharding import assemble, scatter
 from sbpcheck.oracle.strategy import from_strategy
 from sbpcheck.oracle.tensor import Sharded, TensorType
+from sbpcheck.oracle.tokens.files import TokenFile
+from sbpcheck.oracle.tokens.loader import TokenLoader
 
 __all__ = [
     "Broadcast",
@@ -20,6 +22,8 @@ __all__ = [
     "Sharded",
     "Split",
     "TensorType",
+    "TokenFile",
+    "TokenLoader",
     "assemble",
     "from_strategy",
     "scatter",

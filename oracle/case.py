@@ -1,7 +1,7 @@
 """Cases: short programs over distributed tensors, as plain data."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
@@ -13,6 +13,8 @@ from sbpcheck.oracle.mesh import Mesh
 from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.ops.arguments import Argument
 from sbpcheck.oracle.tensor import TensorType, shape_name
+from sbpcheck.oracle.tokens.loading import LoaderRun
+from sbpcheck.oracle.training.description import Training
 
 V = TypeVar("V")
 
@@ -82,6 +84,9 @@ class Case:
 
     With `grad`, backward runs from a cotangent of the last value in that layout. With `sgd`, each
     input that has a gradient is then updated at that learning rate.
+
+    With `training`, the program is a model that is trained for several steps. With `loader`, its
+    one value stands for the batches of a token loader.
     """
 
     values: tuple[Value, ...]
@@ -90,6 +95,8 @@ class Case:
     seed: int = 0
     sgd: float = 0
     name: str = ""  # of a named program, with its options
+    training: Training | None = None
+    loader: LoaderRun | None = None
     # Derived from `values`. All but the steps are numbers of values.
     steps: tuple[Step, ...] = field(init=False, compare=False, repr=False)
     inputs: tuple[int, ...] = field(init=False, compare=False, repr=False)
@@ -116,6 +123,11 @@ class Case:
             raise InputError("sgd= needs gradients; add grad=")
 
     @property
+    def routine(self) -> bool:
+        """Whether it takes many steps, and is read after each."""
+        return bool(self.training or self.loader)
+
+    @property
     def differentiated(self) -> list[int]:
         """The inputs that get a gradient."""
         return sorted(self._ancestors(varying=True).intersection(self.inputs)) if self.grad else []
@@ -137,6 +149,8 @@ class Case:
     @property
     def fed_types(self) -> list[TensorType]:
         """The types of the inputs, and then of the cotangent if there is one."""
+        if self.routine:
+            return self._training_feed(self.training) if self.training else []
         types = [self.values[n].type for n in self.inputs]
         return [*types, replace(self.values[-1].type, layout=self.grad)] if self.grad else types
 
@@ -144,6 +158,10 @@ class Case:
     def requested_types(self) -> list[TensorType]:
         """Every layout that a step asks for, of its result or of a gradient."""
         results = [step.type for step in self.steps if step.type.layout]
+        for p in self.training.parameters if self.training else ():
+            results += map(self.values[p.number].type.laid_out, (p.gradient, p.state))
+            results.append(self.values[p.number].type)
+        results += [self.loader.loading.batch] if self.loader else []
         return results + [forced for _, _, forced in self._forced_gradients()]
 
     @property
@@ -159,7 +177,7 @@ class Case:
     def involved(self) -> set[int]:
         """The ranks that must all raise, for a refusal or an error to be one of the whole case."""
         named = [self.ranks.intersection(OPS[s.op].involves(**s.keywords)) for s in self.steps]
-        return set[int]().union(*named) if all(named) else self.ranks
+        return set[int]().union(*named) if named and all(named) else self.ranks
 
     @property
     def world_size(self) -> int:
@@ -198,6 +216,19 @@ class Case:
                 made.append(next(fresh))
         return [made[n] for n in self.outputs]
 
+    def compute(
+        self, given: Mapping[int, V], wanted: Sequence[int], apply: Callable[[Step, list[V]], V]
+    ) -> list[V]:
+        """Some values from others, by their numbers, through just the steps that lie between."""
+        needed, made = set(wanted), dict(given)
+        for number, step in reversed(numbered := self._numbered_steps()):
+            if number in needed and number not in given:
+                needed.update(step.operands)
+        for number, step in numbered:
+            if number in needed and number not in given:
+                made[number] = apply(step, [made[n] for n in step.operands])
+        return [made[number] for number in wanted]
+
     def updates(
         self, inputs: Sequence[V], gradients: Sequence[V], apply: Callable[..., V]
     ) -> list[V]:
@@ -228,6 +259,21 @@ class Case:
             elif isinstance(value, Input):
                 values.append(Input(value.type.laid_out(whole, mesh)))
         return replace(self, values=tuple(values), grad=self.grad and whole, name="")
+
+    def _training_feed(self, training: Training) -> list[TensorType]:
+        """The variables, the cotangent of the loss, and the fields of each microbatch."""
+
+        def whole(x: TensorType) -> TensorType:
+            return x.laid_out(Layout.broadcast(x.mesh))
+
+        types = [value.type for value in self.values]
+        parameters = [types[parameter.number] for parameter in training.parameters]
+        return [
+            *(map(whole, parameters) if training.native else parameters),  # It splits them itself.
+            *(types[buffer.number] for buffer in training.buffers),
+            whole(types[training.loss]),
+            *[types[field.number] for field in training.fed_fields] * training.microbatches,
+        ]
 
     def _numbered_steps(self) -> list[tuple[int, Step]]:
         return [(n, value) for n, value in enumerate(self.values) if isinstance(value, Step)]

@@ -28,6 +28,8 @@ class Conventions(Struct, frozen=True, kw_only=True):
     argmax: Literal["i64", "i32"] = "i64"
     # Whether one seed gives the same global random tensor in every layout.
     layout_invariant_rng: bool = False
+    # What a token loader rounds when it splits a file's sequences.
+    token_split: Literal["boundaries", "counts"] | None = None
 
     def outside(self, op: str, index_ndim: int) -> Outside:
         def declared(table: Mapping[str, str]) -> str | None:

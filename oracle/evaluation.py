@@ -1,6 +1,6 @@
 """What a case is fed, and the right results for that."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -26,6 +26,7 @@ class Feed:
     tensors: list[Sharded]
     rule: str
     conventions: Conventions = field(default_factory=Conventions)
+    counts: Sequence[int] = ()  # for a training run, the terms of each microbatch's loss
 
 
 def evaluate(
@@ -40,7 +41,7 @@ def evaluate(
         Reference(tensor.type, value) if strict else Reference.of_input(value, tensor, feed.rule)
         for value, tensor in zip(feed.values, feed.tensors, strict=True)
     ]
-    tape, random = Tape(_apply), iter(case.drawn)
+    tape, random = Tape(reference_of), iter(case.drawn)
 
     def apply(step: Step, operands: list[Reference]) -> Any:
         op, arguments = OPS[step.op], step.keywords
@@ -62,10 +63,11 @@ def evaluate(
             return outputs, []
         inputs = [fed[case.inputs.index(number)] for number in case.differentiated]
         gradients = tape.gradients(outputs[-1], fed[-1], inputs)
-        return outputs, gradients + case.updates(inputs, gradients, _apply)
+        return outputs, gradients + case.updates(inputs, gradients, reference_of)
 
 
-def _apply(name: str, *operands: Reference, **arguments: Any) -> Any:
+def reference_of(name: str, *operands: Reference, **arguments: Any) -> Any:
+    """The oracle's way to apply an op or a primitive."""
     if primitive := PRIMITIVES.get(name):
         if name not in ("cast", "view") and any(
             x.terms and x.type.kind != "float" for x in operands
@@ -73,7 +75,7 @@ def _apply(name: str, *operands: Reference, **arguments: Any) -> Any:
             raise UndecidableError("an integer or a bool is decided by floats too close to call")
         result = primitive.result(*(x.type for x in operands), **arguments)
         return primitive.reference(result, *operands, **arguments)
-    made = OPS[name].define(_apply, *operands, **arguments)
+    made = OPS[name].define(reference_of, *operands, **arguments)
     if not OPS[name].lays_out:
         free = tuple(replace(x, type=replace(x.type, layout=None)) for x in as_results(made))
         return free if isinstance(made, tuple) else free[0]

@@ -14,11 +14,13 @@ from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.ops.arguments import Argument, parse_integer, parse_number, parse_tensor
 from sbpcheck.oracle.ops.definition import Op
 from sbpcheck.oracle.programs import PROGRAMS
+from sbpcheck.oracle.scenarios import SCENARIOS
+from sbpcheck.oracle.scenarios.naming import scenario_case
 
 _EXAMPLE = "cast/2x2/f32:5x7:S0,S1/to=B,P"
 _CASE_NAMES = ("grad", "sgd", "data", "seed")
 _NAMED = re.compile(r"(\w+)\s*=(.*)", re.DOTALL)
-_PROGRAM_SUITES = {name.partition("/")[0] for name in PROGRAMS}
+_PROGRAM_SUITES = {name.partition("/")[0] for name in (*PROGRAMS, *SCENARIOS)}
 _SHOW = {(op.name, p.name): p.show for op in OPS.values() for p in op.parameters}
 _parse_input = lru_cache(maxsize=4096)(parse_tensor)
 
@@ -65,17 +67,24 @@ def parse_id(text: str) -> Case:
 def _parse_named(text: str) -> Case:
     parts = [part.strip() for part in text.lower().split("/")]
     name = "/".join(parts[:2])
-    if name not in PROGRAMS:
-        raise InputError(f"unknown program {name[:60]!r}; use one of {', '.join(PROGRAMS)}")
-    options, given = PROGRAMS[name].options, dict[str, str]()
+    if name not in PROGRAMS and name not in SCENARIOS:
+        known = ", ".join([*PROGRAMS, *SCENARIOS])
+        raise InputError(f"unknown program {name[:60]!r}; use one of {known}")
+    given: dict[str, str] = {}
     for part in parts[2:]:
         key, _, value = (piece.strip() for piece in part.partition("="))
         if key in given:
             raise InputError(f"{key}= is given twice; keep one")
-        if key not in ("data", "seed") and value not in options.get(key, ()):
-            known = [f"{option}={'|'.join(values)}" for option, values in options.items()]
-            raise InputError(f"{name} has no {part!r}; use {', '.join(known)}, data= or seed=")
         given[key] = value
+    if name in SCENARIOS:
+        data, seed = given.pop("data", DEFAULT_RECIPE), _parse_seed(given.pop("seed", "0"))
+        return replace(scenario_case(name, given), data=data, seed=seed)
+
+    options = PROGRAMS[name].options
+    for key, value in given.items():
+        if key not in ("data", "seed") and value not in options.get(key, ()):
+            known = ", ".join(f"{option}={'|'.join(values)}" for option, values in options.items())
+            raise InputError(f"{name} has no '{key}={value}'; use {known}, data= or seed=")
     chosen = {key: given.pop(key, values[0]) for key, values in options.items()}
     case = _parse("/".join([PROGRAMS[name].expand(**chosen), *map("=".join, given.items())]))
     shown = (f"/{key}={value}" for key, value in chosen.items() if value != options[key][0])
@@ -113,14 +122,18 @@ def _parse(text: str) -> Case:
         numbers = _add_operands(values, op, operands, mesh)
         add_step(values, op.name, numbers, _arguments(op, named, mesh))
 
-    seed = parse_integer(settings.get("seed", "0"))
-    if seed < 0:
-        raise InputError(f"seed={seed} is negative; use 0 or more")
+    seed = _parse_seed(settings.get("seed", "0"))
     grad = Layout.parse(settings["grad"]) if "grad" in settings else None
     rate = parse_number(settings.get("sgd", "0"))
     if not 0 <= rate <= 1:
         raise InputError(f"sgd={rate} is no learning rate; use one from 0 to 1")
     return Case(tuple(values), grad, settings.get("data", DEFAULT_RECIPE).lower(), seed, rate)
+
+
+def _parse_seed(text: str) -> int:
+    if (seed := parse_integer(text)) < 0:
+        raise InputError(f"seed={seed} is negative; use 0 or more")
+    return seed
 
 
 def _find_op(name: str) -> Op:

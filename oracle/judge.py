@@ -4,42 +4,38 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import numpy as np
+
 from sbpcheck.oracle.case import Case
-from sbpcheck.oracle.differences import Source, describe_difference, describe_overwrite
-from sbpcheck.oracle.dtypes import Array, differs, dtype_name, same
+from sbpcheck.oracle.claims import (
+    Claims,
+    Record,
+    faults_of,
+    form_faults,
+    joined,
+    random_form_faults,
+    wrong,
+)
+from sbpcheck.oracle.differences import describe_overwrite
+from sbpcheck.oracle.dtypes import Array, differs, same
 from sbpcheck.oracle.errors import (
-    InputError,
     PropertyError,
     RefusalError,
     UndecidableError,
     UndeclaredError,
 )
 from sbpcheck.oracle.evaluation import Feed, evaluate
-from sbpcheck.oracle.excerpts import Excerpt, excerpt_of
-from sbpcheck.oracle.layout import PAVG, Layout, P
+from sbpcheck.oracle.excerpts import excerpt_of
+from sbpcheck.oracle.layout import Layout
 from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.patterns import find_pattern
 from sbpcheck.oracle.randomness import Draws, Probe
 from sbpcheck.oracle.reference import Reference
-from sbpcheck.oracle.sharding import combine, misfits, reduced_groups, unequal_replicas
-from sbpcheck.oracle.splits import regions, window
-from sbpcheck.oracle.tensor import Sharded, TensorType, shape_name
+from sbpcheck.oracle.sharding import combine
+from sbpcheck.oracle.tensor import Sharded
+from sbpcheck.oracle.tokens.judging import loading_faults
+from sbpcheck.oracle.training.judging import training_faults
 from sbpcheck.oracle.verdict import Status, Verdict
-
-
-@dataclass(frozen=True, eq=False)
-class Claim:
-    """What one rank says a tensor is, and its raw shard if it is on that tensor's mesh."""
-
-    type: TensorType
-    shard: Array | None
-    indirect: bool = False
-    device: str = ""  # where the shard is, if its adapter says
-    own_device: str = ""  # the one that the rank was given
-
-
-# By rank, for every rank of the world.
-Claims = dict[int, Claim]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,14 +47,17 @@ class Observation:
     fed: Sequence[Claims]
     # For each probe, the results of `Case.sources`.
     probes: Mapping[Probe, Sequence[Claims]] = field(default_factory=dict)
+    records: Sequence[Record] = ()  # in the place of all else, for a training run or a loader
 
 
 def judge(case: Case, feed: Feed, seen: Observation) -> Verdict:
     """`pass`; `wrong`, with the first thing that is; or `not_run` if no bound can tell."""
     read = [*seen.outputs, *seen.gradients, *seen.fed]
+    read += [claims for record in seen.records for claims in record.values()]
     indirect = any(claim.indirect for claims in read for claim in claims.values())
     # Nearly all results are exact, and need no bounds worked out.
-    fault = _first_fault(case, feed, seen, strict=True) and _first_fault(case, feed, seen, False)
+    exact = not case.routine and not _first_fault(case, feed, seen, strict=True)
+    fault = None if exact else _first_fault(case, feed, seen, strict=False)
     return replace(fault or Verdict(Status.PASS), indirect=indirect)
 
 
@@ -67,6 +66,8 @@ def judge_raising(case: Case, feed: Feed, steps_done: int | None) -> Verdict | N
 
     `steps_done` is how many steps ran before every rank raised, or None if not every one did.
     """
+    if case.routine:
+        return None
     try:
         # Raising at an earlier step than the one to be refused is an error like any other.
         ran = case if steps_done is None else case.prefix(min(steps_done + 1, len(case.steps)))
@@ -88,14 +89,15 @@ def _undeclared(error: UndeclaredError) -> Verdict:
 def _first_fault(case: Case, feed: Feed, seen: Observation, strict: bool) -> Verdict | None:
     undecided = None
     try:
-        for fault in _faults(case, feed, seen, strict):
-            if fault.status != Status.NOT_RUN:
-                return fault
-            undecided = undecided or fault
+        with np.errstate(all="ignore"):
+            for fault in _faults(case, feed, seen, strict):
+                if fault.status != Status.NOT_RUN:
+                    return fault
+                undecided = undecided or fault
     except RefusalError as error:
-        return _wrong("not refused", f"every rank accepted what must be refused: {error}")
+        return wrong("not refused", f"every rank accepted what must be refused: {error}")
     except PropertyError as error:
-        return _wrong(error.name, f"the random result fails `{error.name}`: {error}")
+        return wrong(error.name, f"the random result fails `{error.name}`: {error}")
     except UndeclaredError as error:
         return _undeclared(error)
     except UndecidableError as error:
@@ -107,11 +109,19 @@ def _first_fault(case: Case, feed: Feed, seen: Observation, strict: bool) -> Ver
 
 def _faults(case: Case, feed: Feed, seen: Observation, strict: bool) -> Iterator[Verdict]:
     """Lazily, so that each check may rely on those before it having passed."""
+    if case.training:
+        return training_faults(case, feed, seen.records)
+    if case.loader:
+        return loading_faults(case.loader.loading, feed, seen.records)
+    return _program_faults(case, feed, seen, strict)
+
+
+def _program_faults(case: Case, feed: Feed, seen: Observation, strict: bool) -> Iterator[Verdict]:
     labels = {n: "the result" if len(case.outputs) == 1 else f"result _{n}" for n in case.outputs}
     read, drawn = dict(zip(case.outputs, seen.outputs, strict=True)), {}
     for n in case.drawn:
-        yield from _random_form_faults(labels[n], case.values[n].type, read[n], feed.rule)
-        drawn[n] = combine(_joined(read[n], case.values[n].type), feed.rule)
+        yield from random_form_faults(labels[n], case.values[n].type, read[n], feed.rule)
+        drawn[n] = combine(joined(read[n], case.values[n].type), feed.rule)
     outputs, gradients = evaluate(case, feed, strict, drawn)
     several = len(case.inputs) > 1
     inputs = {n: f"input _{n}" if several else "input" for n in case.inputs}
@@ -128,10 +138,10 @@ def _faults(case: Case, feed: Feed, seen: Observation, strict: bool) -> Iterator
             (role, name, want if updated else replace(want, type=case.gradient_type(n)), claims)
         )
     for position, (role, name, want, claims) in enumerate(results):
-        for fault in _faults_of(role, name, want, claims, sources, feed.rule):
+        for fault in faults_of(role, name, want, claims, sources, feed.rule):
             if not strict and fault.symptom == f"{role} values":
                 want_for = partial(_reference, case, drawn, position)
-                pattern = find_pattern(_joined(claims, want.type), want, feed, names, want_for)
+                pattern = find_pattern(joined(claims, want.type), want, feed, names, want_for)
                 fault = replace(fault, details=(*fault.details, *filter(None, [pattern])))
             yield fault
     yield from _draw_faults(case, feed, seen)
@@ -142,16 +152,16 @@ def _faults(case: Case, feed: Feed, seen: Observation, strict: bool) -> Iterator
         afterwards = f"{name} after the call"
         if position in overwritten:
             if (result := overwritten[position]) is not None:
-                yield from _faults_of(
+                yield from faults_of(
                     "input", afterwards, wanted[result], claims, sources, feed.rule
                 )
             continue
         if any(claim.indirect for claim in claims.values()):  # Only its value can be seen.
             want = Reference.of_input(value, before, feed.rule)
-            yield from _faults_of("input", afterwards, want, claims, sources, feed.rule)
+            yield from faults_of("input", afterwards, want, claims, sources, feed.rule)
             continue
-        yield from _form_faults("input", afterwards, before.type, claims, feed.rule)
-        yield from _overwrites(name, before, _joined(claims, before.type), feed.rule)
+        yield from form_faults("input", afterwards, before.type, claims, feed.rule)
+        yield from _overwrites(name, before, joined(claims, before.type), feed.rule)
 
 
 def _overwrites(name: str, before: Sharded, now: Sharded, rule: str) -> Iterator[Verdict]:
@@ -168,15 +178,6 @@ def _reference(case: Case, drawn: Mapping[int, Array], position: int, feed: Feed
     return [*outputs, *gradients][position]
 
 
-def _random_form_faults(
-    name: str, want: TensorType, claims: Claims, rule: str
-) -> Iterator[Verdict]:
-    """Faults that keep random shards from being any one global tensor."""
-    yield from _form_faults("result", name, want, claims, rule)
-    for problem in unequal_replicas(got := _joined(claims, want)):
-        yield _wrong("result replicas", f"in {name} ({got.type.layout}), {problem}")
-
-
 def _draw_faults(case: Case, feed: Feed, seen: Observation) -> Iterator[Verdict]:
     """Faults in the streams that the random steps draw from."""
     for position, step in enumerate(case.sources):
@@ -187,101 +188,12 @@ def _draw_faults(case: Case, feed: Feed, seen: Observation) -> Iterator[Verdict]
                 if probe == "whole"
                 else step.type
             )
-            yield from _random_form_faults(
+            yield from random_form_faults(
                 f"a further draw of {want}", want, results[position], feed.rule
             )
-            values[probe] = combine(_joined(results[position], want), feed.rule)
+            values[probe] = combine(joined(results[position], want), feed.rule)
             alone = Case((step,))
             evaluate(alone, Feed([], [], feed.rule), drawn={0: values[probe]})  # checks its range
         assert properties is not None
         for name, fault in properties(Draws(values, feed.rule, len(case.sources)), **step.keywords):
-            yield _wrong(name, f"the random {step.type} fails `{name}`: {fault}")
-
-
-def _faults_of(
-    role: str, name: str, want: Reference, claims: Claims, sources: Sequence[Source], rule: str
-) -> Iterator[Verdict]:
-    """Faults in one tensor that may be in any valid form of its right value."""
-    yield from _form_faults(role, name, want.type, claims, rule)
-    got = _joined(claims, want.type)
-    shares = got.type.known_layout.parts(got.type.mesh, P, PAVG)
-    if want.type.layout is None and shares.bit_count() > 1:
-        # The backend chose summands, and may have made them by a division that rounds.
-        want = want.shared_out(shares)
-    held, undecided = regions(got.type, rule), False
-    for ranks, value in sorted(reduced_groups(got), key=lambda group: min(group[0])):
-        pick = partial(window, region=held[ranks[0]])
-        if same(value, pick(want.value)):
-            continue
-        undecided = want.blurred
-        if (wrong := want.rejects(value, pick)).any():
-            reason, *details = describe_difference(
-                name, got, ranks, value, want, wrong, sources=sources, rule=rule
-            )
-            excerpt = _excerpt(name, got, want, rule)
-            yield Verdict(Status.WRONG, reason, tuple(details), f"{role} values", excerpt=excerpt)
-    for problem in unequal_replicas(got):
-        yield _wrong(f"{role} replicas", f"in {name} ({got.type.layout}), {problem}")
-    if undecided:
-        reason = (
-            f"in {dtype_name(got.type.dtype)}, {name} overflows, underflows or adds too many terms "
-            "to tell rounding from a fault; use a wider dtype, other data or fewer terms"
-        )
-        yield Verdict(Status.NOT_RUN, reason, symptom="too many terms")
-
-
-def _excerpt(name: str, got: Sharded, want: Reference, rule: str) -> Excerpt:
-    held, wants, wrong = regions(got.type, rule), {}, {}
-    for ranks, value in reduced_groups(got):
-        pick = partial(window, region=held[ranks[0]])
-        wants |= dict.fromkeys(ranks, pick(want.value))
-        wrong |= dict.fromkeys(ranks, want.rejects(value, pick))
-    return excerpt_of(name, got, wants, wrong, rule)
-
-
-def _form_faults(
-    role: str, name: str, want: TensorType, claims: Claims, rule: str
-) -> Iterator[Verdict]:
-    """Faults in everything but the numbers: mesh, dtype, shape and layout, global and local."""
-    first = want.mesh.ranks[0]
-    for rank in sorted(want.mesh.ranks):
-        got, device, own = claims[rank].type, claims[rank].device, claims[rank].own_device
-        if device and device != own:
-            yield _wrong(f"{role} device", f"on rank {rank}, {name} is on {device}, want {own}")
-        if got == claims[first].type == want:
-            continue
-        layout = None if claims[rank].indirect else want.layout
-        for aspect, seen, wanted in (
-            ("mesh", str(got.mesh), str(want.mesh)),
-            ("dtype", dtype_name(got.dtype), dtype_name(want.dtype)),
-            ("shape", shape_name(got.shape), shape_name(want.shape)),
-            ("layout", got.layout, layout or got.layout),
-        ):
-            if seen != wanted:
-                reason = f"on rank {rank}, {name} has {aspect} {seen}, want {wanted}"
-                yield _wrong(f"{role} {aspect}", reason)
-        if got.layout != claims[first].type.layout:
-            yield _wrong(
-                f"{role} layout",
-                f"{name} has layout {got.layout} on rank {rank}, "
-                f"but {claims[first].type.layout} on rank {first}",
-            )
-
-    joined = _joined(claims, want)
-    try:
-        regions(want.laid_out(joined.type.known_layout), rule)
-    except InputError as error:
-        cause = str(error).partition(";")[0]
-        yield _wrong(f"{role} layout", f"on rank {first}, {name} is in no valid layout: {cause}")
-    for problem in misfits(joined, rule):
-        yield _wrong(f"{role} shards", f"in {name}, {problem}")
-
-
-def _joined(claims: Claims, want: TensorType) -> Sharded:
-    shards = {rank: claims[rank].shard for rank in want.mesh.ranks}
-    held = {rank: shard for rank, shard in shards.items() if shard is not None}
-    return Sharded(claims[want.mesh.ranks[0]].type, held)
-
-
-def _wrong(symptom: str, reason: str) -> Verdict:
-    return Verdict(Status.WRONG, reason, symptom=symptom)
+            yield wrong(name, f"the random {step.type} fails `{name}`: {fault}")

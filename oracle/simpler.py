@@ -15,6 +15,7 @@ from sbpcheck.oracle.ids import case_id
 from sbpcheck.oracle.layout import B, Entry, Layout, P, Partial, Split, partials_of
 from sbpcheck.oracle.mesh import Mesh
 from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.scenarios.naming import simpler_scenarios
 from sbpcheck.oracle.tags import tags_of
 from sbpcheck.oracle.tensor import Shape, TensorType
 
@@ -45,6 +46,11 @@ def _sums(entry: object) -> bool:
 
 def simpler(case: Case, rule: str) -> Iterator[Case]:
     """Legal programs of a lower weight, the bolder ones first."""
+    if case.routine:
+        yield from (replace(case, seed=0),) if case.seed else ()
+        yield from (replace(case, data=DEFAULT_RECIPE),) if case.data != DEFAULT_RECIPE else ()
+        yield from simpler_scenarios(case)
+        return
     draft, limit = Draft.of(case), weight(case, rule)
     plainer = [partial(draft.build, **{name: plain}) for name, plain in _PLAIN.items()]
     for kind in (

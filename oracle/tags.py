@@ -10,6 +10,7 @@ from sbpcheck.oracle.splits import UNEVEN_RULES, region_shape, regions
 from sbpcheck.oracle.tensor import TensorType
 
 TAGS = {
+    "accumulation": "gradients are accumulated over microbatches",
     "broadcast": "an op broadcasts an operand",
     "chain": "the program has more than one step",
     "empty": "a tensor has no elements",
@@ -20,6 +21,7 @@ TAGS = {
     "mesh_change": "a value moves to another mesh",
     "moves_data": "a cast or a reshape from a layout that the id names is not free",
     "named_ranks": "a mesh is not on ranks 0, 1, 2, ... in order",
+    "native": "training goes through the framework's own machinery",
     "negative_axis": "an axis is counted from the end",
     "nested_split": "two mesh axes split one dimension",
     "new_partial": "a cast asks for a partial on an axis that the id does not give it before",
@@ -43,10 +45,12 @@ TAGS = {
 
 def tags_of(case: Case, rule: str | None = None) -> list[str]:
     """A case's tags, sorted. `empty_shard` depends on the split rule; with none, any counts."""
-    fed, requested = case.fed_types, case.requested_types
+    fed, requested, training = case.fed_types, case.requested_types, case.training
     conditions = {
         "chain": len(case.steps) > 1,
-        "grad": case.grad is not None,
+        "grad": bool(case.grad or training),
+        "accumulation": training and training.accumulate > 1,
+        "native": training and training.native,
         "mesh_change": any(value.type.mesh != case.mesh for value in case.values),
         "partial_input": any(tensor.known_layout.partial_axes() for tensor in fed),
         "partial_output": any(tensor.known_layout.partial_axes() for tensor in requested),

@@ -8,6 +8,8 @@ from sbpcheck.oracle.ids import case_id, parse_id
 from sbpcheck.oracle.verdict import Status, is_failure
 from sbpcheck.reports.results import BackendInfo, CaseResult, FailureGroup
 
+_ROUTINES = ("train", "data")  # the suites that have no scripts
+
 
 def members_by_group(cases: Iterable[CaseResult]) -> list[list[CaseResult]]:
     """Those that fail the gate come first; among them `wrong` ones, and then large groups."""
@@ -29,7 +31,7 @@ def group_failures(cases: Iterable[CaseResult], backend: BackendInfo) -> list[Fa
         tags = sorted(set.intersection(*(set(case.tags) for case in alike)))
         group = FailureGroup(first.id, first.mode, len(alike), tags, smallest=first.cause)
         group.command = _command("run", first.id, first.mode, backend)
-        if backend.writes_scripts and backend.device == "cpu":
+        if backend.writes_scripts and backend.device == "cpu" and first.suite not in _ROUTINES:
             group.repro = _command("repro", to_reproduce(first), first.mode, backend)
         groups.append(group)
     return groups

@@ -66,6 +66,8 @@ def _findings(session: Session, failure: CaseResult) -> Iterator[str]:
     if failure.status == Status.ADAPTER_ERROR or known_hang:
         return
     case, mode = parse_id(failure.id), failure.mode
+    if case.routine:  # Its verdict names the step, and it shrinks by its options.
+        return
     feed = session.feed(case)
     for steps in range(1, len(case.steps) + bool(case.grad)):
         verdict = session.check_prefix(case, mode, feed, steps)

@@ -63,6 +63,10 @@ def reproduce(backend: Backend[Any], case: Case, mode: str, timeout: float) -> s
     """Raises `CannotRunError` if there can be no script."""
     if not isinstance(backend, Scripted):
         raise CannotRunError(f"backend {backend.name} writes no scripts; use `sbpcheck explain`")
+    if case.routine:
+        raise CannotRunError(
+            "there is no script for a training run or a loader; use `sbpcheck explain`"
+        )
     size, name = case.world_size, case_id(case)
     twinned = backend.conventions.layout_invariant_rng and list(case.values) == case.sources[:1]
     if twinned:  # The same draw in B must be equal.

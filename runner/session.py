@@ -30,6 +30,7 @@ from sbpcheck.reports.results import BackendInfo, CaseResult
 DEFAULT_TIMEOUT = 30.0
 # A case that is expected to hang can raise no false alarm, and if mended is as quick as others.
 _EXPECTED_HANG_SECONDS = 3.0
+_TRAINING_PATIENCE = 4  # A training run is many programs.
 _BATCH_CASES = 128
 _BATCH_ELEMENTS = 2**20
 
@@ -134,10 +135,10 @@ class Session:
         self, case: Case, mode: str, timing: Timing, feed: Feed | None = None
     ) -> tuple[CaseResult, Timed | None]:
         """Time a case in its ranks, and judge the last call. Only a pass gets a time."""
-        if case.grad or case.drawn or case.overwritten:
+        if case.grad or case.drawn or case.overwritten or case.routine:
             raise InputError(
                 f"{case_id(case)} cannot be repeated as it is; time cases with no grad=, no "
-                "inplace=1 and no random op"
+                "inplace=1, no random op, no training and no loader"
             )
         trial = replace(self._prepare(case, feed), timing=timing)
         ((_, verdict, seconds),) = self._check_all([trial], mode, lambda: None)
@@ -226,8 +227,10 @@ class Session:
     def _limit(self, trial: _Trial, mode: str) -> float:
         tags = partial(tags_of, trial.case, self.backend.split_rule)
         known = self.foresight
-        if self._timeout_given or not (known and known.expects_hang(trial.name, mode, tags)):
+        if self._timeout_given:
             return self._timeout
+        if not (known and known.expects_hang(trial.name, mode, tags)):
+            return self._timeout * (_TRAINING_PATIENCE if trial.case.training else 1)
         return min(self._timeout, max(_EXPECTED_HANG_SECONDS, 3 * self._slowest))
 
     def _failure_before(self, case: Case, mode: str, feed: Feed, steps: int) -> Verdict | None:
@@ -270,7 +273,7 @@ def find_mode(asked: str, backend: str, modes: Sequence[str]) -> str:
 
 def _steps_to_rerun(case: Case, done: int) -> int:
     """The longest prefix that ran before a refusal, short of the whole case."""
-    return max(min(done, len(case.steps) - (case.grad is None)), 0)
+    return 0 if case.routine else max(min(done, len(case.steps) - (case.grad is None)), 0)
 
 
 def _batches(cases: Iterable[Case]) -> Iterator[list[Case]]:

@@ -5,7 +5,19 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 
 from sbpcheck.oracle.ops import OPS
-from sbpcheck.suites import cast, chain, collective, even, gather, loss, matrices, randint, reshape
+from sbpcheck.suites import (
+    cast,
+    chain,
+    collective,
+    data,
+    even,
+    gather,
+    loss,
+    matrices,
+    randint,
+    reshape,
+    train,
+)
 from sbpcheck.suites.axes import Level, Matrix
 from sbpcheck.suites.forms import FORMS
 
@@ -15,9 +27,11 @@ SUITES = {
     "reshape": matrices.of_suite("reshape") + reshape.MATRICES + even.of_suite("reshape"),
     "randint": randint.MATRICES,
     "loss": matrices.of_suite("loss") + loss.MATRICES + even.of_suite("loss"),
-    "math": matrices.of_suite("math") + even.of_suite("math"),
+    "math": matrices.of_suite("math") + even.of_suite("math") + train.OPTIMIZER_OPS,
     "reduce": matrices.of_suite("reduce") + even.of_suite("reduce"),
     "chain": chain.MATRICES,
+    "train": train.MATRICES,
+    "data": data.MATRICES,
     "collective": collective.MATRICES,
 }
 # Expectations files record this, so that the gate can tell which cases are new to them.
@@ -38,7 +52,9 @@ def is_listed(name: str, level: Level, version: int, after: int = 0) -> bool:
 
 def suites_starting(text: str) -> list[str]:
     """The suites that may list an id or a glob, by its first op. Listing one takes a second."""
-    op = OPS.get(text.partition("/")[0].lower())
+    op = OPS.get(first := text.partition("/")[0].lower())
+    if first in ("train", "data"):
+        return [first]
     if op is None:
         return list(SUITES)
     return [op.suite, "chain"] if op.name in FORMS else [op.suite]

@@ -197,6 +197,8 @@ CALLS: dict[str, Callable[..., Any]] = {
     "softmax": lambda x, axis: functional.softmax(x, axis),
     "add": add,
     "mul": mul,
+    "div": lambda x, y: x / y,
+    "sqrt": lambda x: x.sqrt(),
     "bias_add": bias_add,
     "matmul": lambda a, b: a @ b,
     "relu": lambda x, inplace=0: functional.relu(x, bool(inplace)),

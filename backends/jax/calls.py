@@ -196,6 +196,8 @@ CALLS: dict[str, Callable[..., Any]] = {
     "softmax": lambda x, axis: jax.nn.softmax(x, axis),
     "add": lambda x, y=None, scalar=0: x + (scalar if y is None else y),
     "mul": lambda x, y=None, scalar=1: x * (scalar if y is None else y),
+    "div": lambda x, y: x / y,
+    "sqrt": lambda x: jnp.sqrt(x),
     "bias_add": lambda x, bias, axis=-1: x + _along(bias, axis, x.ndim),
     "matmul": matmul,
     "relu": lambda x: jax.nn.relu(x),

@@ -160,6 +160,8 @@ CALLS: dict[str, Callable[..., Any]] = {
     "softmax": lambda x, axis: functional.softmax(x, axis),
     "add": add,
     "mul": mul,
+    "div": lambda x, y: x / y,
+    "sqrt": lambda x: x.sqrt(),
     "bias_add": lambda x, bias, axis=-1: flow._C.bias_add(x, bias, axis % x.ndim),
     "matmul": lambda a, b: flow.matmul(a, b),
     "relu": lambda x, inplace=0: functional.relu(x, bool(inplace)),

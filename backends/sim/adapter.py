@@ -1,18 +1,26 @@
 """The adapter of `sim`. Its native tensor is `Sharded` itself."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from sbpcheck.backends.protocol import Backend, Program
 from sbpcheck.backends.sim import engine
 from sbpcheck.backends.sim.network import Network
+from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.conventions import Conventions
 from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.primitives import PRIMITIVES
+from sbpcheck.oracle.splits import regions
 from sbpcheck.oracle.tape import Tape
 from sbpcheck.oracle.tensor import Sharded
+from sbpcheck.oracle.tokens.files import TokenFile
+from sbpcheck.oracle.tokens.loader import Samples
+from sbpcheck.oracle.tokens.loading import Loading
+from sbpcheck.oracle.training.loop import Engine, Loop
+from sbpcheck.oracle.training.progress import Trainer
 
 
 class Sim(Backend[Sharded]):
@@ -22,7 +30,9 @@ class Sim(Backend[Sharded]):
         negative_index={"*": "wrap", "nll": "refuse", "cross_entropy": "refuse"},
         start="clamp",
         layout_invariant_rng=True,
+        token_split="boundaries",
     )
+    _loop: type[Loop[Sharded]] = Loop
 
     def __init__(self) -> None:
         self._network = Network()
@@ -67,6 +77,30 @@ class Sim(Backend[Sharded]):
         if op in PRIMITIVES:
             return engine.apply(self.split_rule, self._network, op, *operands, **arguments)
         return OPS[op].define(self.apply, *operands, **arguments)
+
+    def detach(self, tensor: Sharded) -> Sharded:
+        return tensor
+
+    def trainer(
+        self, case: Case, engine: Engine[Sharded], variables: Mapping[str, Sharded], one: Sharded
+    ) -> Trainer[Sharded]:
+        """The loop is its own machinery too. That is handed whole parameters, and splits them."""
+        assert case.training is not None
+        laid_out = {
+            x.name: self.apply("cast", variables[x.name], to=case.values[x.number].type.layout)
+            for x in case.training.variables
+        }
+        return self._loop(case, engine, laid_out, one)
+
+    def token_batches(self, prefix: Path, loading: Loading) -> Iterator[Sharded]:
+        """Each rank reads its own part of a batch, and no more."""
+        samples = Samples(TokenFile(prefix), loading, self.conventions.token_split or "boundaries")
+        held = regions(loading.batch, self.split_rule)
+        for step in range(loading.start, loading.steps):
+            shards = {
+                rank: samples.read(step, held[rank]) for rank in self._network.served([*held])
+            }
+            yield Sharded(loading.batch, shards)
 
     def _step(self, name: str, *operands: Sharded, **arguments: Any) -> Any:
         op = OPS[name]

@@ -123,6 +123,50 @@ MUL = Op(
 )
 
 
+def _div(apply: Apply[T], x: T, y: T) -> T:
+    need_kind(x, "float")
+    need_one_dtype(x, y)
+    broadcast_shape(x.type.shape, y.type.shape)
+    return apply("over", mark(apply, x, "loose"), mark(apply, y, "settled"))
+
+
+DIV = Op(
+    name="div",
+    suite="math",
+    text=Text(
+        meaning="Floats x over y, with numpy's broadcasting.",
+        gradient="That of this formula, summed over broadcast copies.",
+        bound="That of a reciprocal and a product.",
+        example="div/2/f32:4x6:S0/f32:4x6:S0",
+    ),
+    operands=("x", "y"),
+    define=_div,
+    growth=does("rounds"),
+    tags=_binary_tags,
+)
+
+
+def _sqrt(apply: Apply[T], x: T) -> T:
+    need_kind(x, "float")
+    return apply("power", mark(apply, x, "settled"), over=1, under=2)
+
+
+SQRT = Op(
+    name="sqrt",
+    suite="math",
+    text=Text(
+        meaning="The square root of floats that are not negative.",
+        gradient="That of this formula.",
+        bound="That of a power.",
+        example="sqrt/2/f32:4x6:S0",
+    ),
+    operands=("x",),
+    define=_sqrt,
+    growth=does("rounds"),
+    roles=lambda _x: ["positive"],
+)
+
+
 def along(apply: Apply[T], line: T, ndim: int, axis: int) -> T:
     """A 1-d tensor, ready to broadcast along one axis of `ndim`."""
     return apply("view", line, shape=(*line.type.shape, *[1] * (ndim - axis - 1)))
@@ -319,4 +363,4 @@ FILL = Op(
     growth=does("moves"),
 )
 
-ALL = (ADD, MUL, BIAS_ADD, MATMUL, RELU, GELU, CLAMP, ASTYPE, FILL)
+ALL = (ADD, MUL, DIV, SQRT, BIAS_ADD, MATMUL, RELU, GELU, CLAMP, ASTYPE, FILL)

@@ -154,6 +154,7 @@ class Job(msgspec.Struct, array_like=True):
     case: str
     shards: list[dict[int, PackedArray]]
     strides: list[Shape | None]
+    counts: list[int] = []
 
 
 class Timing(msgspec.Struct, frozen=True):
@@ -190,6 +191,7 @@ class Finished(Message):
     probes: dict[Probe, list[PackedTensor]] = {}
     seconds: float = 0.0
     timed: Timed | None = None
+    records: list[dict[str, PackedTensor]] = []
 
 
 class Raised(Message):

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from sbpcheck.oracle.case import Case
+from sbpcheck.oracle.claims import Claim, Claims, Record
 from sbpcheck.oracle.evaluation import Feed
-from sbpcheck.oracle.judge import Claim, Claims, Observation, judge_raising
+from sbpcheck.oracle.judge import Observation, judge_raising
 from sbpcheck.oracle.mesh import name_ranks
 from sbpcheck.oracle.verdict import Status, Verdict
 from sbpcheck.ranks.messages import Finished, PackedTensor, Raised, Timed, unpack_type
@@ -87,7 +88,20 @@ def observation(replies: Replies) -> Observation:
             probe: _claims({ranks: reply.probes[probe] for ranks, reply in done.items()})
             for probe in next(iter(done.values())).probes
         },
+        records=[
+            _record(dict(zip(done, views, strict=True)))
+            for views in zip(*(reply.records for reply in done.values()), strict=True)
+        ],
     )
+
+
+def _record(views: Mapping[tuple[int, ...], Mapping[str, PackedTensor]]) -> Record:
+    """A worker leaves out what it does not hold."""
+    record: dict[str, Claims] = {}
+    for ranks, view in views.items():
+        for name, packed in view.items():
+            record.setdefault(name, {}).update(_claims_of_worker(ranks, packed))
+    return record
 
 
 def _claims(tensors: Mapping[tuple[int, ...], list[PackedTensor]]) -> list[Claims]:

@@ -172,7 +172,7 @@ def job_for(name: str, feed: Feed, ranks: Sequence[int]) -> Job:
         {rank: PackedArray.of(tensor.shards[rank]) for rank in ranks if rank in tensor.shards}
         for tensor in feed.tensors
     ]
-    return Job(name, shards, [tensor.strides for tensor in feed.tensors])
+    return Job(name, shards, [tensor.strides for tensor in feed.tensors], list(feed.counts))
 
 
 def _how(code: int) -> str:

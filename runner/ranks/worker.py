@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from sbpcheck.backends import Backend, UnsupportedError
+from sbpcheck.backends.protocol import Reading
 from sbpcheck.oracle import Layout, Mesh, Sharded
 from sbpcheck.oracle.case import Step
 from sbpcheck.oracle.dtypes import Array
@@ -25,6 +26,7 @@ from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel
 from sbpcheck.ranks.messages import Batch, Finished, Job, PackedTensor, Raised, Started
 from sbpcheck.ranks.readings import AdapterError, check_count, pack_reading
+from sbpcheck.ranks.routines import BackendEngine, Records, load, train
 from sbpcheck.ranks.timing import Timer, time_program
 
 _FILLER = 0x55  # The byte between the elements of a strided input.
@@ -82,6 +84,7 @@ class Execution:
         self._backend, self._ops, self._case = backend, ops, parse_id(job.case)
         self._steps_done = 0
         self._natives: tuple[type, ...] = ()  # the types that `place` gave
+        self._counts, self._records = job.counts, list[dict[str, PackedTensor]]()
         self._first_seed = first_seed(job.case)
         self._fed = []
         for spec, packed, strides in zip(
@@ -109,6 +112,7 @@ class Execution:
                 )
             lines = [_line(line) for line in str(error).splitlines() if line.strip()]
             more = lines[1:_MESSAGE_LINES]
+            more += [f"in step {len(self._records) + 1}"] * bool(self._case.training)
             return Raised("error", summary(error), location(error), self._steps_done, more=more)
 
     def _run(self, timer: Timer | None) -> Finished:
@@ -119,6 +123,10 @@ class Execution:
         if any(native is None for native in fed):
             raise AdapterError("place returned None, not a tensor")
         self._natives = tuple(map(type, fed))
+        if case.routine:
+            for record in self._routine(fed):
+                self._records.append({name: self._read(x) for name, x in record.items()})
+            return Finished([], [], [], records=self._records)
         if case.drawn:
             self._seed(0)
         if case.grad:
@@ -137,6 +145,16 @@ class Execution:
             list(map(self._read, each)) for each in (outputs, gradients, fed)
         )
         return Finished(outputs, gradients, fed, probes, timed=timed)
+
+    def _routine(self, fed: Sequence[Any]) -> Records:
+        backend, case = self._backend, self._case
+        if case.loader:
+            return load(backend, case, case.loader)
+        assert case.training is not None
+        if any(field.drawn for field in case.training.fields):
+            backend.seed(self._first_seed, False)
+        engine = BackendEngine(self._apply, backend.forward, backend.backward, backend.detach)
+        return train(backend, case, case.training, engine, fed, self._counts)
 
     def _seed(self, offset: int) -> None:
         """Seed what the case draws from. The global seed stays as it is for a generator's draws."""
@@ -219,6 +237,8 @@ class Execution:
 
     def _reading(self, native: Any) -> object:
         """A framework's late errors come out of `read` too, but not as these."""
+        if isinstance(native, Reading):
+            return native.tensor
         try:
             return self._backend.read(native)
         except (AttributeError, LookupError, TypeError, ValueError) as error:

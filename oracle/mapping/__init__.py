@@ -1,0 +1,1 @@
+"""Putting ranks on the GPUs of a cluster."""

@@ -1,0 +1,112 @@
+"""Are a loader's batches right? In order they are exact; shuffled, they must have properties."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations, pairwise
+
+import numpy as np
+
+from sbpcheck.oracle.claims import Claims, Record, faults_of, joined, random_form_faults, wrong
+from sbpcheck.oracle.dtypes import Array, same
+from sbpcheck.oracle.errors import UndeclaredError
+from sbpcheck.oracle.evaluation import Feed
+from sbpcheck.oracle.layout import Layout
+from sbpcheck.oracle.reference import Reference
+from sbpcheck.oracle.sharding import combine
+from sbpcheck.oracle.splits import regions
+from sbpcheck.oracle.tensor import TensorType
+from sbpcheck.oracle.tokens.loading import Loading
+from sbpcheck.oracle.verdict import Verdict
+
+ASKED, WHOLE, RESEEDED = "the batch", "the batch in B", "the batch under another seed"
+# With fewer, a fair shuffle might leave them as they were.
+_SAMPLES_TO_TELL = 12
+
+
+def loaders_to_run(loading: Loading, seed: int) -> dict[str, Loading]:
+    """By the name of its batches: the one that a case asks for, and those that it is held to."""
+    asked = replace(loading, seed=(loading.seed + seed) % 2**31)
+    if not loading.shuffle:
+        return {ASKED: asked}
+    replicated = loading.batch.laid_out(Layout.broadcast(loading.batch.mesh))
+    whole = replace(asked, batch=replicated, start=0)
+    return {ASKED: asked, WHOLE: whole, RESEEDED: replace(whole, seed=asked.seed + 1)}
+
+
+def loading_faults(loading: Loading, feed: Feed, records: Sequence[Record]) -> Iterator[Verdict]:
+    """`feed.values` are the files' sequences, in which no token comes twice."""
+    sequences = [feed.values[n].tolist() for n in _split(loading, feed)]
+    batches = _in_order(loading, sequences)
+    if loading.shuffle:
+        runs = {name: list[Array]() for name in (WHOLE, RESEEDED)}
+        whole = loaders_to_run(loading, 0)[WHOLE].batch
+        for name, run in runs.items():
+            for step, record in enumerate(records):
+                yield from random_form_faults(_name(name, step), whole, record[name], feed.rule)
+                run.append(combine(joined(record[name], whole), feed.rule))
+            yield from _shuffle_faults(loading, sequences, run, name)
+        if len(records) * loading.batch_size >= _SAMPLES_TO_TELL:
+            for other, what in ((batches, "as with no shuffle"), (runs[RESEEDED], "for two seeds")):
+                if all(map(same, runs[WHOLE], other)):
+                    yield wrong("not shuffled", f"all {len(records)} batches are the same {what}")
+        batches = runs[WHOLE]
+    for step in range(loading.start, loading.steps):
+        claims, want = records[step][ASKED], Reference(loading.batch, batches[step])
+        for fault in faults_of("batch", _name(ASKED, step), want, claims, [], feed.rule):
+            hints = _twins(claims, loading.batch, feed.rule) if fault.excerpt else ()
+            held_to = ["it is held to the same loader in B, from step 0"] * loading.shuffle
+            yield replace(fault, details=(*fault.details, *hints, *held_to))
+
+
+def _name(batch: str, step: int) -> str:
+    return f"{batch} of step {step}"
+
+
+def _split(loading: Loading, feed: Feed) -> range:
+    count, declared = len(feed.values), feed.conventions.token_split
+    if not declared and loading.split(count, "boundaries") != loading.split(count, "counts"):
+        raise UndeclaredError(
+            "the adapter declares no convention for rounding a split of sequences"
+        )
+    return loading.split(count, declared or "boundaries")
+
+
+def _in_order(loading: Loading, sequences: Sequence[list[int]]) -> list[Array]:
+    epoch = [token for sequence in sequences for token in sequence]
+    tokens, length = epoch * loading.epochs(len(epoch)), loading.seq_length
+    samples = [tokens[s * length : s * length + length + 1] for s in range(loading.num_samples)]
+    filling = np.array(samples[: loading.steps * loading.batch_size], loading.batch.dtype)
+    return list(filling.reshape(loading.steps, *loading.batch.shape))
+
+
+def _shuffle_faults(
+    loading: Loading, sequences: Sequence[list[int]], batches: Sequence[Array], name: str
+) -> Iterator[Verdict]:
+    """Each sample runs through whole sequences, and no token comes more than once an epoch."""
+    starts = {sequence[0] for sequence in sequences}
+    may_follow: Mapping[int, set[int]] = {
+        **{token: {after} for sequence in sequences for token, after in pairwise(sequence)},
+        **{sequence[-1]: starts for sequence in sequences},
+    }
+    epochs, seen = loading.epochs(len(may_follow)), Counter[int]()
+    for step, batch in enumerate(batches):
+        for row, sample in enumerate(batch.tolist()):
+            where = f"on rank {loading.batch.mesh.ranks[0]}, row {row} of {_name(name, step)}"
+            for token, after in pairwise(sample):
+                if after not in may_follow.get(token, ()):
+                    reason = f"{where} has {token} and then {after}, and no text of its split has"
+                    yield wrong("broken sample", reason)
+                seen[token] += 1
+                if seen[token] > epochs:
+                    reason = f"{where} has the token {token} once more than {epochs} epochs allow"
+                    yield wrong("repeated sample", reason)
+
+
+def _twins(claims: Claims, batch: TensorType, rule: str) -> Iterator[str]:
+    held, shards = regions(batch, rule), joined(claims, batch).shards
+    for a, b in combinations(sorted(shards), 2):
+        alike = shards[a].size and shards[a].shape == shards[b].shape
+        if alike and held[a][0] != held[b][0] and same(shards[a], shards[b]):
+            yield f"ranks {a} and {b} were given the same samples"
+            return

@@ -1,0 +1,1 @@
+"""Training runs: what one is, its loop on any engine, and how it is judged."""

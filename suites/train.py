@@ -35,6 +35,7 @@ def _standard() -> Iterator[str]:
     yield "zero/stage=2/steps=2/clip=0.25"
     yield from (f"tied-weights/parallel={kind}" for kind in ("dp", "mp", "pp", "dp-mp"))
     yield from ("mlp", "mlp/parallel=dp-mp/size=small", "pod/replicas=2/steps=2")
+    yield "pod/replicas=1/loss=sum/steps=2"
     yield from (f"global-norm/parallel={kind}" for kind in ("mp", "pp", "dp-mp", "mp-pp"))
     yield from ("global-norm/parallel=dp/zero=3", "global-norm/parallel=mp/clip=1000")
     for group, uneven in ((1, 0), (2, 0), (4, 0), (2, 1), (4, 1)):

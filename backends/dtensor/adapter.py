@@ -37,6 +37,10 @@ from sbpcheck.oracle.dtypes import Array, DType
 from sbpcheck.oracle.layout import Layout
 from sbpcheck.oracle.mesh import Mesh
 from sbpcheck.oracle.tensor import Sharded, TensorType
+from sbpcheck.oracle.training.loop import Engine
+from sbpcheck.oracle.training.progress import Trainer
+
+_ONE_MESH = "DTensor redistributes within one DeviceMesh: Cross device mesh comm not supported yet"
 
 
 def _redistribute(x: DTensor, placements: Sequence[Placement]) -> DTensor:
@@ -171,6 +175,24 @@ class DTensorBackend(Backend[Any], Scripted):
     def refusal(self, error: Exception) -> str | None:
         return reason_of(error)
 
+    def detach(self, tensor: DTensor) -> Any:
+        return tensor.detach()
+
+    def trainer(
+        self, case: Case, engine: Engine[Any], variables: Mapping[str, Any], one: Any
+    ) -> Trainer[Any]:
+        assert case.training is not None
+        if case.training.native:
+            if self._compiler:
+                raise UnsupportedError("the adapter runs PyTorch's machinery in eager mode only")
+            # Importing it at the top would slow the start of every run.
+            from sbpcheck.backends.dtensor.machinery import Machinery
+
+            return Machinery(case, case.training, variables, self.world)
+        if len({value.type.mesh for value in case.values}) > 1:
+            raise UnsupportedError(_ONE_MESH)
+        return super().trainer(case, engine, variables, one)
+
     def script(self, case: Case, values: Sequence[Array], fed: Sequence[Sharded]) -> Script:
         return write(case, values, fed, self.world.mode)
 
@@ -190,10 +212,7 @@ class DTensorBackend(Backend[Any], Scripted):
     ) -> Any:
         if mesh is not None:
             # Its documentation rules this out, and the call does not always refuse.
-            raise UnsupportedError(
-                "DTensor redistributes within one DeviceMesh: "
-                "Cross device mesh comm not supported yet"
-            )
+            raise UnsupportedError(_ONE_MESH)
         if gradto is not None and self._graph:
             raise UnsupportedError("gradto= is a hook on a node, and a compiled graph is one node")
         y = self._step(_redistribute, x, placements=to_placements(to))

@@ -26,7 +26,7 @@ def new_group(
 
 
 @cache
-def _group(members: Members) -> Any:
+def group_of(members: Members) -> Any:
     return dist.new_group(list(members))
 
 
@@ -36,7 +36,7 @@ def _in_groups(call: Callable[..., None]) -> Callable[..., DTensor]:
     def op(x: DTensor, groups: Groups, **arguments: Any) -> DTensor:
         local = x.to_local().clone(memory_format=torch.contiguous_format)
         for members in groups:
-            group = _group(members)
+            group = group_of(members)
             if dist.get_rank() in members:
                 call(local[0], members, group, **arguments)
         return DTensor.from_local(local, x.device_mesh, x.placements, run_check=False)

@@ -87,5 +87,8 @@ class JaxBackend(Backend[Array], Scripted):
         self.start()
         return write(case, fed, self._meshes, jits=self.world.mode.endswith("jit"))
 
+    def detach(self, tensor: Array) -> Array:
+        return tensor
+
     def refusal(self, error: Exception) -> str | None:
         return refusal(error)

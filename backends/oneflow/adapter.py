@@ -103,6 +103,9 @@ class OneFlowBackend(Backend[Tensor]):
             raise RuntimeError("backward leaves an input without a gradient")
         return outputs, gradients
 
+    def detach(self, tensor: Tensor) -> Tensor:
+        return tensor.detach()
+
     def refusal(self, error: Exception) -> str | None:
         return refusal(error)
 

@@ -128,6 +128,9 @@ class PaddleBackend(Backend[Any]):
             raise RuntimeError("after backward, an input's grad is None")
         return outputs, gradients
 
+    def detach(self, tensor: Tensor) -> Tensor:
+        return tensor.detach()
+
     def refusal(self, error: Exception) -> str | None:
         found = _REFUSALS.search(str(error))
         return found[0] if found else None

@@ -137,9 +137,9 @@ SCENARIOS = {
         dtype="f64",
     ),
     "train/pod": _training(
-        "An embedding on one stage and its mean on another, 64 times over, with Adam's state split.",
+        "An embedding on one stage and its mean on another, 64 times, with Adam's state split.",
         models.pod,
-        {"replicas": whole(64, 1, 64)},
+        {"replicas": whole(64, 1, 64), "loss": one_of("mean", "mean", "sum")},
         steps=10,
         accumulate=4,
         optimizer="adam",

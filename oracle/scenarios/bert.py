@@ -4,15 +4,17 @@ from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.layout import B
 from sbpcheck.oracle.scenarios.building import COLUMNS, ROWS, Model, Settings
 
-BATCH, LENGTH, WIDTH, HEADS, INNER = 4, 10, 16, 4, 32
+BATCH, LENGTH, WIDTH, HEADS, INNER = 4, 10, 8, 4, 16
 WORDS, TYPES, POSITIONS = 50, 2, 16
 EPS = 1e-12
-# Enough for a weight of zero in any dtype, and not so much that it costs the scores their bits.
-_MASKED = 1024
+# Enough for a weight that f64 cannot tell from zero. More would cost the scores their last bits.
+_MASKED = 64
+# BERT's weights start small too. With larger ones, each layer would magnify the error bounds.
+_GAIN = 0.25
 
 
 def bert(settings: Settings, ranks: str, inputs: str) -> Case:
-    model = Model(settings, {"model": int(ranks)})
+    model = Model(settings, {"model": int(ranks)}, gain=_GAIN)
 
     def integers(name: str, below: int, dtype: str = "i64") -> int:
         return model.field(

@@ -36,8 +36,11 @@ class Settings:
 class Model:
     """Every stage has a mesh of one shape, whose axes have the same roles."""
 
-    def __init__(self, settings: Settings, axes: dict[Role, int], zero: int = 0) -> None:
-        self.settings, self.zero = settings, zero
+    def __init__(
+        self, settings: Settings, axes: dict[Role, int], zero: int = 0, gain: float = 1
+    ) -> None:
+        """`gain` is by how much a linear layer changes the size of its input."""
+        self.settings, self.zero, self.gain = settings, zero, gain
         self.roles: list[Role] = [*axes] or ["model"]
         self.shape = tuple(axes.values()) or (1,)
         self.values: list[Value] = []
@@ -97,7 +100,7 @@ class Model:
     def weight(self, name: str, x: int, outputs: int, cut: Cut) -> int:
         """That of a linear layer on x: outputs by inputs."""
         inputs, entry = self.type_of(x).shape[-1], {"column": ROWS, "row": COLUMNS, "": B}[cut]
-        start = Spread(math.sqrt(3 / inputs))
+        start = Spread(self.gain * math.sqrt(3 / inputs))
         return self.parameter(name, (outputs, inputs), self.type_of(x).mesh, start, entry)
 
     def linear(
@@ -163,7 +166,7 @@ class Model:
             _optimizer(settings.optimizer, rate),
             settings.steps,
             settings.accumulate,
-            mean=last.keywords.get("reduction") != "sum",
+            mean=last.keywords.get("reduction", last.op) == "mean",
             targets=last.operands[1] if last.op == "cross_entropy" else None,
             buffers=tuple(self.buffers),
             clip=settings.clip,

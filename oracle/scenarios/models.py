@@ -97,8 +97,8 @@ def global_norm(settings: Settings, parallel: str, zero: int) -> Case:
     return model.case(model.classify(y, last), rate=0.1)
 
 
-def pod(settings: Settings, replicas: int) -> Case:
+def pod(settings: Settings, replicas: int, loss: str) -> Case:
     model = Model(settings, {"data": replicas}, zero=1)
     indices = model.field("indices", (3 * replicas, 2, 1), below=128, dtype="i64")
     rows = model.embedding("embedding", indices, (128, 16), padding=-1)
-    return model.case(model.op("mean", model.cast(rows, 1)), rate=0.1)
+    return model.case(model.op(loss, model.cast(rows, 1)), rate=0.1)

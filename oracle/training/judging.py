@@ -33,7 +33,7 @@ from sbpcheck.oracle.verdict import Verdict
 
 # Machinery weighs and averages over ranks and microbatches in ways of its own.
 _AVERAGING_ROUNDINGS = 16
-# Frameworks keep rates and betas in f32, whatever the dtype of the tensors.
+# Frameworks keep rates, betas and loss scales in f32, whatever the dtype of the tensors.
 _SETTING_ERROR = 2.0**-22
 _CLIPPING_EPS = 1e-6  # PyTorch and OneFlow add this to the norm.
 
@@ -71,6 +71,8 @@ class _Run:
         yield from self._faults("loss", LOSS, _averaged(loss))
         for p in self.training.parameters:
             name, gradients[p.name] = part_name("gradient", p.name), _averaged(gradients[p.name])
+            if self.training.loss_scale != 1:
+                gradients[p.name] = _widened(gradients[p.name], _SETTING_ERROR)
             if name in record:
                 yield from self._promised("gradient", name, gradients[p.name], p, p.gradient)
                 gradients[p.name] = self._own(name, gradients[p.name].type)
@@ -138,7 +140,10 @@ class _Run:
         if any(claim.indirect for claim in claims.values()):
             return
         held = regions(got, self.rule)
-        for axis in (axis for axis, entry in enumerate(layout) if isinstance(entry, Split)):
+        # Nothing but ZeRO makes a promise about gradients and state.
+        for axis in range(len(layout)) if role == "parameter" else self.training.data_axes:
+            if not isinstance(layout[axis], Split):
+                continue
             for line in promised.mesh.groups([axis]):
                 for a, b in combinations([rank for rank in line if rank in held], 2):
                     if overlap(held[a], held[b]) is not None:

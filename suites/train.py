@@ -32,7 +32,7 @@ def _standard() -> Iterator[str]:
         yield f"zero/stage={stage}"
         yield f"zero/stage={stage}/ranks=3/half=0/steps=2/accumulate=2/optimizer=adam"
     yield from (f"zero/stage=3/parallel={grid}/steps=2" for grid in ("replicas-dp", "dp-mp"))
-    yield "zero/stage=2/steps=2/clip=0.25"
+    yield from ("zero/stage=2/steps=2/clip=0.25", "zero/loss=mean/steps=2")
     yield from (f"tied-weights/parallel={kind}" for kind in ("dp", "mp", "pp", "dp-mp"))
     yield from ("mlp", "mlp/parallel=dp-mp/size=small", "pod/replicas=2/steps=2")
     yield "pod/replicas=1/loss=sum/steps=2"

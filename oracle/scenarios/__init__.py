@@ -23,6 +23,8 @@ from sbpcheck.oracle.tokens.loading import LoaderRun, Loading
 SEQUENCE_LENGTHS = (13, 5, 21, 1, 9, 17, 3, 14, 8, 11)  # in the loader's sample files
 _LOADER_SEED = 1234
 _PAIRS = ("dp", "mp", "pp", "dp-mp", "dp-pp", "mp-pp")
+# A fault in the mean would hide all that a scenario is about, so the mean is not the default.
+_SQUARED_ERROR = one_of("sum", "sum", "mean")
 
 
 def _training(
@@ -116,6 +118,7 @@ SCENARIOS = {
             "parallel": one_of("dp", "dp", "replicas-dp", "dp-mp"),
             "ranks": whole(2, 1, 3),
             "half": whole(1, 0, 1),
+            "loss": _SQUARED_ERROR,
         },
         optimizer="momentum",
     ),
@@ -162,6 +165,7 @@ SCENARIOS = {
             "momentum": number(0.1, 0, 1),
             "format": one_of("nchw", "nchw", "nhwc"),
             "uneven": whole(0, 0, 1),
+            "loss": _SQUARED_ERROR,
         },
         steps=2,
     ),

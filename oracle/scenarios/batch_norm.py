@@ -22,6 +22,7 @@ def grouped_batch_norm(
     momentum: float,
     format: str,
     uneven: int,
+    loss: str,
 ) -> Case:
     if ranks % group:
         raise InputError(f"group={group} does not divide the {ranks} ranks; use a size that does")
@@ -71,4 +72,5 @@ def grouped_batch_norm(
     )
     evaluation = model.op("cast", inferred, to=by_channel)
     y, target = model.op("cast", y, to=by_channel), model.field("target", nchw, layout=by_channel)
-    return model.case(model.op("mse", y, target, reduction="mean"), 0.1, evaluation=evaluation)
+    rate = 0.1 if loss == "mean" else 0.001
+    return model.case(model.op("mse", y, target, reduction=loss), rate, evaluation=evaluation)

@@ -47,14 +47,14 @@ def reshape_under_accumulation(settings: Settings) -> Case:
     return model.case(model.classify(x, 1), rate=0.1)
 
 
-def zero(settings: Settings, stage: int, parallel: str, ranks: int, half: int) -> Case:
+def zero(settings: Settings, stage: int, parallel: str, ranks: int, half: int, loss: str) -> Case:
     if half and settings.dtype != "f32":
         raise InputError("mixed precision keeps f32 weights; use dtype=f32, or half=0")
     model = Model(settings, _grid(parallel, ranks)[0], stage)
     y = model.linear("linear", model.field("x", (4, 8)), 4, "column", half=bool(half))
     y = model.cast(model.astype(y, "f32") if half else y)
-    loss = model.op("mse", y, model.field("target", (4, 4)), reduction="mean")
-    return model.case(loss, rate=0.1, loss_scale=200, evaluation=y)
+    error = model.op("mse", y, model.field("target", (4, 4)), reduction=loss)
+    return model.case(error, rate=0.1 if loss == "mean" else 0.005, loss_scale=200, evaluation=y)
 
 
 def tied_weights(settings: Settings, parallel: str, ranks: int) -> Case:

@@ -38,7 +38,9 @@ _BUILT_IN = {
     "sim": _Location("sbpcheck.backends.sim:Sim"),
     "dtensor": _own("dtensor", "DTensorBackend", "torch==2.13.0"),
     "jax": _own("jax", "JaxBackend", "jax==0.10.2"),
-    "oneflow": _own("oneflow", "OneFlowBackend", "it as docs/oneflow.md says", listens=True),
+    "oneflow": _Location(
+        "sbpcheck.backends.oneflow:OneFlowBackend", "see docs/oneflow.md", listens=True
+    ),
     "paddle": _own("paddle", "PaddleBackend", "paddlepaddle==3.3.1", listens=True),
     "mindspore": _own("mindspore", "MindSporeBackend", "mindspore==2.10.0", listens=True),
     "mpi": _own("mpi", "MpiBackend", "mpi4py mpich"),
@@ -77,8 +79,19 @@ def prepare(name: str) -> None:
     """What must precede `load`, in a process that has no threads yet."""
     location = locate(name)
     # A missing framework is the first thing to say, and `load` says it.
-    if not location.listens or not importlib.util.find_spec(name.strip().lower()):
-        return
+    if location.listens and importlib.util.find_spec(name.strip().lower()):
+        _isolate(name)
+
+
+def confine(name: str, backend: Backend[Any]) -> None:
+    """What must follow `load`: an adapter of the user's may extend one whose framework listens."""
+    bases = {base.__module__.rpartition(".")[0] for base in type(backend).__mro__}
+    listening = (x.path.partition(":")[0] for x in _BUILT_IN.values() if x.listens)
+    if not locate(name).listens and bases.intersection(listening):
+        _isolate(name)
+
+
+def _isolate(name: str) -> None:
     try:
         enter_private_network()
     except OSError as error:

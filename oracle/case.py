@@ -130,7 +130,7 @@ class Case:
     @property
     def differentiated(self) -> list[int]:
         """The inputs that get a gradient."""
-        return sorted(self._ancestors(varying=True).intersection(self.inputs)) if self.grad else []
+        return sorted(self.ancestors(varying=True).intersection(self.inputs)) if self.grad else []
 
     @property
     def overwritten(self) -> dict[int, int | None]:
@@ -199,7 +199,7 @@ class Case:
 
     def gradient_type(self, number: int) -> TensorType:
         """The type of an input's gradient. It has a layout only if `gradto=` forces one."""
-        path = self._ancestors(varying=True)
+        path = self.ancestors(varying=True)
         for step, operand, forced in self._forced_gradients():
             if operand == number and step in path:
                 return forced
@@ -295,7 +295,7 @@ class Case:
                 operand = value.operands[0]
                 yield n, operand, replace(self.values[operand].type, layout=layout)
 
-    def _ancestors(self, varying: bool) -> set[int]:
+    def ancestors(self, varying: bool) -> set[int]:
         """The last value and all that it depends on; or only those that a gradient reaches."""
         found = {len(self.values) - 1}
         for n, step in reversed(self._numbered_steps()):
@@ -319,7 +319,7 @@ class Case:
             raise InputError("only a float result has a gradient; drop grad= or use a float dtype")
         last.laid_out(layout)
         floats = {n for n in self.inputs if self.values[n].type.kind == "float"}
-        for number in sorted(floats - self._ancestors(varying=False)):
+        for number in sorted(floats - self.ancestors(varying=False)):
             raise InputError(
                 f"the last result does not depend on _{number}, so that gets no gradient; "
                 "drop grad= or the steps that use it"

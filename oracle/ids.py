@@ -20,6 +20,7 @@ from sbpcheck.oracle.scenarios.naming import scenario_case
 _EXAMPLE = "cast/2x2/f32:5x7:S0,S1/to=B,P"
 _CASE_NAMES = ("grad", "sgd", "data", "seed")
 _NAMED = re.compile(r"(\w+)\s*=(.*)", re.DOTALL)
+_OPEN = re.compile(r"([^:]*:[^:]*)(?::\s*\?)?")
 _PROGRAM_SUITES = {name.partition("/")[0] for name in (*PROGRAMS, *SCENARIOS)}
 _SHOW = {(op.name, p.name): p.show for op in OPS.values() for p in op.parameters}
 _parse_input = lru_cache(maxsize=4096)(parse_tensor)
@@ -45,8 +46,7 @@ def _program_parts(case: Case) -> Iterator[str]:
         implicit = earlier == [previous] and step.operands[0] == previous
         for n in step.operands[implicit:]:
             yield f"_{n}" if n <= previous else str(case.values[n].type)
-        for name, value in step.arguments:
-            yield f"{name}={_SHOW[step.op, name](value)}"
+        yield from shown_arguments(step)
         previous = number + step.results - 1
     if case.grad:
         yield f"grad={case.grad}"
@@ -54,11 +54,18 @@ def _program_parts(case: Case) -> Iterator[str]:
         yield f"sgd={case.sgd}"
 
 
-def parse_id(text: str) -> Case:
-    """The case that an id names, in any letter case and any order of its `NAME=VALUE` parts."""
+def shown_arguments(step: Step) -> list[str]:
+    return [f"{name}={_SHOW[step.op, name](value)}" for name, value in step.arguments]
+
+
+def parse_id(text: str, opened: set[int] | None = None) -> Case:
+    """The case that an id names, in any letter case and any order of its `NAME=VALUE` parts.
+
+    With `opened`, an input may have the layout `?` or none. It is B, and its number goes there.
+    """
     try:
         named = text.partition("/")[0].strip().lower() in _PROGRAM_SUITES
-        return _parse_named(text) if named else _parse(text)
+        return _parse_named(text) if named else _parse(text, opened)
     except InputError as error:
         shown = text if len(text) <= 200 else f"{text[:200]}..."
         raise InputError(f"bad case id {shown!r}: {error}") from None
@@ -91,14 +98,14 @@ def _parse_named(text: str) -> Case:
     return replace(case, name=name + "".join(shown))
 
 
-def _parse(text: str) -> Case:
+def _parse(text: str, opened: set[int] | None = None) -> Case:
     values: list[Value] = []
     settings: dict[str, str] = {}
     for source in re.split(r"/\s*\+", text):
         if "grad" in settings:
             raise InputError("grad= is not on the last step; move it there")
         name, *parts = (part.strip() for part in source.split("/"))
-        op = _find_op(name)
+        op = find_op(name)
         if "" in parts:
             raise InputError("it has an empty part; remove the stray '/'")
         if values:
@@ -119,8 +126,8 @@ def _parse(text: str) -> Case:
                 into[key] = match[2].strip()
             else:
                 operands.append(part)
-        numbers = _add_operands(values, op, operands, mesh)
-        add_step(values, op.name, numbers, _arguments(op, named, mesh))
+        numbers = _add_operands(values, op, operands, mesh, opened)
+        add_step(values, op.name, numbers, parse_arguments(op, named, mesh))
 
     seed = _parse_seed(settings.get("seed", "0"))
     grad = Layout.parse(settings["grad"]) if "grad" in settings else None
@@ -136,13 +143,15 @@ def _parse_seed(text: str) -> int:
     return seed
 
 
-def _find_op(name: str) -> Op:
+def find_op(name: str) -> Op:
     if name.lower() not in OPS:
         raise InputError(f"unknown op {name[:40]!r}; use one of {', '.join(OPS)}, as in {_EXAMPLE}")
     return OPS[name.lower()]
 
 
-def _add_operands(values: list[Value], op: Op, texts: Sequence[str], mesh: Mesh) -> list[int]:
+def _add_operands(
+    values: list[Value], op: Op, texts: Sequence[str], mesh: Mesh, opened: set[int] | None
+) -> list[int]:
     """Append a step's new inputs to `values`, and return the numbers of all its operands."""
     earlier = {text: _earlier_value(text, len(values)) for text in texts if text.startswith("_")}
     implicit = values and not earlier and len(texts) != max(op.operand_counts)
@@ -150,6 +159,9 @@ def _add_operands(values: list[Value], op: Op, texts: Sequence[str], mesh: Mesh)
     if earlier:  # New inputs join the operands that they are used with.
         mesh = values[next(iter(earlier.values()))].type.mesh
     for text in texts:
+        if opened is not None and (bare := _OPEN.fullmatch(text)):
+            opened.add(len(values))
+            text = f"{bare[1]}:{Layout.broadcast(mesh)}"
         if text not in earlier:
             values.append(Input(_parse_input(text, mesh)))
         numbers.append(earlier.get(text, len(values) - 1))
@@ -177,7 +189,7 @@ def _operands_wanted(op: Op) -> str:
     return f"{how_many}{' and '.join(op.operands)}, written like f32:4x6:S0"
 
 
-def _arguments(op: Op, named: dict[str, str], mesh: Mesh) -> dict[str, Argument]:
+def parse_arguments(op: Op, named: dict[str, str], mesh: Mesh) -> dict[str, Argument]:
     parameters = {parameter.name: parameter for parameter in op.parameters}
     for name in named:
         if name not in parameters:

@@ -31,10 +31,15 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def decode_json(path: Path, text: str, shape: type[T], version: int, cure: str) -> T:
-    """JSON of a known format and shape. Whole lines may be `#` or `//` comments."""
+def decode_json(path: Path, text: str, shape: type[T], version: int | None, cure: str) -> T:
+    """JSON of a known format and shape. Whole lines may be `#` or `//` comments.
+
+    A format of another program has no version, and may have its numbers as strings.
+    """
     text = re.sub(r"(?m)^[ \t]*(?:#|//).*", "", text)
     try:
+        if version is None:
+            return msgspec.json.decode(text, type=shape, strict=False)
         if (found := msgspec.json.decode(text, type=_Versioned).format) != version:
             raise InputError(f"{path} has format {found}, not {version}; upgrade sbpcheck")
         return msgspec.json.decode(text, type=shape)

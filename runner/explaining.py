@@ -11,15 +11,18 @@ from sbpcheck.oracle import InputError
 from sbpcheck.oracle.case import Case, Step
 from sbpcheck.oracle.dtypes import Array, widen
 from sbpcheck.oracle.errors import RefusalError, UndecidableError, UndeclaredError
-from sbpcheck.oracle.evaluation import evaluate
-from sbpcheck.oracle.ids import case_id
+from sbpcheck.oracle.evaluation import Feed, evaluate
+from sbpcheck.oracle.ids import case_id, shown_arguments
 from sbpcheck.oracle.layout import B, Entry, Layout, P, Partial, Split
 from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.reference import Reference
+from sbpcheck.oracle.scenarios import SCENARIOS
 from sbpcheck.oracle.sharding import distribute
 from sbpcheck.oracle.splits import regions
 from sbpcheck.oracle.tensor import Sharded, TensorType
+from sbpcheck.oracle.tokens.judging import in_order
 from sbpcheck.oracle.traffic import cheapest_fit, least_bytes
+from sbpcheck.oracle.training.description import Training
 
 _WIDTH, _MOST_RANKS = 100, 16
 
@@ -27,6 +30,9 @@ _WIDTH, _MOST_RANKS = 100, 16
 def explain(case: Case, rule: str) -> Iterator[str]:
     feed = make_feed(case, rule)
     yield case_id(case)
+    if case.routine:
+        yield from _training(case, case.training) if case.training else _loader(case, feed)
+        return
     if case.name:
         yield f"stands for {case_id(replace(case, name=''))}"
     names = [*(f"input _{n}" for n in case.inputs), "cotangent"]
@@ -65,6 +71,45 @@ def explain(case: Case, rule: str) -> Iterator[str]:
             bool(case.drawn),
             rule,
         )
+
+
+def _training(case: Case, run: Training) -> Iterator[str]:
+    names = {x.number: x.name for x in (*run.variables, *run.fields)}
+    microbatches = f", each of {run.accumulate} microbatches" * (run.accumulate > 1)
+    yield SCENARIOS["/".join(case.name.split("/")[:2])].meaning
+    steps = f"{run.steps} step{'s' * (run.steps > 1)}"
+    yield f"{steps} of {run.optimizer}{microbatches}, on the loss _{run.loss}"
+    yield from [f"the loss is scaled by {run.loss_scale:g}"] * (run.loss_scale != 1)
+    yield from [f"gradients are clipped to a global norm of {run.clip:g}"] * bool(run.clip)
+    yield from (f"{x.name} becomes _{x.successor} after each microbatch" for x in run.buffers)
+    yield from [f"_{run.evaluation} is evaluated after the last step"] * bool(run.evaluation)
+    yield ""
+    for number, value in enumerate(case.values):
+        made = names.get(number, "")
+        if isinstance(value, Step):
+            parts = [*(f"_{n}" for n in value.operands), *shown_arguments(value)]
+            made = f"{value.op}({', '.join(parts)})"
+        yield f"  _{number} = {made}: {value.type} on mesh {value.type.mesh}"
+    yield ""
+    for p in run.parameters:
+        yield f"  {p.name} keeps its gradient as {p.gradient}, and is updated as {p.state}"
+    yield from ("", f"its collectives: sbpcheck plan {case_id(case)}")
+
+
+def _loader(case: Case, feed: Feed) -> Iterator[str]:
+    assert case.loader is not None
+    loading = case.loader.loading
+    yield from ("", f"the files' sequences, as {case.loader.stored.name}:")
+    yield from (f"  {n}: {' '.join(map(str, tokens))}" for n, tokens in enumerate(feed.values))
+    own, other = (loading.split(len(feed.values), how) for how in ("boundaries", "counts"))
+    yield f"the split has the sequences {own[0]} to {own[-1]}"
+    yield from [f"or {other[0]} to {other[-1]}, if the loader rounds counts"] * (own != other)
+    if loading.shuffle:
+        yield from ("", "the right batches depend on the shuffle")
+        return
+    batch = in_order(loading, [feed.values[n].tolist() for n in own])[loading.start]
+    yield from ("", f"the batch of step {loading.start}, {loading.batch} on mesh {case.mesh}")
+    yield from _shards(distribute(batch, loading.batch, feed.rule, "explain"), feed.rule)
 
 
 def _after(

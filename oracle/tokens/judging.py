@@ -37,7 +37,7 @@ def loaders_to_run(loading: Loading, seed: int) -> dict[str, Loading]:
 def loading_faults(loading: Loading, feed: Feed, records: Sequence[Record]) -> Iterator[Verdict]:
     """`feed.values` are the files' sequences, in which no token comes twice."""
     sequences = [feed.values[n].tolist() for n in _split(loading, feed)]
-    batches = _in_order(loading, sequences)
+    batches = in_order(loading, sequences)
     if loading.shuffle:
         runs = {name: list[Array]() for name in (WHOLE, RESEEDED)}
         whole = loaders_to_run(loading, 0)[WHOLE].batch
@@ -72,7 +72,7 @@ def _split(loading: Loading, feed: Feed) -> range:
     return loading.split(count, declared or "boundaries")
 
 
-def _in_order(loading: Loading, sequences: Sequence[list[int]]) -> list[Array]:
+def in_order(loading: Loading, sequences: Sequence[list[int]]) -> list[Array]:
     epoch = [token for sequence in sequences for token in sequence]
     tokens, length = epoch * loading.epochs(len(epoch)), loading.seq_length
     samples = [tokens[s * length : s * length + length + 1] for s in range(loading.num_samples)]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sbpcheck.cli import running, searching, showing, stored
+from sbpcheck.cli import planning, running, searching, showing, stored, tokens
 
 app = typer.Typer(
     help="Check a distributed-tensor backend against an exact oracle, rank by rank.",
@@ -18,6 +18,9 @@ app.command("run")(running.run)
 app.command("list")(running.list_cases)
 app.command("explain")(showing.explain_case)
 app.command("repro")(showing.repro)
+app.command("plan")(planning.plan)
+app.command("map")(planning.map_ranks)
+app.command("tokens")(tokens.tokens)
 app.command("shrink")(searching.shrink_case)
 app.command("fuzz")(searching.fuzz)
 app.command("expect")(stored.expect)

@@ -10,6 +10,7 @@ OneId = Annotated[str, typer.Argument(metavar="ID", help="Any legal case id.")]
 Backend = Annotated[
     str, typer.Option(metavar="NAME", help=f"{', '.join(NAMES)}, an entry point, or module:Class.")
 ]
+Rule = Annotated[str, typer.Option(metavar="NAME", help="The split rule: balanced, chunk or even.")]
 DeviceName = Annotated[str, typer.Option(metavar="NAME", help="cpu, cuda, or GPUs as in cuda:1,3.")]
 ShareGpus = Annotated[
     bool, typer.Option("--share-gpus", help="Let several ranks use one GPU, over gloo.")

@@ -23,9 +23,7 @@ from sbpcheck.session import DEFAULT_TIMEOUT, Session, check_timeout, find_mode
 
 def explain_case(
     case: options.OneId,
-    rule: Annotated[
-        str, typer.Option(metavar="NAME", help="The split rule: balanced, chunk or even.")
-    ] = "balanced",
+    rule: options.Rule = "balanced",
 ) -> None:
     """Draw who holds what before and after, the right result, and the least communication."""
     with one_line_errors():

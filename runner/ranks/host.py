@@ -18,7 +18,7 @@ from typing import Any
 import msgspec
 
 from sbpcheck.backends import Backend, Conventions, UnsupportedError
-from sbpcheck.backends.registry import CannotRunError, load, prepare
+from sbpcheck.backends.registry import CannotRunError, confine, load, prepare
 from sbpcheck.backends.scripting import Scripted
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.ids import parse_id
@@ -84,6 +84,7 @@ def _serve(name: str, device: str, runner: Channel, folder: str) -> None:
         with _watching(runner, folder):  # An import can take minutes, or hang.
             backend = load(name)
             declared = _declarations(backend)
+        confine(name, backend)
         declared = _with_gpus(declared, backend, device, runner)
     except (InputError, CannotRunError) as error:
         runner.send(NotLoaded(str(error), bad_input=isinstance(error, InputError)))

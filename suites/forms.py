@@ -234,3 +234,8 @@ FORMS = {
         ("negative", *_MEMORY),
     ),
 }
+# The matrices above are made from every op in `FORMS`, so an op that came later stands apart.
+LATER_FORMS = {
+    "div": Forms(("{d}:{x}:?", "{d}:0d:?"), FLOATS, ()),
+    "sqrt": Forms(("",), FLOATS, ()),
+}

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from sbpcheck.backends import registry
+from sbpcheck.backends import Sim, registry
 from sbpcheck.backends.isolation import OPT_OUT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has namespaces")
@@ -51,3 +51,14 @@ def test_without_one_they_do_not_start(monkeypatch, name):
     with pytest.raises(registry.CannotRunError, match=f"not permitted.*{OPT_OUT}=1"):
         registry.prepare(name)
     registry.prepare("jax")
+
+
+def test_an_adapter_that_extends_one_of_them_gets_one_too(monkeypatch):
+    entered = []
+    monkeypatch.setattr(registry, "enter_private_network", lambda: entered.append(True))
+    base = type("PaddleBackend", (), {"__module__": "sbpcheck.backends.paddle.adapter"})
+    registry.confine("mine:Plain", Sim())
+    registry.confine("paddle", base())  # That one has it already.
+    assert entered == []
+    registry.confine("mine:Mine", type("Mine", (base,), {})())
+    assert entered == [True]

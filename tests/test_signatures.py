@@ -17,7 +17,9 @@ from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.tensor import parse_shape
 from sbpcheck.suites.axes import layouts
 from sbpcheck.suites.filling import crossed, legal, opening, usual_dtype
-from sbpcheck.suites.forms import FORMS
+from sbpcheck.suites.forms import FORMS, LATER_FORMS
+
+PROVEN = FORMS | LATER_FORMS
 
 
 class Cut(Network):
@@ -51,12 +53,12 @@ def test_cast(mesh, dtype, base):
     assert sum(proven(name, base) for name in names) > 2 * len(options)
 
 
-@pytest.mark.parametrize("op", FORMS)
+@pytest.mark.parametrize("op", PROVEN)
 def test_every_op(op):
     count = 0
-    for position, form in enumerate(f for f in FORMS[op].forms if "inplace" not in f):
+    for position, form in enumerate(f for f in PROVEN[op].forms if "inplace" not in f):
         for mesh, base in [("4", Chunked), ("2x3", Sim)][: 2 if position < 2 else 1]:
-            text = opening(op, mesh, usual_dtype(op), "6x5", form)
+            text = opening(op, mesh, usual_dtype(op) if op in FORMS else "f32", "6x5", form)
             names = crossed(text, mesh, most=3 if mesh == "4" else 2, partials=mesh == "4")
             count += sum(proven(name, base) for name in names)
     assert count >= 4
@@ -147,4 +149,4 @@ def test_known_rows(name, want):
 
 def test_no_op_goes_unproven():
     # randint has no operand to lay out, and a collective has no signature.
-    assert {OPS[op].suite for op in set(OPS) - set(FORMS)} == {"cast", "randint", "collective"}
+    assert {OPS[op].suite for op in set(OPS) - set(PROVEN)} == {"cast", "randint", "collective"}

@@ -15,6 +15,7 @@ _REFUSALS = re.compile(
             "Custom VJP bwd rule must produce an output with the same type",
             # A program on several meshes has no current one inside `jax.vjp`.
             "Using PartitionSpec when you are not under a mesh context is not allowed",
+            r"Length of device assignment 1 is not .* enter your `jit` into a mesh context",
             "Incompatible types for matmul arguments",  # stacks that are split in different ways
             "randint only accepts integer dtypes",
         ]

@@ -19,6 +19,8 @@ from sbpcheck.oracle.training.loop import Loop
 from sbpcheck.oracle.training.progress import unpack_feed
 from sbpcheck.oracle.training.taping import TapeEngine
 
+_LENIENT = Conventions(start="clamp")  # No convention changes what is sent.
+
 
 @dataclass(frozen=True, eq=False)
 class Outline:
@@ -37,7 +39,7 @@ class DryRun(TapeEngine[Outline]):
     def step(self, step: Step, operands: Sequence[Outline]) -> Any:
         op, arguments = OPS[step.op], step.keywords
         if op.conventions:
-            arguments |= op.conventions(Conventions(), self.rule, *(x.type for x in operands))
+            arguments |= op.conventions(_LENIENT, self.rule, *(x.type for x in operands))
         result = self.apply(step.op, *operands, **arguments)
         if arguments.get("inplace"):
             self._op("cast", result, to=operands[0].type.layout)

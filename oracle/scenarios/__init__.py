@@ -14,7 +14,7 @@ from sbpcheck.oracle.mesh import Mesh
 from sbpcheck.oracle.ops.arguments import parse_integer
 from sbpcheck.oracle.scenarios import models
 from sbpcheck.oracle.scenarios.batch_norm import grouped_batch_norm
-from sbpcheck.oracle.scenarios.bert import bert
+from sbpcheck.oracle.scenarios.bert import bert_layer
 from sbpcheck.oracle.scenarios.building import Settings
 from sbpcheck.oracle.scenarios.options import Option, Scenario, number, one_of, whole
 from sbpcheck.oracle.tensor import TensorType
@@ -171,7 +171,7 @@ SCENARIOS = {
     ),
     "train/bert-layer": _training(
         "Random ids through BERT's three embeddings and one encoder layer, tensor parallel.",
-        bert,
+        bert_layer,
         {"ranks": one_of("2", "1", "2", "4"), "inputs": one_of("randint", "fed", "randint")},
         steps=2,
         optimizer="adam",

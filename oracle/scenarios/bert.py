@@ -13,7 +13,7 @@ _MASKED = 64
 _GAIN = 0.25
 
 
-def bert(settings: Settings, ranks: str, inputs: str) -> Case:
+def bert_layer(settings: Settings, ranks: str, inputs: str) -> Case:
     model = Model(settings, {"model": int(ranks)}, gain=_GAIN)
 
     def integers(name: str, below: int, dtype: str = "i64") -> int:

@@ -40,28 +40,28 @@ _CLIPPING_EPS = 1e-6  # PyTorch and OneFlow add this to the norm.
 
 def training_faults(case: Case, feed: Feed, records: Sequence[Record]) -> Iterator[Verdict]:
     """`records` has one for each step, and one for an evaluation."""
-    run = _Run(case, feed)
+    run = Run(case, feed)
     for step, record in enumerate(records):
         when = f"step {step + 1}" if step < run.training.steps else "after the last step"
         for fault in run.faults(step, record):
             yield replace(fault, reason=f"{when}: {fault.reason}")
 
 
-class _Run:
+class Run:
     """The oracle's loop. Each tensor that the backend has right takes the place of the oracle's."""
 
     def __init__(self, case: Case, feed: Feed) -> None:
         assert case.training is not None
         self.case, self.training, self.rule = case, case.training, feed.rule
         fed = [Reference(x.type, value) for x, value in zip(feed.tensors, feed.values, strict=True)]
-        variables, one, self._microbatches = unpack_feed(self.training, fed, feed.counts)
+        variables, one, self.microbatches = unpack_feed(self.training, fed, feed.counts)
         self._setting_error = _SETTING_ERROR * self.training.optimizer.sensitivity
         self.loop = Loop(case, TapeEngine(reference_of), variables, one)
         self.record: Record = {}
 
     def faults(self, step: int, record: Record) -> Iterator[Verdict]:
         self.record, size = record, self.training.accumulate
-        microbatches = self._microbatches[step * size :][:size]
+        microbatches = self.microbatches[step * size :][:size]
         yield from self._draw_faults(microbatches)
         if step == self.training.steps:
             yield from self._faults("evaluation", EVALUATION, self.loop.evaluate(*microbatches))
@@ -209,7 +209,7 @@ def _multiple(got: Reference, want: Reference, before: Array | None) -> Iterator
     """Says so if all of it, or all of its change, is off by one factor."""
     start = 0 if before is None else widen(before)
     ours, theirs = (np.asarray(x.precise - start, np.float64) for x in (want, got))
-    telling = np.abs(ours) > 100 * want.error
+    telling = np.abs(ours) > 10 * want.error
     if telling.any():
         ratios = theirs[telling] / ours[telling]
         ratio = float(np.median(ratios))

@@ -75,7 +75,7 @@ def faults_of(
 
 
 def _excerpt(name: str, got: Sharded, want: Reference, rule: str) -> Excerpt:
-    held, wants, masks = regions(got.type, rule), {}, {}
+    held, wants, masks = regions(got.type, rule), dict[int, Array](), dict[int, Array]()
     for ranks, value in reduced_groups(got):
         pick = partial(window, region=held[ranks[0]])
         wants |= dict.fromkeys(ranks, pick(want.value))

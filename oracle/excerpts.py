@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from sbpcheck.oracle.dtypes import Array
+from sbpcheck.oracle.dtypes import Array, index
 from sbpcheck.oracle.splits import Region, regions
 from sbpcheck.oracle.tensor import Sharded
 
@@ -56,7 +56,7 @@ def _tile(rank: int, region: Region, got: Array, want: Array, wrong: Array) -> T
         max(min(int(at) - size // 2, length - size), 0)
         for at, size, length in zip(first, sizes, got.shape, strict=False)
     ]
-    window = (*(slice(at, at + size) for at, size in zip(starts, sizes, strict=False)), ...)
+    window = index(*(slice(at, at + size) for at, size in zip(starts, sizes, strict=False)))
     columns = got[window].shape[-1] if got.ndim else 1
     shown, right, marks = (np.asarray(x)[window].reshape(-1, columns) for x in (got, want, wrong))
     with np.errstate(all="ignore"):

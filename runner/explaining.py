@@ -74,7 +74,6 @@ def explain(case: Case, rule: str) -> Iterator[str]:
 
 
 def _training(case: Case, run: Training) -> Iterator[str]:
-    names = {x.number: x.name for x in (*run.variables, *run.fields)}
     microbatches = f", each of {run.accumulate} microbatches" * (run.accumulate > 1)
     yield SCENARIOS["/".join(case.name.split("/")[:2])].meaning
     steps = f"{run.steps} step{'s' * (run.steps > 1)}"
@@ -85,7 +84,7 @@ def _training(case: Case, run: Training) -> Iterator[str]:
     yield from [f"_{run.evaluation} is evaluated after the last step"] * bool(run.evaluation)
     yield ""
     for number, value in enumerate(case.values):
-        made = names.get(number, "")
+        made = run.names.get(number, "")
         if isinstance(value, Step):
             parts = [*(f"_{n}" for n in value.operands), *shown_arguments(value)]
             made = f"{value.op}({', '.join(parts)})"

@@ -420,6 +420,21 @@ def partial_cotangent_relabelled(put):
     return gradient(reduced, put(ones(2, 1), P), put(grid(2, 1) + 1, P))
 
 
+@fault("train/pod/replicas=1/loss=sum/steps=2/via=native")
+def pipeline_strided_gradient(put):
+    from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
+
+    first, second = torch.nn.Linear(2, 2), torch.nn.Flatten(0)
+    if put.mesh is None:
+        second(first(ones(2, 2))).sum().backward()
+    else:
+        rank = put.mesh.get_rank()
+        stage = PipelineStage([first, second][rank], rank, 2, torch.device("cpu"))
+        schedule = ScheduleGPipe(stage, 2, loss_fn=lambda y, _: y.sum())
+        schedule.step(target=ones(2)) if rank else schedule.step(ones(2, 2))
+    return "trained"
+
+
 # Faults of torch 2.14 that 2.13 does not have, or has in another form.
 
 

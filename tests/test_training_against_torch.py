@@ -5,6 +5,7 @@ import pytest
 
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle.ids import parse_id
+from sbpcheck.oracle.reference import Reference
 from sbpcheck.oracle.scenarios import SCENARIOS, bert
 from sbpcheck.oracle.training.judging import Run
 from sbpcheck.oracle.training.optimizers import Adam
@@ -29,6 +30,10 @@ def described(case, variables):
         return case.compute(given, [run.evaluation if evaluating else run.loss], apply)[0]
 
     return model
+
+
+def settled(x):
+    return Reference(x.type, x.value.astype(x.type.dtype))
 
 
 def assert_agrees(name, make_model=described):
@@ -56,6 +61,9 @@ def assert_agrees(name, make_model=described):
         these = slice(step * run.accumulate, (step + 1) * run.accumulate)
         with np.errstate(all="ignore"):
             want = oracle.loop.step(oracle.microbatches[these])
+        # As when a backend is judged, the bounds of one step do not go into the next.
+        oracle.loop.variables = {name: settled(x) for name, x in want.variables.items()}
+        oracle.loop.state = {name: list(map(settled, x)) for name, x in want.state.items()}
         optimizer.zero_grad()
         (loss := model(whole(microbatches[these]))).backward()
         same(want.loss, loss, slack)

@@ -79,7 +79,7 @@ class Machinery:
             progress.variables[name] = self._reading(x, buffers.get(name))
         return progress
 
-    def evaluate(self, microbatch: Microbatch[DTensor]) -> Reading:
+    def evaluate(self, microbatch: Microbatch[DTensor]) -> Any:
         assert self._run.evaluation is not None
         self._module.eval()
         with torch.no_grad(), self._autocast():

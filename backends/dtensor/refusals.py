@@ -20,6 +20,7 @@ _REFUSALS = re.compile(
             "would remove or reshape sharded dimension",
             "Attempted to flatten (unevenly )?sharded dimension",  # the same, in torch 2.8
             "SyncBatchNorm (layers only work with GPU modules|expected input tensor to be on GPU)",
+            r"Number of microbatches \(\d+\) must be greater than or equal to",  # in torch 2.8
             "only support replicate to PartialSUM for now",
             "The intermediate results of nll_loss cannot be evenly sharded",
             r"loss_parallel\(\) (expects|only supports|requires exactly|.* is only supported on)",

@@ -60,7 +60,7 @@ class Stage(nn.Module):
         known = {n: self._entered(n, x) for n, x in zip(self.entries, inputs, strict=True)}
         wanted = self.exit if self.training else self.run.evaluation
         assert wanted is not None
-        result = self._value(wanted, known)
+        result: Tensor = self._value(wanted, known)
         if isinstance(result, DTensor):
             return result.redistribute(placements=self._placements(wanted)).to_local()
         return result.clone()  # A stage may have nothing to do but to pass its input on.

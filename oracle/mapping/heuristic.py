@@ -62,7 +62,8 @@ def _greedy(weights: Array, slowness: Array, neighbours: int) -> Array:
 
 def _pull(weights: Array, slowness: Array, rank: int, gpu: int) -> Array:
     """What each rank would pay on each GPU for its traffic with one rank on one GPU."""
-    return np.outer(weights[:, rank], slowness[:, gpu]) + np.outer(weights[rank], slowness[gpu])
+    sent = np.outer(weights[:, rank], slowness[:, gpu])
+    return np.asarray(sent + np.outer(weights[rank], slowness[gpu]))
 
 
 def _improved(weights: Array, slowness: Array, kinds: Array, start: Array) -> Array:

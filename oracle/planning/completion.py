@@ -54,7 +54,8 @@ def complete(sketch: Sequence[Value], rule: str) -> Completed:
     last_use = {operand: n for n, step in steps for operand in step.operands}
     beam = [_Draft((0,) * 5, given, ())]
     for number, step in steps:
-        options, best = _Options(step, [sketch[n].type for n in step.operands], rule), {}
+        options = _Options(step, [sketch[n].type for n in step.operands], rule)
+        best: dict[object, _Draft] = {}
         for draft in sorted(
             (after for before in beam for after in _continued(before, number, options)),
             key=lambda draft: draft.cost,

@@ -25,7 +25,8 @@ class Plan:
 
 
 def plan_id(text: str, rule: str) -> Plan:
-    case = parse_id(text, open_inputs := set())
+    open_inputs: set[int] = set()
+    case = parse_id(text, open_inputs)
     sketch = [
         Input(replace(x.type, layout=None)) if n in open_inputs else x
         for n, x in enumerate(case.values)
@@ -37,8 +38,7 @@ def plan_id(text: str, rule: str) -> Plan:
         return replace(plan, case=done, collectives=collectives_of(done, rule, plan.names))
     if not case.training:
         raise InputError("a loader sends nothing; plan a program, such as train/mlp")
-    for x in (*case.training.variables, *case.training.fields):
-        names[x.number] = x.name
+    names = [case.training.names.get(n, name) for n, name in enumerate(names)]
     given = frozenset(n for n, x in enumerate(sketch) if x.type.layout)
     types: list[TensorType] = []
     for value in sketch:  # A scenario has its casts already.

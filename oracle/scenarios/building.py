@@ -19,6 +19,7 @@ Role = Literal["replica", "data", "model"]
 Cut = Literal["column", "row", ""]
 
 ROWS, COLUMNS = Split(0), Split(1)
+_CUTS: dict[Cut, Entry] = {"column": ROWS, "row": COLUMNS, "": B}
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Model:
 
     def weight(self, name: str, x: int, outputs: int, cut: Cut) -> int:
         """That of a linear layer on x: outputs by inputs."""
-        inputs, entry = self.type_of(x).shape[-1], {"column": ROWS, "row": COLUMNS, "": B}[cut]
+        inputs, entry = self.type_of(x).shape[-1], _CUTS[cut]
         start = Spread(self.gain * math.sqrt(3 / inputs))
         return self.parameter(name, (outputs, inputs), self.type_of(x).mesh, start, entry)
 

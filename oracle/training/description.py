@@ -88,6 +88,11 @@ class Training:
         return (*self.parameters, *self.buffers)
 
     @property
+    def names(self) -> dict[int, str]:
+        """Of the inputs, by their numbers."""
+        return {x.number: x.name for x in self.variables} | {x.number: x.name for x in self.fields}
+
+    @property
     def microbatches(self) -> int:
         return self.steps * self.accumulate + (self.evaluation is not None)
 

@@ -1,11 +1,9 @@
 """The optimizers, in terms of ops. Their state starts at zero."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
-
-from sbpcheck.oracle.primitives.definition import Apply
 
 V = TypeVar("V")
 
@@ -25,7 +23,7 @@ class Sgd:
         return 1
 
     def update(
-        self, apply: Apply[V], x: V, gradient: V, state: Sequence[V], step: int
+        self, apply: Callable[..., V], x: V, gradient: V, state: Sequence[V], step: int
     ) -> tuple[V, list[V]]:
         """The parameter and its state after step number `step`. Before the first, it has none."""
         if state:
@@ -53,7 +51,7 @@ class Adam:
         return 1 / (1 - max(self.betas))
 
     def update(
-        self, apply: Apply[V], x: V, gradient: V, state: Sequence[V], step: int
+        self, apply: Callable[..., V], x: V, gradient: V, state: Sequence[V], step: int
     ) -> tuple[V, list[V]]:
         moments = []
         for n, term in enumerate([gradient, apply("mul", gradient, gradient)]):

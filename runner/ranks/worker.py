@@ -48,10 +48,11 @@ def serve(backend: Backend[Any], runner: Channel, barrier: Barrier, log: Path) -
         os.truncate(log, 0)  # so that its last words are of this batch
         with benchmark_sizes():  # The runner has held the cases to their limit.
             executions = [Execution(backend, ops, job) for job in batch.jobs]
+        timer = partial(time_program, batch.timing, meet) if batch.timing else None
         for execution in executions:
             meet()
             began = time.perf_counter()
-            reply = execution.reply(batch.timing and partial(time_program, batch.timing, meet))
+            reply = execution.reply(timer)
             reply.seconds = time.perf_counter() - began
             runner.send(reply)
             if isinstance(reply, Raised) and reply.kind != "refusal":

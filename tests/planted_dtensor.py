@@ -69,3 +69,16 @@ class Staged(dtensor.DTensorBackend):
         before, outputs = self.detours, program(inputs)
         assert self.detours > before
         return outputs
+
+
+class _Unsynchronised(torch.nn.BatchNorm2d):
+    def __init__(self, *arguments, process_group, **options):
+        super().__init__(*arguments, **options)
+
+
+class PlainBatchNorm(dtensor.DTensorBackend):
+    """With each rank's own statistics, which are right only in groups of one."""
+
+    def start(self):
+        super().start()
+        torch.nn.SyncBatchNorm.__new__ = lambda _, *a, **k: _Unsynchronised(*a, **k)

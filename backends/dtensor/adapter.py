@@ -190,7 +190,9 @@ class DTensorBackend(Backend[Any], Scripted):
 
             return Machinery(case, case.training, variables, self.world)
         if len({value.type.mesh for value in case.values}) > 1:
-            raise UnsupportedError(_ONE_MESH)
+            raise UnsupportedError(
+                "DTensor has no casts between meshes; via=native runs the stages"
+            )
         return super().trainer(case, engine, variables, one)
 
     def script(self, case: Case, values: Sequence[Array], fed: Sequence[Sharded]) -> Script:

@@ -60,12 +60,12 @@ class Loop(Generic[V]):
         losses, totals = [], dict[str, V]()
         for microbatch, weight in zip(microbatches, self.weights(microbatches), strict=True):
             loss, gradients = self._backward(microbatch, weight * self.training.loss_scale)
-            losses.append(self._times(loss, weight))
+            losses.append(loss)
             for parameter, gradient in zip(self.training.parameters, gradients, strict=True):
                 if self.training.zero > 1:  # The whole gradient is never kept.
                     gradient = self.apply("cast", gradient, to=parameter.gradient)
                 totals[parameter.name] = self.added(totals.get(parameter.name), gradient)
-        return self._sum(losses), {
+        return self._times(self._sum(losses), 1 / self.training.loss_scale), {
             p.name: self.unscaled(self.apply("cast", totals[p.name], to=p.gradient))
             for p in self.training.parameters
         }
@@ -132,16 +132,16 @@ class Loop(Generic[V]):
         return self.case.values[parameter.number].type
 
     def _backward(self, microbatch: Microbatch[V], factor: float) -> tuple[V, list[V]]:
-        """The loss, and the gradients of `factor` times the loss."""
+        """`factor` times the loss, and the gradients of that."""
         training, given = self.training, self._inputs(microbatch)
         wanted = [*(buffer.successor for buffer in training.buffers), training.loss]
 
         def program(inputs: Sequence[V]) -> list[V]:
-            outputs = self._run([*given], wanted, inputs)
-            return [*outputs, self.apply("mul", outputs[-1], scalar=factor)]
+            *successors, loss = self._run([*given], wanted, inputs)
+            return [*successors, self.apply("mul", loss, scalar=factor)]
 
         leaves = range(len(training.parameters))
-        (*moved, loss, _), gradients = self.engine.backward(
+        (*moved, loss), gradients = self.engine.backward(
             program, [*given.values()], leaves, self.one
         )
         for buffer, value in zip(training.buffers, moved, strict=True):

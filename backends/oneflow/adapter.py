@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from sbpcheck.backends.oneflow import graphs
 from sbpcheck.backends.oneflow.calls import CALLS
 from sbpcheck.backends.oneflow.loading import flow, join
+from sbpcheck.backends.oneflow.machinery import Machinery
 from sbpcheck.backends.oneflow.refusals import refusal
+from sbpcheck.backends.oneflow.tokens import read_batches
 from sbpcheck.backends.oneflow.translation import (
     Tensor,
     check_parts,
@@ -21,11 +24,14 @@ from sbpcheck.backends.oneflow.translation import (
     to_placement,
     to_sbp,
 )
-from sbpcheck.backends.protocol import Backend, Program, Sample, UnsupportedError
+from sbpcheck.backends.protocol import Backend, Loading, Program, Sample, UnsupportedError
+from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.conventions import Conventions
 from sbpcheck.oracle.layout import Layout
 from sbpcheck.oracle.mesh import Mesh
 from sbpcheck.oracle.tensor import Sharded, TensorType
+from sbpcheck.oracle.training.loop import Engine
+from sbpcheck.oracle.training.progress import Trainer
 
 
 class OneFlowBackend(Backend[Tensor]):
@@ -40,6 +46,7 @@ class OneFlowBackend(Backend[Tensor]):
         large_index={"gather": "zero", "embedding": "zero", "nll": "zero"},
         negative_index={"nll": "zero"},
         start="refuse",
+        token_split="counts",
     )
 
     def __init__(self) -> None:
@@ -105,6 +112,16 @@ class OneFlowBackend(Backend[Tensor]):
 
     def detach(self, tensor: Tensor) -> Tensor:
         return tensor.detach()
+
+    def trainer(
+        self, case: Case, engine: Engine[Tensor], variables: Mapping[str, Tensor], one: Tensor
+    ) -> Trainer[Tensor]:
+        if case.training and case.training.native:
+            return Machinery(case, case.training, variables, self.world)
+        return super().trainer(case, engine, variables, one)
+
+    def token_batches(self, prefix: Path, loading: Loading) -> Iterator[Tensor]:
+        return read_batches(prefix, loading, self.world.mode)
 
     def refusal(self, error: Exception) -> str | None:
         return refusal(error)

@@ -1,12 +1,16 @@
 """The OneFlow adapter. Only its host process imports OneFlow, in a network of its own."""
 
 import importlib.util
+import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+from sbpcheck.oracle import TokenLoader
 from sbpcheck.oracle.ids import parse_id
+from sbpcheck.oracle.tokens.files import write_tokens
 from sbpcheck.session import Session
 
 INSTALLED = importlib.util.find_spec("oneflow") is not None
@@ -41,6 +45,24 @@ class Spy(OneFlowBackend):
     def eager(self, x, axis):
         return self.placed
 '''
+
+READER = """
+import json, sys
+from sbpcheck.backends.isolation import enter_private_network
+
+enter_private_network()
+
+import oneflow as flow
+
+prefix, length, samples, batch, splits = json.loads(sys.argv[1])
+found = []
+for sizes, index in splits:
+    reader = flow.nn.GPTIndexedBinDataReader(
+        prefix, length, samples, batch, shuffle=False, split_sizes=sizes, split_index=index
+    )
+    found.append([reader().tolist() for _ in range(samples // batch)])
+print(json.dumps(found))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +119,12 @@ def test_a_result_that_the_graph_did_not_compute_is_an_error(spy):
         ("eager", "cast/2/f32:5x7:S0/to=P/mesh=2@2-3/grad=S1"),
         ("graph", "cast/2/f32:5x7:P/to=S1"),
         ("graph", "matmul/2/f32:4x6:S0/f32:6x2:B/grad=S0"),
+        ("eager", "train/zero/ranks=1/half=0/clip=0.25/via=native"),
+        ("eager", "train/mixed-parallel/parallel=dp-mp/clip=0.25/via=native"),
+        ("eager", "train/mixed-parallel/parallel=dp-pp/accumulate=3/via=native/data=ignored"),
+        ("eager", "data/gpt-loader/split=1,1,1"),
+        ("graph", "data/gpt-loader/mesh=2x2/layout=S0,S0"),
+        ("eager", "data/gpt-loader/mesh=1/layout=B/shuffle=1"),
     ],
 )
 def test_passes(run, mode, name):
@@ -117,9 +145,36 @@ def test_passes(run, mode, name):
         ("eager", "randint/2/low=0/high=9/out=i64:4:P", "draws no partial"),
         ("graph", "relu/2/f64:4:S0/grad=S0", "takes f32"),
         ("graph", "cast/2/f32:4:S0/to=B/gradto=B/grad=B", "in its own layout"),
+        ("eager", "train/zero/via=native", "AMP leaves every op on cpu in f32"),
+        ("eager", "train/mixed-parallel/dtype=f64/via=native", "take f32 only"),
+        ("eager", "train/grouped-batch-norm/ranks=2/via=native", "needs GPUs"),
+        ("eager", "data/gpt-loader/resume=1", "no way to resume"),
     ],
 )
 def test_a_refusal_has_its_reason(run, mode, name, reason):
     result = run(name, mode)
     assert result.status == "unsupported"
     assert reason in result.reason
+
+
+@needs_oneflow
+def test_the_oracles_loader_gives_the_batches_of_oneflows_reader(tmp_path):
+    prefix, random = str(tmp_path / "tokens"), np.random.default_rng(0)
+    sequences = [random.integers(0, 2**16, length) for length in random.integers(1, 41, 300)]
+    write_tokens(prefix, sequences, np.dtype(np.uint16))
+    # 200 samples of 16 take less than an epoch of the largest split, and many of the smallest.
+    splits = [(sizes, index) for sizes in ((3, 3, 2), (90, 7, 3)) for index in range(3)]
+    command = [sys.executable, "-c", READER, json.dumps([prefix, 16, 200, 8, splits])]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert done.returncode == 0, done.stderr[-2000:]
+
+    def batches(rounding):
+        loaders = (
+            TokenLoader(prefix, 16, 200, 8, split_sizes=sizes, split_index=index, rounding=rounding)
+            for sizes, index in splits
+        )
+        return [[whole.tolist() for (whole,) in loader] for loader in loaders]
+
+    read = json.loads(done.stdout.splitlines()[-1])
+    assert read == batches("counts")
+    assert read != batches("boundaries")

@@ -8,7 +8,10 @@ OneFlow listens on every interface, so run this in a network of its own:
 import os
 import resource
 import socket
+import struct
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 from alone import Faults
@@ -84,6 +87,19 @@ def trained(loss, start):
     parameter = flow.nn.Parameter(start)
     in_graph(loss, parameter=parameter)
     return parameter.numpy()
+
+
+def first_batch(ranks, sbp, samples, batch):
+    """This rank's shard, from one sequence of the tokens 0 to 8, in samples of two tokens."""
+    with tempfile.TemporaryDirectory() as folder:
+        index = struct.pack("<9sQBQQi3q", b"MMIDIDX", 1, 4, 1, 2, 9, 0, 0, 1)
+        Path(folder, "tokens.idx").write_bytes(index)
+        np.arange(9, dtype="<i4").tofile(Path(folder, "tokens.bin"))
+        where = {"placement": flow.placement("cpu", ranks), "sbp": sbp}
+        reader = flow.nn.GPTIndexedBinDataReader(
+            f"{folder}/tokens", 1, samples, batch, shuffle=False, **where
+        )
+        return reader().to_local().numpy()
 
 
 # Wrong results.
@@ -198,6 +214,26 @@ def flatten_scalar():
 )
 def graph_partial_parameter():
     return trained(lambda w: w.to_global(sbp=B).sum(), summands([1, 1], [2, 2]))
+
+
+@FAULTS.add(
+    "data/gpt-loader/layout=B",
+    got="int64[1, 2] 0 1 | int64[1, 2] 1 2",
+    right="int64[1, 2] 0 1",
+    processes=2,
+)
+def reader_ignores_sbp():
+    return first_batch(TWO, B, samples=2, batch=1)
+
+
+@FAULTS.add(
+    "data/gpt-loader/mesh=3",
+    got="int64[2, 2] 0 1 1 2 | int64[1, 2] 1 2",
+    right="int64[2, 2] 0 1 1 2 | int64[1, 2] 2 3",
+    processes=2,
+)
+def reader_uneven_batch():
+    return first_batch(TWO, S0, samples=6, batch=3)
 
 
 # Errors, hangs and crashes.
@@ -343,6 +379,37 @@ def graph_unit_axis():
 )
 def graph_of_no_rows():
     return in_graph(lambda x: x + 1, put(grid(0, 3), ONE, B))
+
+
+@FAULTS.add(
+    "train/zero/ranks=3/half=0/steps=2/accumulate=2/optimizer=adam/via=native",
+    got="(1,1,2,2)",
+    right="float32[1] -1",
+)
+def graph_scaled_accumulation():
+    weight = flow.nn.Parameter(put([0], ONE, B))
+
+    class Graph(flow.nn.Graph):
+        def __init__(self):
+            super().__init__()
+            self.held = flow.nn.ParameterList([weight])
+            self.add_optimizer(flow.optim.SGD([weight], lr=1))
+            self.config.set_gradient_accumulation_steps(2)
+            self.set_grad_scaler(flow.amp.StaticGradScaler(200))
+
+        def build(self, x):
+            loss = (self.held[0] * x).sum()
+            loss.backward()
+            return loss
+
+    GRAPHS.append(Graph())
+    GRAPHS[-1](put([1, 1], ONE, B))
+    return weight.numpy()
+
+
+@FAULTS.add("data/gpt-loader/samples=50/batch=2", got="died of signal 6", right="int64[1, 2] 0 1")
+def reader_last_epoch():
+    return first_batch(ONE, S0, samples=16, batch=1)
 
 
 if __name__ == "__main__":

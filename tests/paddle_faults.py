@@ -271,6 +271,12 @@ def empty_nested_gather():
     return local(paddle.gather(put(grid(4, 0), S0, S0), put(indices([]), B, B), axis=1))
 
 
+@fault("div/2/f32:4x6:B/f32:4x6:B/grad=P", "float32[1] -3 | float32[1] 0", "float32[1] -3")
+def div_backward():
+    dividend, cotangent = put(tensor([4]), B), parts([[1], [2]], P)
+    return whole(gradient(lambda y: dividend / y, put(tensor([2]), B), cotangent))
+
+
 # Wrong on one device too.
 
 
@@ -350,6 +356,12 @@ def empty_cast():
 def other_mesh():
     x = distributed.shard_tensor(grid(2), ProcessMesh([0]), [B])
     return list(distributed.reshard(x, ProcessMesh([1]), [B]).shape)
+
+
+@fault("train/mixed-parallel/parallel=pp", SEGFAULT, "[2]")
+def op_off_mesh():
+    x = distributed.shard_tensor(grid(2), ProcessMesh([0]), [B])
+    return list(functional.relu(x).shape)
 
 
 @fault("cast/2x2/f32:7:S0,S0/to=B,B", ABORT, "float32[6] 0 1 2 3 4 5", 4)

@@ -129,7 +129,7 @@ class StatisticsOfOneRank(Sim):
         return self.apply("cast", self.apply("join", *normalised, axis=0), to=x.type.layout)
 
 
-@planted("data/gpt-loader", "rank 1 holds rows 2-3 of the batch of step 0")
+@planted("data/gpt-loader", "rank 1 holds rows 2-3 of the batch in step 0")
 class SameSamplesTwice(Sim):
     def token_batches(self, prefix, loading):
         for batch in super().token_batches(prefix, loading):
@@ -137,12 +137,9 @@ class SameSamplesTwice(Sim):
             yield Sharded(batch.type, dict.fromkeys(batch.shards, first))
 
 
-@planted("data/gpt-loader/shuffle=1", "rank 1 holds rows 2-3 of the batch of step 0")
+@planted("data/gpt-loader/shuffle=1", "on rank ")
 class SeedForEachRank(Sim):
     def token_batches(self, prefix, loading):
-        if loading.batch.layout == Layout([B]):
-            yield from super().token_batches(prefix, loading)
-            return
         runs = (
             Sim().token_batches(prefix, replace(loading, seed=loading.seed + r)) for r in (0, 1)
         )
@@ -151,11 +148,18 @@ class SeedForEachRank(Sim):
 
 
 @planted(
-    "data/gpt-loader/samples=32/shuffle=1/resume=1", "rank 0 holds rows 0-1 of the batch of step 1"
+    "data/gpt-loader/samples=32/shuffle=1/resume=1", "rank 0 holds rows 0-1 of the batch in step 1"
 )
 class ResumeStartsOver(Sim):
     def token_batches(self, prefix, loading):
         return super().token_batches(prefix, replace(loading, start=0))
+
+
+@planted("data/gpt-loader/layout=B/shuffle=1", "rank 0 holds all of the batch in step 0")
+class OrderDependsOnLayout(Sim):
+    def token_batches(self, prefix, loading):
+        seed = loading.seed + 2 * (loading.batch.layout == Layout([B]))
+        return super().token_batches(prefix, replace(loading, seed=seed))
 
 
 @planted("data/gpt-loader/shuffle=1", "all 3 batches are the same as with no shuffle")
@@ -170,7 +174,9 @@ class SeedIgnored(Sim):
         return super().token_batches(prefix, replace(loading, seed=0))
 
 
-@planted("data/gpt-loader/shuffle=1", "on rank 0, row 0 of the batch in B of step 1 has the token")
+@planted(
+    "data/gpt-loader/shuffle=1", "on rank 0, row 0 of a plain run's batch in step 1 has the token"
+)
 class FirstBatchForEver(Sim):
     def token_batches(self, prefix, loading):
         return [next(super().token_batches(prefix, loading))] * loading.steps
@@ -178,7 +184,7 @@ class FirstBatchForEver(Sim):
 
 @planted(
     "data/gpt-loader/shuffle=1/split=1,1,1/index=2",
-    "on rank 0, row 0 of the batch in B of step 0 has",
+    "on rank 0, row 0 of a plain run's batch in step 0 has",
 )
 class TrainingSplitForAll(Sim):
     def token_batches(self, prefix, loading):

@@ -11,7 +11,7 @@ from sbpcheck.oracle.claims import Claims, Record, faults_of, joined, random_for
 from sbpcheck.oracle.dtypes import Array, same
 from sbpcheck.oracle.errors import UndeclaredError
 from sbpcheck.oracle.evaluation import Feed
-from sbpcheck.oracle.layout import Layout
+from sbpcheck.oracle.layout import Layout, Split
 from sbpcheck.oracle.reference import Reference
 from sbpcheck.oracle.sharding import combine
 from sbpcheck.oracle.splits import regions
@@ -19,7 +19,7 @@ from sbpcheck.oracle.tensor import TensorType
 from sbpcheck.oracle.tokens.loading import Loading
 from sbpcheck.oracle.verdict import Verdict
 
-ASKED, WHOLE, RESEEDED = "the batch", "the batch in B", "the batch under another seed"
+ASKED, PLAIN, RESEEDED = "the batch", "a plain run's batch", "the batch under another seed"
 # With fewer, a fair shuffle might leave them as they were.
 _SAMPLES_TO_TELL = 12
 
@@ -29,9 +29,11 @@ def loaders_to_run(loading: Loading, seed: int) -> dict[str, Loading]:
     asked = replace(loading, seed=(loading.seed + seed) % 2**31)
     if not loading.shuffle:
         return {ASKED: asked}
-    replicated = loading.batch.laid_out(Layout.broadcast(loading.batch.mesh))
-    whole = replace(asked, batch=replicated, start=0)
-    return {ASKED: asked, WHOLE: whole, RESEEDED: replace(whole, seed=asked.seed + 1)}
+    # The plain run starts at step 0, and is split by samples wherever that is even.
+    batch, by_samples = loading.batch, Layout([Split(0)] * loading.batch.mesh.ndim)
+    even = loading.batch_size % batch.mesh.size == 0
+    whole = replace(asked, batch=batch.laid_out(by_samples) if even else batch, start=0)
+    return {ASKED: asked, PLAIN: whole, RESEEDED: replace(whole, seed=asked.seed + 1)}
 
 
 def loading_faults(loading: Loading, feed: Feed, records: Sequence[Record]) -> Iterator[Verdict]:
@@ -39,28 +41,29 @@ def loading_faults(loading: Loading, feed: Feed, records: Sequence[Record]) -> I
     sequences = [feed.values[n].tolist() for n in _split(loading, feed)]
     batches = in_order(loading, sequences)
     if loading.shuffle:
-        runs = {name: list[Array]() for name in (WHOLE, RESEEDED)}
-        whole = loaders_to_run(loading, 0)[WHOLE].batch
+        runs = {name: list[Array]() for name in (PLAIN, RESEEDED)}
+        plain = loaders_to_run(loading, 0)[PLAIN]
+        whole = plain.batch
         for name, run in runs.items():
             for step, record in enumerate(records):
                 yield from random_form_faults(_name(name, step), whole, record[name], feed.rule)
                 run.append(combine(joined(record[name], whole), feed.rule))
-            yield from _shuffle_faults(loading, sequences, run, name)
+            yield from _shuffle_faults(plain, sequences, run, name, feed.rule)
         if len(records) * loading.batch_size >= _SAMPLES_TO_TELL:
             for other, what in ((batches, "as with no shuffle"), (runs[RESEEDED], "for two seeds")):
-                if all(map(same, runs[WHOLE], other)):
+                if all(map(same, runs[PLAIN], other)):
                     yield wrong("not shuffled", f"all {len(records)} batches are the same {what}")
-        batches = runs[WHOLE]
+        batches = runs[PLAIN]
     for step in range(loading.start, loading.steps):
         claims, want = records[step][ASKED], Reference(loading.batch, batches[step])
         for fault in faults_of("batch", _name(ASKED, step), want, claims, [], feed.rule):
             hints = _twins(claims, loading.batch, feed.rule) if fault.excerpt else ()
-            held_to = ["it is held to the same loader in B, from step 0"] * loading.shuffle
+            held_to = ["it is held to a plain run of the same loader and seed"] * loading.shuffle
             yield replace(fault, details=(*fault.details, *hints, *held_to))
 
 
 def _name(batch: str, step: int) -> str:
-    return f"{batch} of step {step}"
+    return f"{batch} in step {step}"
 
 
 def _split(loading: Loading, feed: Feed) -> range:
@@ -81,7 +84,7 @@ def in_order(loading: Loading, sequences: Sequence[list[int]]) -> list[Array]:
 
 
 def _shuffle_faults(
-    loading: Loading, sequences: Sequence[list[int]], batches: Sequence[Array], name: str
+    loading: Loading, sequences: Sequence[list[int]], batches: Sequence[Array], name: str, rule: str
 ) -> Iterator[Verdict]:
     """Each sample runs through whole sequences, and no token comes more than once an epoch."""
     starts = {sequence[0] for sequence in sequences}
@@ -92,7 +95,8 @@ def _shuffle_faults(
     epochs, seen = loading.epochs(len(may_follow)), Counter[int]()
     for step, batch in enumerate(batches):
         for row, sample in enumerate(batch.tolist()):
-            where = f"on rank {loading.batch.mesh.ranks[0]}, row {row} of {_name(name, step)}"
+            rank = min(r for r, held in regions(loading.batch, rule).items() if row in held[0])
+            where = f"on rank {rank}, row {row} of {_name(name, step)}"
             for token, after in pairwise(sample):
                 if after not in may_follow.get(token, ()):
                     reason = f"{where} has {token} and then {after}, and no text of its split has"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -99,7 +100,9 @@ class Run:
                 yield from self._promised("state", name, want, p, p.state)
                 loop.state[p.name][at] = self._own(name, want.type)
             want, own = loop.variables[p.name], loop.type_of(p).known_layout
-            # Below stage 3, machinery is free to keep a parameter split or whole.
+            if state := loop.state[p.name]:  # Adam would magnify the bound of a small gradient.
+                move = partial(self.training.optimizer.moved, self._with_inexact_settings)
+                want = move(before[p.name], state, loop.steps_done)
             yield from self._promised("parameter", p.name, want, p, own, before[p.name].value)
             loop.variables[p.name] = self._own(p.name, want.type)
 

@@ -28,8 +28,11 @@ class Sgd:
         """The parameter and its state after step number `step`. Before the first, it has none."""
         if state:
             gradient = apply("add", apply("mul", state[0], scalar=self.momentum), gradient)
-        moved = apply("add", x, apply("mul", gradient, scalar=-self.rate))
-        return moved, [gradient] if self.momentum else []
+        return self.moved(apply, x, [gradient], step), [gradient] if self.momentum else []
+
+    def moved(self, apply: Callable[..., V], x: V, state: Sequence[V], step: int) -> V:
+        """The parameter after a step, from the state after that step."""
+        return apply("add", x, apply("mul", state[0], scalar=-self.rate))
 
     def __str__(self) -> str:
         momentum = f" with momentum {self.momentum:g}" if self.momentum else ""
@@ -59,10 +62,13 @@ class Adam:
             if state:
                 moment = apply("add", apply("mul", state[n], scalar=self.betas[n]), moment)
             moments.append(moment)
+        return self.moved(apply, x, moments, step), moments
+
+    def moved(self, apply: Callable[..., V], x: V, state: Sequence[V], step: int) -> V:
         first, second = (1 - beta**step for beta in self.betas)
-        spread = apply("mul", apply("sqrt", moments[1]), scalar=1 / math.sqrt(second))
-        direction = apply("div", moments[0], apply("add", spread, scalar=self.eps))
-        return apply("add", x, apply("mul", direction, scalar=-self.rate / first)), moments
+        spread = apply("mul", apply("sqrt", state[1]), scalar=1 / math.sqrt(second))
+        direction = apply("div", state[0], apply("add", spread, scalar=self.eps))
+        return apply("add", x, apply("mul", direction, scalar=-self.rate / first))
 
     def __str__(self) -> str:
         return f"Adam at {self.rate:g}"

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sbpcheck.cli import running, searching, showing, stored
+from sbpcheck.cli import reporting, running, searching, showing, stored
 
 app = typer.Typer(
     help="Check a distributed-tensor backend against an exact oracle, rank by rank.",
@@ -23,6 +23,7 @@ app.command("fuzz")(searching.fuzz)
 app.command("expect")(stored.expect)
 app.command("diff")(stored.diff)
 app.command("merge")(stored.merge)
+app.command("report")(reporting.report)
 
 
 def _show_version(wanted: bool) -> None:

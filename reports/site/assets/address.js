@@ -8,7 +8,8 @@ function address() {
 
 // The reader's choice of runs goes along with every link.
 function href(view, params = {}) {
-  const readable = (text) => encodeURIComponent(text).replace(/%(2F|3A|2C|40|3D)/g, decodeURIComponent);
+  const readable = (text) =>
+    encodeURIComponent(text).replace(/%(2F|3A|2C|40|3D)/g, decodeURIComponent);
   const query = Object.entries({ runs: address().params.runs, ...params })
     .filter(([, value]) => value != null && value !== "")
     .map(([name, value]) => `${name}=${readable(value)}`);
@@ -21,4 +22,5 @@ function hrefWith(changes) {
 }
 
 // A link may name what this site no longer has.
-const pick = (wanted, choices, fallback = choices[0]) => (choices.includes(wanted) ? wanted : fallback);
+const pick = (wanted, choices, fallback = choices[0]) =>
+  choices.includes(wanted) ? wanted : fallback;

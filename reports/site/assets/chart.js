@@ -11,6 +11,7 @@ const MARKERS = [
   "M4.5 0l-7.6 4.4v-8.8z",
 ];
 const LINE_COLOURS = 6;
+const GREY = 35; // the style of the last colour and the first marker
 const charts = new Map();
 
 const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(name);
@@ -40,28 +41,45 @@ function dropOldCharts() {
 addEventListener("themechange", () => charts.forEach(({ plot }) => plot?.redraw()));
 
 // A line has a `label`, a `style` number and `points` of x, y and perhaps a spread [low, high].
+// A `dashed` line goes with the solid one of its style, and all of them share one key.
 // An axis has a `format`, and uPlot's options for its `scale` and `axis`.
-function lineChart({ label, lines, x, y }) {
-  const xs = distinct(lines.flatMap((line) => line.points.map((point) => point.x))).sort((a, b) => a - b);
+function lineChart({ label, lines, x, y, dashedMeans }) {
+  const xs = distinct(lines.flatMap((line) => line.points.map((point) => point.x))).sort(
+    (a, b) => a - b,
+  );
   const valuesOf = (line) => xs.map((at) => line.points.find((point) => point.x === at)?.y ?? null);
   const data = [xs, ...lines.map(valuesOf)];
-  const readouts = [xs, ...lines].map(() => h("b"));
-  const tell = ({ cursor: { idx } }) =>
-    readouts.forEach((readout, i) => (readout.textContent = idx == null ? "" : (i ? y : x).format(data[i][idx])));
+  const tip = h("ul.tip", { hidden: true });
+  const tell = ({ cursor: { idx, left }, width }) => {
+    tip.hidden = idx == null;
+    if (tip.hidden) return;
+    const entry = (line, i) =>
+      data[i + 1][idx] != null &&
+      h("li", lineSample(line), line.label, h("b", y.format(data[i + 1][idx])));
+    tip.replaceChildren(h("li", x.format(xs[idx])), ...lines.map(entry).filter(Boolean));
+    tip.classList.toggle("left", left > width * 0.4);
+  };
   const options = {
     padding: [10, 26, 0, 0],
     legend: { show: false },
     cursor: { y: false, drag: { x: false, y: false }, points: { show: false } },
     scales: { x: { time: false, ...x.scale }, y: y.scale },
-    axes: [chartAxis(x, 30), chartAxis(y, 68)],
+    axes: [chartAxis(x, 30), chartAxis(y, 72)],
     series: [{}, ...lines.map(chartSeries)],
     hooks: { draw: [(plot) => lines.forEach((line) => drawPoints(plot, line))], setCursor: [tell] },
   };
-  const box = h("div.chart", { role: "img", "aria-label": label });
+  const box = h("div.chart", { role: "img", "aria-label": label }, tip);
   charts.set(box, { options, data });
   chartBoxes.observe(box);
-  const keys = lines.map((line, i) => h("li", lineSample(line), line.label, readouts[i + 1]));
-  return [box, h("ul.legend.lines", keys, h("li", readouts[0]))];
+  const keys = lines.filter((line) => !line.dashed);
+  if (keys.length < lines.length) keys.push({ label: dashedMeans, dashed: true, style: GREY });
+  return [
+    box,
+    h(
+      "ul.legend.lines",
+      keys.map((line) => h("li", lineSample(line), line.label)),
+    ),
+  ];
 }
 
 function chartAxis({ format, axis }, size) {
@@ -71,6 +89,7 @@ function chartAxis({ format, axis }, size) {
     stroke: () => themed("--muted"),
     grid: { stroke: () => themed("--rule"), width: 1 },
     ticks: { show: false },
+    gap: 7,
     filter: (_, splits) => splits,
     values: (_, splits) => splits.map((value) => format(value)),
     ...axis,
@@ -79,7 +98,13 @@ function chartAxis({ format, axis }, size) {
 
 function chartSeries(line) {
   const stroke = () => themed(colourName(line));
-  return { stroke, width: line.dashed ? 1.25 : 2, dash: line.dashed ? [5, 4] : [], spanGaps: true, points: { show: false } };
+  return {
+    stroke,
+    width: line.dashed ? 1.25 : 2,
+    dash: line.dashed ? [5, 4] : [],
+    spanGaps: true,
+    points: { show: false },
+  };
 }
 
 function drawPoints(plot, line) {
@@ -108,9 +133,23 @@ function drawPoints(plot, line) {
 function lineSample(line) {
   return svg(
     "svg",
-    { viewBox: "-14 -6 28 12", width: 28, height: 12, stroke: "currentColor", "aria-hidden": "true", style: { color: `var(${colourName(line)})` } },
-    svg("path", { d: "M-14 0h28", "stroke-width": line.dashed ? 1.25 : 2, "stroke-dasharray": line.dashed && "4 3" }),
-    svg("path", { d: markerOf(line), style: { fill: line.dashed ? "var(--card)" : "currentColor" } }),
+    {
+      viewBox: "-14 -6 28 12",
+      width: 28,
+      height: 12,
+      stroke: "currentColor",
+      "aria-hidden": "true",
+      style: { color: `var(${colourName(line)})` },
+    },
+    svg("path", {
+      d: "M-14 0h28",
+      "stroke-width": line.dashed ? 1.25 : 2,
+      "stroke-dasharray": line.dashed && "4 3",
+    }),
+    svg("path", {
+      d: markerOf(line),
+      style: { fill: line.dashed ? "var(--card)" : "currentColor" },
+    }),
   );
 }
 
@@ -122,5 +161,9 @@ function logAxis(format, values, base, most) {
   const step = Math.ceil((high - low + 1) / most);
   const splits = [];
   for (let power = low; power <= high; power += step) splits.push(base ** power);
-  return { format, scale: { distr: 3, range: () => [base ** low, base ** high] }, axis: { splits: () => splits } };
+  return {
+    format,
+    scale: { distr: 3, range: () => [base ** low, base ** high] },
+    axis: { splits: () => splits },
+  };
 }

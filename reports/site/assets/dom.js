@@ -5,7 +5,8 @@ function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (name === "style") Object.assign(element.style, value);
-    else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);
+    else if (value != null && value !== false)
+      element.setAttribute(name, value === true ? "" : value);
   }
   for (const child of children.flat(Infinity)) if (child) element.append(child);
   return element;
@@ -25,7 +26,8 @@ function svg(tag, attributes, ...children) {
 }
 
 const link = (to, ...children) => h("a", { href: to }, ...children);
-const dotted = (...parts) => parts.filter(Boolean).flatMap((part, i) => (i ? [" · ", part] : [part]));
+const dotted = (...parts) =>
+  parts.filter(Boolean).flatMap((part, i) => (i ? [" · ", part] : [part]));
 const nothing = (...children) => h("p.card.nothing", ...children);
 
 function announce(text) {
@@ -33,11 +35,19 @@ function announce(text) {
 }
 
 function heading(title, subtitle, ...controls) {
-  return h("div.heading", h("div", h("h1", title), h("p.muted", subtitle)), h("div.controls", controls));
+  return h(
+    "div.heading",
+    h("div", h("h1", title), h("p.muted", subtitle)),
+    h("div.controls", controls),
+  );
 }
 
 // An id may break after any slash, and is still copied in one piece.
-const idText = (id) => h("code.id", id.split(/(?<=\/)/).map((part) => [part, h("wbr")]));
+const idText = (id) =>
+  h(
+    "code.id",
+    id.split(/(?<=\/)/).map((part) => [part, h("wbr")]),
+  );
 
 // What is too wide for a phone scrolls in its own box, and the page does not.
 const scroller = (label, child) => h("div.scroller", { role: "group", "aria-label": label }, child);
@@ -45,8 +55,15 @@ const scroller = (label, child) => h("div.scroller", { role: "group", "aria-labe
 // A title that starts with ">" is of a column of numbers.
 function table(label, titles, rows) {
   const kind = (i) => (titles[i].startsWith(">") ? ".number" : "");
-  const head = titles.map((title, i) => h(`th${kind(i)}`, { scope: "col" }, title.replace(/^>/, "")));
-  const body = rows.map((cells) => h("tr", cells.map((cell, i) => h(`td${kind(i)}`, cell))));
+  const head = titles.map((title, i) =>
+    h(`th${kind(i)}`, { scope: "col" }, title.replace(/^>/, "")),
+  );
+  const body = rows.map((cells) =>
+    h(
+      "tr",
+      cells.map((cell, i) => h(`td${kind(i)}`, cell)),
+    ),
+  );
   return scroller(label, h("table.list", h("thead", h("tr", head)), h("tbody", body)));
 }
 
@@ -56,7 +73,11 @@ function menu(label, name, choices, value, changesFor = (chosen) => ({ [name]: c
     .map((choice) => (Array.isArray(choice) ? choice : [choice, choice]))
     .map(([own, text]) => h("option", { value: own, selected: own === (value ?? "") }, text));
   const onchange = (event) => (location.hash = hrefWith(changesFor(event.target.value)));
-  return h("label.menu", h("span", label), h("select", { name, "aria-label": label, onchange }, options));
+  return h(
+    "label.menu",
+    h("span", label),
+    h("select", { name, "aria-label": label, onchange }, options),
+  );
 }
 
 // A long list is drawn a page at a time. `draw` makes an element of the items that it is given.

@@ -7,11 +7,21 @@ function heatmap({ label, rows, columns, cellAt, rowTitle, columnTitle, wide }) 
   const cell = (row, column) => {
     const found = cellAt(row, column);
     if (!found) return h("td", h("span.cell.absent"));
-    const attributes = { href: found.to, tabindex: -1, "aria-label": found.label, "aria-current": found.current && "true" };
+    const attributes = {
+      href: found.to,
+      tabindex: -1,
+      "aria-label": found.label,
+      "aria-current": found.current && "true",
+    };
     return h("td", h(`a.cell.${found.look}`, attributes, found.text));
   };
   // A line for each mesh axis keeps the columns narrow.
-  const top = (name) => h("th", { scope: "col", "aria-label": name }, name.split(",").map((entry) => h("span", entry)));
+  const top = (name) =>
+    h(
+      "th",
+      { scope: "col", "aria-label": name },
+      name.split(",").map((entry) => h("span", entry)),
+    );
   const tell = (event) => (readout.textContent = event.target.closest("a")?.ariaLabel ?? "");
   const onfocusin = (event) => {
     for (const stop of grid.querySelectorAll("[tabindex='0']")) stop.tabIndex = -1;
@@ -20,12 +30,31 @@ function heatmap({ label, rows, columns, cellAt, rowTitle, columnTitle, wide }) 
   };
   const grid = h(
     wide ? "table.heatmap.wide" : "table.heatmap",
-    { "aria-label": label, onkeydown: moveInGrid, onfocusin, onmouseover: tell },
+    {
+      "aria-label": label,
+      style: { maxWidth: `${130 + 48 * columns.length}px` },
+      onkeydown: moveInGrid,
+      onfocusin,
+      onmouseover: tell,
+    },
     h("thead", h("tr", h("td"), columns.map(top))),
-    h("tbody", rows.map((row) => h("tr", h("th", { scope: "row" }, row), columns.map((column) => cell(row, column))))),
+    h(
+      "tbody",
+      rows.map((row) =>
+        h(
+          "tr",
+          h("th", { scope: "row" }, row),
+          columns.map((column) => cell(row, column)),
+        ),
+      ),
+    ),
   );
   grid.querySelector("a")?.setAttribute("tabindex", 0);
-  return [h("p.axes", `↓ ${rowTitle}`, h("span", `→ ${columnTitle}`)), scroller(label, grid), readout];
+  return [
+    h("p.axes", `↓ ${rowTitle}`, h("span", `→ ${columnTitle}`)),
+    scroller(label, grid),
+    readout,
+  ];
 }
 
 function moveInGrid(event) {
@@ -41,7 +70,8 @@ function moveInGrid(event) {
 }
 
 function legend(entries) {
-  const entry = ([look, text, meaning]) => h("li", h(`span.cell.${look}`, { "aria-hidden": "true" }, text), meaning);
+  const entry = ([look, text, meaning]) =>
+    h("li", h(`span.cell.${look}`, { "aria-hidden": "true" }, text), meaning);
   return h("ul.legend", { "aria-label": "Legend" }, entries.map(entry));
 }
 

@@ -38,14 +38,19 @@ function acrossOf(placed) {
 }
 
 function byLayout(a, b) {
-  const key = (layout) => layout.split(",").map((entry) => `${"SBP".indexOf(entry[0]) + 1}${entry}`).join(" ");
+  const key = (layout) =>
+    layout
+      .split(",")
+      .map((entry) => `${"SBP".indexOf(entry[0]) + 1}${entry}`)
+      .join(" ");
   return naturally(key(a), key(b));
 }
 
 const isPlainMesh = (mesh) => /^[\dx]+$/.test(mesh);
 
 function byMesh(a, b) {
-  const key = (mesh) => `${+mesh.includes(" ")} ${+mesh.includes("@")} ${mesh.split(/[@ ]/)[0].split("x").length} ${mesh}`;
+  const key = (mesh) =>
+    `${+mesh.includes(" ")} ${+mesh.includes("@")} ${mesh.split(/[@ ]/)[0].split("x").length} ${mesh}`;
   return naturally(key(a), key(b));
 }
 
@@ -60,5 +65,7 @@ function axisOf(layouts, fold) {
 const onAxis = ({ names }, layout) => (names.includes(layout) ? layout : OTHER);
 
 function layoutMatches(wanted, layout) {
-  return wanted === OTHER ? !BASIC_LAYOUT.test(layout ?? NO_LAYOUT) : wanted === (layout ?? NO_LAYOUT);
+  return wanted === OTHER
+    ? !BASIC_LAYOUT.test(layout ?? NO_LAYOUT)
+    : wanted === (layout ?? NO_LAYOUT);
 }

@@ -16,6 +16,7 @@ const main = document.querySelector("main");
 const search = document.getElementById("search");
 let drawings = 0;
 let lastLink = null;
+let typing = null; // the timer of a search that has yet to reach the address
 
 async function content(view, params) {
   try {
@@ -40,8 +41,9 @@ async function draw() {
   dropOldCharts();
   drawHeader(VIEWS.get(view)?.under ?? view);
   document.title = `${main.querySelector("h1").textContent} · sbpcheck`;
-  if (focused !== search) search.value = view === "cases" ? (params.q ?? "") : "";
-  if (drawing > 1 && focused !== search) placeReader(focused, title === main.querySelector("h1").textContent);
+  if (!typing) search.value = view === "cases" ? (address().params.q ?? "") : "";
+  if (drawing > 1 && focused !== search)
+    placeReader(focused, title === main.querySelector("h1").textContent);
   main.querySelector(".revealed")?.scrollIntoView({ block: "nearest" });
   main.ariaBusy = "false";
 }
@@ -52,7 +54,9 @@ function placeReader(focused, samePage) {
   const left = history.state;
   const menus = [...main.querySelectorAll("select")].filter((each) => each.name === focused.name);
   const followed = left?.link ?? (samePage ? lastLink : null);
-  const links = [...main.querySelectorAll("a")].filter((each) => each.getAttribute("href") === followed?.href);
+  const links = [...main.querySelectorAll("a")].filter(
+    (each) => each.getAttribute("href") === followed?.href,
+  );
   (menus[0] ?? links[followed?.nth] ?? main).focus({ preventScroll: true });
   if (left || !samePage) scrollTo(0, left?.scroll ?? 0);
 }
@@ -77,25 +81,26 @@ function olderRunsNotice() {
 
 function drawHeader(current) {
   const tabs = [...VIEWS].filter(([, { title }]) => title);
-  const tab = ([view, { title }]) => h("a", { href: href(view), "aria-current": view === current && "page" }, title);
+  const tab = ([view, { title }]) =>
+    h("a", { href: href(view), "aria-current": view === current && "page" }, title);
   document.querySelector("header nav").replaceChildren(...tabs.map(tab));
 }
 
 // Typing makes one entry in the browser's history, not one for each letter.
 function searchCases() {
+  clearTimeout(typing);
+  typing = null;
   const q = search.value;
   if (address().view === "cases") location.replace(hrefWith({ q }));
   else location.hash = href("cases", { q });
 }
 
-let typing;
 search.addEventListener("input", () => {
   clearTimeout(typing);
   typing = setTimeout(searchCases, 150);
 });
 search.form.addEventListener("submit", (event) => {
   event.preventDefault();
-  clearTimeout(typing);
   searchCases();
   main.focus();
 });

@@ -23,18 +23,26 @@ function tally(counts) {
 
 const tallyOf = (cases) => tally(cases.map((each) => [each.status, 1]));
 const kindsIn = (sums) => Object.keys(KINDS).filter((kind) => sums[kind]);
-const tallyText = (sums) => kindsIn(sums).map((kind) => `${number(sums[kind])} ${KINDS[kind].words}`).join(", ");
+const tallyText = (sums) =>
+  kindsIn(sums)
+    .map((kind) => `${number(sums[kind])} ${KINDS[kind].words}`)
+    .join(", ");
 const sign = (kind) => h(`span.sign.${kind}`, { "aria-hidden": "true" }, KINDS[kind].sign);
 const badge = (status) => h(`span.badge.${kindOf(status)}`, sign(kindOf(status)), status);
 
 function bar(sums) {
   const parts = kindsIn(sums).map((kind) => h(`span.${kind}`, { style: { flexGrow: sums[kind] } }));
-  return h("span.bar", { role: "img", "aria-label": tallyText(sums), title: tallyText(sums) }, parts);
+  return h(
+    "span.bar",
+    { role: "img", "aria-label": tallyText(sums), title: tallyText(sums) },
+    parts,
+  );
 }
 
 // The look of a heat map's cell. One failure is enough to make it a failed one.
 function statusCell(sums) {
-  if (sums.failed) return { look: sums.failed * 2 >= sums.all ? "failed" : "some-failed", text: "✕" };
+  if (sums.failed)
+    return { look: sums.failed * 2 >= sums.all ? "failed" : "some-failed", text: "✕" };
   if (sums.not_run) return { look: "not_run", text: "?" };
   if (!sums.unsupported) return { look: "pass", text: "✓" };
   return sums.pass ? { look: "mixed", text: "◐" } : { look: "unsupported", text: "–" };

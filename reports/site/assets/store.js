@@ -38,7 +38,9 @@ function runsParameter(backend, key) {
 const checkedBackends = () => site.backends.filter((backend) => backend.runs.length);
 
 function selectionName({ plan, counts }) {
-  const chosen = plan.level ? `${plan.level} level` : `a selection of ${number(plan.cases || tally(counts).all)}`;
+  const chosen = plan.level
+    ? `${plan.level} level`
+    : `a selection of ${number(plan.cases || tally(counts).all)}`;
   return plan.parts > 1 ? `${chosen}, part ${plan.part} of ${plan.parts}` : chosen;
 }
 

@@ -5,20 +5,41 @@ async function mapsView(params) {
   const tables = await loadTables();
   const modes = distinct(tables.flatMap(({ run }) => run.modes));
   const mode = pick(params.mode, modes, "");
-  const placed = tables.map(({ cases }) => cases.filter((each) => placeOf(each.id) && (!mode || each.mode === mode)));
+  const placed = tables.map(({ cases }) =>
+    cases.filter((each) => placeOf(each.id) && (!mode || each.mode === mode)),
+  );
   const byOp = groupBy(placed.flat(), (each) => placeOf(each.id).op);
   if (!byOp.size) {
-    return [heading("Heat maps"), nothing("No case here is of one op on one mesh. ", link(href("cases"), "See the list of cases."))];
+    return [
+      heading("Heat maps"),
+      nothing(
+        "No case here is of one op on one mesh. ",
+        link(href("cases"), "See the list of cases."),
+      ),
+    ];
   }
   const ops = [...byOp.keys()].sort(naturally);
-  const op = pick(params.op, ops, largest(ops, (each) => byOp.get(each).length));
+  const op = pick(
+    params.op,
+    ops,
+    largest(ops, (each) => byOp.get(each).length),
+  );
   const onMesh = groupBy(byOp.get(op), (each) => placeOf(each.id).mesh);
   const meshes = [...onMesh.keys()].sort(byMesh);
-  const mesh = pick(params.mesh, meshes, largest(meshes, (each) => onMesh.get(each).length));
+  const mesh = pick(
+    params.mesh,
+    meshes,
+    largest(meshes, (each) => onMesh.get(each).length),
+  );
 
   const here = onMesh.get(mesh).map((each) => placeOf(each.id));
   const across = acrossOf(here);
-  const [rows, columns] = ["src", across].map((side) => axisOf(here.map((place) => place[side] ?? NO_LAYOUT), !params.layouts));
+  const [rows, columns] = ["src", across].map((side) =>
+    axisOf(
+      here.map((place) => place[side] ?? NO_LAYOUT),
+      !params.layouts,
+    ),
+  );
   const withFailures = (groups) => (name) => {
     const { failed } = tallyOf(groups.get(name));
     return [name, failed ? `${name}  (${number(failed)} failed)` : name];
@@ -31,33 +52,71 @@ async function mapsView(params) {
       menu("Op", "op", ops.map(withFailures(byOp)), op),
       menu("Mesh", "mesh", meshes.map(withFailures(onMesh)), mesh),
       modes.length > 1 && menu("Mode", "mode", [["", "all"], ...modes], mode),
-      (rows.foldable || columns.foldable) && menu("Layouts", "layouts", [["", "S0, S1, B, P"], ["all", "all"]], params.layouts),
+      (rows.foldable || columns.foldable) &&
+        menu(
+          "Layouts",
+          "layouts",
+          [
+            ["", "S0, S1, B, P"],
+            ["all", "all"],
+          ],
+          params.layouts,
+        ),
     ),
     h("div.maps", tables.map(card)),
     legend(STATUS_LEGEND),
-    h("h2.section", "Every op and mesh", h("span.muted", "A cell opens its map. Chains and named programs have none, and are under Cases.")),
-    h("div.maps", opMaps(tables, placed, { op, mesh, mode })),
+    h(
+      "h2.section",
+      "Every op and mesh",
+      h(
+        "span.muted",
+        "A cell opens its map. Chains and named programs have none, and are under Cases.",
+      ),
+    ),
+    h("div.maps.ops", opMaps(tables, placed, { op, mesh, mode })),
   ];
 }
 
 function layoutMap({ label, run }, placed, { op, mesh, mode, across, rows, columns }) {
   const cases = placed.filter(({ id }) => placeOf(id).op === op && placeOf(id).mesh === mesh);
   if (!cases.length) return mapCard(label, run.version, h("p.muted", "No such case in this run."));
-  const cells = groupBy(cases, ({ id }) => `${onAxis(rows, placeOf(id).src ?? NO_LAYOUT)} ${onAxis(columns, placeOf(id)[across] ?? NO_LAYOUT)}`);
+  const cells = groupBy(
+    cases,
+    ({ id }) =>
+      `${onAxis(rows, placeOf(id).src ?? NO_LAYOUT)} ${onAxis(columns, placeOf(id)[across] ?? NO_LAYOUT)}`,
+  );
   const cellAt = (src, column) => {
     if (!cells.has(`${src} ${column}`)) return null;
     const sums = tallyOf(cells.get(`${src} ${column}`));
     const to = href("cases", { backend: label, mode, op, mesh, src, [across]: column });
-    return { ...statusCell(sums), to, label: `src ${src}, ${ACROSS[across]} ${column}: ${tallyText(sums)}` };
+    return {
+      ...statusCell(sums),
+      to,
+      label: `src ${src}, ${ACROSS[across]} ${column}: ${tallyText(sums)}`,
+    };
   };
-  const map = { label, rows: rows.names, columns: columns.names, cellAt, rowTitle: "src", columnTitle: ACROSS[across] };
-  return mapCard(label, run.version, h("p.small.muted", tallyText(tallyOf(cases))), heatmap({ ...map, wide: columns.names.length <= 10 }));
+  const map = {
+    label,
+    rows: rows.names,
+    columns: columns.names,
+    cellAt,
+    rowTitle: "src",
+    columnTitle: ACROSS[across],
+  };
+  return mapCard(
+    label,
+    run.version,
+    h("p.small.muted", tallyText(tallyOf(cases))),
+    heatmap({ ...map, wide: columns.names.length <= 10 }),
+  );
 }
 
 function opMaps(tables, placed, shown) {
   const column = (mesh) => (isPlainMesh(mesh) ? mesh : OTHER);
   const all = placed.flat();
-  const rows = distinct([...groupBy(all, (each) => each.suite).values()].flat().map(({ id }) => placeOf(id).op));
+  const rows = distinct(
+    [...groupBy(all, (each) => each.suite).values()].flat().map(({ id }) => placeOf(id).op),
+  );
   const meshes = distinct(all.map(({ id }) => placeOf(id).mesh)).sort(byMesh);
   const columns = distinct(meshes.map(column));
   return tables.map(({ label, run }, i) => {
@@ -65,10 +124,29 @@ function opMaps(tables, placed, shown) {
     const cellAt = (op, mesh) => {
       if (!cells.has(`${op}/${mesh}`)) return null;
       const sums = tallyOf(cells.get(`${op}/${mesh}`));
-      const to = mesh === OTHER ? href("cases", { backend: label, mode: shown.mode, op, mesh }) : hrefWith({ op, mesh });
+      const to =
+        mesh === OTHER
+          ? href("cases", { backend: label, mode: shown.mode, op, mesh })
+          : hrefWith({ op, mesh });
       const current = op === shown.op && mesh === shown.mesh;
-      return { ...statusCell(sums), to, current, label: `${op} on mesh ${mesh}: ${tallyText(sums)}` };
+      return {
+        ...statusCell(sums),
+        to,
+        current,
+        label: `${op} on mesh ${mesh}: ${tallyText(sums)}`,
+      };
     };
-    return mapCard(label, run.version, heatmap({ label: `Ops of ${label}`, rows, columns, cellAt, rowTitle: "op", columnTitle: "mesh" }));
+    return mapCard(
+      label,
+      run.version,
+      heatmap({
+        label: `Ops of ${label}`,
+        rows,
+        columns,
+        cellAt,
+        rowTitle: "op",
+        columnTitle: "mesh",
+      }),
+    );
   });
 }

@@ -4,12 +4,11 @@
 const NO_LAYOUT = "none";
 const OTHER = "other";
 const BASIC_LAYOUT = /^(none|(S0|S1|B|P)(,(S0|S1|B|P))*)$/;
-const places = new Map();
 
 // Chains and named programs have no one src and dst, and so no place.
-function placeOf(id) {
-  if (!places.has(id)) places.set(id, readPlace(id));
-  return places.get(id);
+function placeOf(each) {
+  if (each.place === undefined) each.place = readPlace(each.id);
+  return each.place;
 }
 
 function readPlace(id) {

@@ -21,7 +21,11 @@ function tally(counts) {
   return sums;
 }
 
-const tallyOf = (cases) => tally(cases.map((each) => [each.status, 1]));
+function tallyOf(cases) {
+  const alike = [...groupBy(cases, (each) => each.status)];
+  return tally(alike.map(([status, all]) => [status, all.length]));
+}
+
 const kindsIn = (sums) => Object.keys(KINDS).filter((kind) => sums[kind]);
 const tallyText = (sums) =>
   kindsIn(sums)

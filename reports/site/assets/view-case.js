@@ -55,7 +55,7 @@ async function caseView({ id = "", backend, mode }) {
 }
 
 function verdictCard({ label, run, cases }, each, evidence, group) {
-  const place = placeOf(each.id);
+  const place = placeOf(each);
   const smallest = group && cases[group.first];
   const shrunk = evidence.cause || (smallest === each && group.smallest);
   const facts = [

@@ -33,7 +33,7 @@ function caseFilter(params, groups = []) {
   const { q, suite, mode, status, change, tag, op, mesh, like } = params;
   const inId = idMatcher(q ?? "");
   const layout = (side) =>
-    params[side] && (({ id }) => placeOf(id) && layoutMatches(params[side], placeOf(id)[side]));
+    params[side] && ((each) => placeOf(each) && layoutMatches(params[side], placeOf(each)[side]));
   const tests = [
     suite && ((each) => each.suite === suite),
     mode && ((each) => each.mode === mode),
@@ -44,11 +44,11 @@ function caseFilter(params, groups = []) {
     tag && ((each) => each.tags.includes(tag)),
     like && ((each) => groups[each.group]?.id === like),
     q && (({ id }) => inId(id)),
-    op && (({ id }) => placeOf(id)?.op === op),
+    op && ((each) => placeOf(each)?.op === op),
     mesh &&
-      (({ id }) =>
-        placeOf(id) &&
-        (mesh === OTHER ? !isPlainMesh(placeOf(id).mesh) : placeOf(id).mesh === mesh)),
+      ((each) =>
+        placeOf(each) &&
+        (mesh === OTHER ? !isPlainMesh(placeOf(each).mesh) : placeOf(each).mesh === mesh)),
     ...["src", ...Object.keys(ACROSS)].map(layout),
   ].filter(Boolean);
   return (each) => tests.every((test) => test(each));

@@ -6,9 +6,9 @@ async function mapsView(params) {
   const modes = distinct(tables.flatMap(({ run }) => run.modes));
   const mode = pick(params.mode, modes, "");
   const placed = tables.map(({ cases }) =>
-    cases.filter((each) => placeOf(each.id) && (!mode || each.mode === mode)),
+    cases.filter((each) => placeOf(each) && (!mode || each.mode === mode)),
   );
-  const byOp = groupBy(placed.flat(), (each) => placeOf(each.id).op);
+  const byOp = groupBy(placed.flat(), (each) => placeOf(each).op);
   if (!byOp.size) {
     return [
       heading("Heat maps"),
@@ -24,7 +24,7 @@ async function mapsView(params) {
     ops,
     largest(ops, (each) => byOp.get(each).length),
   );
-  const onMesh = groupBy(byOp.get(op), (each) => placeOf(each.id).mesh);
+  const onMesh = groupBy(byOp.get(op), (each) => placeOf(each).mesh);
   const meshes = [...onMesh.keys()].sort(byMesh);
   const mesh = pick(
     params.mesh,
@@ -32,7 +32,7 @@ async function mapsView(params) {
     largest(meshes, (each) => onMesh.get(each).length),
   );
 
-  const here = onMesh.get(mesh).map((each) => placeOf(each.id));
+  const here = onMesh.get(mesh).map((each) => placeOf(each));
   const across = acrossOf(here);
   const [rows, columns] = ["src", across].map((side) =>
     axisOf(
@@ -78,12 +78,12 @@ async function mapsView(params) {
 }
 
 function layoutMap({ label, run }, placed, { op, mesh, mode, across, rows, columns }) {
-  const cases = placed.filter(({ id }) => placeOf(id).op === op && placeOf(id).mesh === mesh);
+  const cases = placed.filter((each) => placeOf(each).op === op && placeOf(each).mesh === mesh);
   if (!cases.length) return mapCard(label, run.version, h("p.muted", "No such case in this run."));
   const cells = groupBy(
     cases,
-    ({ id }) =>
-      `${onAxis(rows, placeOf(id).src ?? NO_LAYOUT)} ${onAxis(columns, placeOf(id)[across] ?? NO_LAYOUT)}`,
+    (each) =>
+      `${onAxis(rows, placeOf(each).src ?? NO_LAYOUT)} ${onAxis(columns, placeOf(each)[across] ?? NO_LAYOUT)}`,
   );
   const cellAt = (src, column) => {
     if (!cells.has(`${src} ${column}`)) return null;
@@ -113,17 +113,19 @@ function layoutMap({ label, run }, placed, { op, mesh, mode, across, rows, colum
 
 function opMaps(tables, placed, shown) {
   const column = (mesh) => (isPlainMesh(mesh) ? mesh : OTHER);
-  const all = placed.flat();
-  const rows = distinct(
-    [...groupBy(all, (each) => each.suite).values()].flat().map(({ id }) => placeOf(id).op),
+  const byOp = placed.map((cases) => groupBy(cases, (each) => placeOf(each).op));
+  const suiteOf = new Map(
+    byOp.flatMap((ops) => [...ops].map(([op, [first]]) => [op, first.suite])),
   );
-  const meshes = distinct(all.map(({ id }) => placeOf(id).mesh)).sort(byMesh);
-  const columns = distinct(meshes.map(column));
+  const rows = [...groupBy(suiteOf.keys(), (op) => suiteOf.get(op)).values()].flat();
+  const meshes = placed.flatMap((cases) => distinct(cases.map((each) => placeOf(each).mesh)));
+  const columns = distinct(meshes.sort(byMesh).map(column));
   return tables.map(({ label, run }, i) => {
-    const cells = groupBy(placed[i], ({ id }) => `${placeOf(id).op}/${column(placeOf(id).mesh)}`);
+    const onMesh = ([op, cases]) => [op, groupBy(cases, (each) => column(placeOf(each).mesh))];
+    const cells = new Map([...byOp[i]].map(onMesh));
     const cellAt = (op, mesh) => {
-      if (!cells.has(`${op}/${mesh}`)) return null;
-      const sums = tallyOf(cells.get(`${op}/${mesh}`));
+      if (!cells.get(op)?.has(mesh)) return null;
+      const sums = tallyOf(cells.get(op).get(mesh));
       const to =
         mesh === OTHER
           ? href("cases", { backend: label, mode: shown.mode, op, mesh })

@@ -5,10 +5,11 @@ function shardsCard({ name, type, mesh, tiles }) {
   const [, dimensions = "", layout = ""] = type.split(":");
   const shape = dimensions.split("x").map(Number);
   const partial = /(^|,)P/.test(layout);
-  const ranks = mesh
-    .split("@")[0]
-    .split("x")
-    .reduce((product, size) => product * size, 1);
+  const axes = mesh.split("@")[0].split("x").map(Number);
+  const ranks = axes.reduce((product, size) => product * size, 1);
+  // Where rank order is the mesh's order, the tiles lie as the ranks do on it.
+  const asMesh = axes.length > 1 && isPlainMesh(mesh) && tiles.length === ranks;
+  const style = { gridTemplateColumns: `repeat(${axes.at(-1)}, minmax(0, max-content))` };
   const note = dotted(
     "Indices are global",
     "wrong elements are boxed",
@@ -19,7 +20,8 @@ function shardsCard({ name, type, mesh, tiles }) {
     "section.card",
     h("h2", `Shards of ${name}`, h("span.muted", h("code", type), ` on mesh ${mesh}`)),
     h(
-      "div.tiles",
+      asMesh ? "div.tiles.as-mesh" : "div.tiles",
+      { style },
       tiles.map((tile) => tileFigure(tile, shape)),
     ),
     h("p.muted.small", note),

@@ -1,7 +1,7 @@
 """Sizes past which input is refused at once, before anything is allocated."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 MAX_RANKS = 1024
@@ -11,14 +11,18 @@ MAX_STEPS = 256
 MAX_ELEMENTS = 2**28
 MAX_TIMED_ELEMENTS = 2**33  # 1 GB of f32, its result and two more like them, on 8 GPUs
 
-element_limit = ContextVar("element_limit", default=MAX_ELEMENTS)
+element_limit = ContextVar[float]("element_limit", default=MAX_ELEMENTS)
 
 
 @contextmanager
-def benchmark_sizes() -> Iterator[None]:
-    """Within this, cases may be as large as those of a benchmark."""
-    token = element_limit.set(MAX_TIMED_ELEMENTS)
+def allowing(elements: float) -> Iterator[None]:
+    """Within this, a case may have that many elements."""
+    token = element_limit.set(elements)
     try:
         yield
     finally:
         element_limit.reset(token)
+
+
+def benchmark_sizes() -> AbstractContextManager[None]:
+    return allowing(MAX_TIMED_ELEMENTS)

@@ -82,3 +82,13 @@ class PlainBatchNorm(dtensor.DTensorBackend):
     def start(self):
         super().start()
         torch.nn.SyncBatchNorm.__new__ = lambda _, *a, **k: _Unsynchronised(*a, **k)
+
+
+class OneOwner(dtensor.DTensorBackend):
+    """`ZeroRedundancyOptimizer` gives every parameter to rank 0."""
+
+    def start(self):
+        from torch.distributed.optim import ZeroRedundancyOptimizer
+
+        super().start()
+        ZeroRedundancyOptimizer._get_min_index = lambda *_: 0

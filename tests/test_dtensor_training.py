@@ -27,3 +27,9 @@ def test_batch_norm_of_each_ranks_own_statistics_is_caught(sbpcheck):
     alone, paired = (f"train/grouped-batch-norm/ranks=2{g}/via=native" for g in ("/group=1", ""))
     sbpcheck("run", alone, paired, "--backend", "planted_dtensor:PlainBatchNorm")
     assert sbpcheck.statuses() == {alone: "pass", paired: "wrong"}
+
+
+def test_state_that_is_all_on_one_rank_is_not_split():
+    with Session("planted_dtensor:OneOwner") as session:
+        result = session.run(parse_id("train/zero/steps=1/via=native"), "eager")
+    assert result.reason.startswith("step 1: rank 0 holds the momentum of every parameter")

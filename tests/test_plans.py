@@ -161,6 +161,11 @@ def test_a_bad_sketch(change, words):
         sketch(change)
 
 
+def test_a_model_far_too_large_to_run():
+    plan = plan_id("matmul/16x8/f32:4096x49152:S0,S1/f32:49152x12288/+relu", "balanced")
+    assert sum(planned(plan.collectives).values()) == 2 * 7 * 4096 * 12288 * 4
+
+
 def test_the_command(sbpcheck):
     text = sbpcheck("plan", MLP, "--rank", 5).stdout
     made = msgspec.json.decode(sbpcheck("plan", MLP, "--json").stdout, type=PlanFile)

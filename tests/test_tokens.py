@@ -148,12 +148,13 @@ def test_foreign_files(tmp_path, end, data, words):
         ({"split_sizes": (1, 0), "split_index": 1}, "no tokens"),
         ({"split_index": 1}, "no split 1"),
         ({"split_sizes": (0,)}, "not all 0"),
+        ({"shuffle": True, "num_samples": 10**13}, "keeps the order of all samples"),
         ({"rounding": "up"}, "rounding 'up' is unknown"),
     ],
 )
 def test_bad_arguments(tmp_path, options, words):
     with pytest.raises(InputError, match=words):
-        batches(write(tmp_path, [[1, 300]]), 2, 4, 2, **options)
+        batches(write(tmp_path, [[1, 300]]), 2, batch_size=2, **{"num_samples": 4, **options})
 
 
 def test_the_command(tmp_path, sbpcheck):
@@ -162,6 +163,10 @@ def test_the_command(tmp_path, sbpcheck):
         f"{tmp_path}/text: 11 tokens of uint16 in 5 sequences and 5 documents",
         *["step 1, rank 0:", "  5 6 7", "step 1, rank 1:", "  7 8 9"],
     ]
+    assert (
+        "add --num-samples"
+        in sbpcheck("tokens", tmp_path / "text", *options, "--shuffle", 1).stderr
+    )
     (tmp_path / "text.bin").write_bytes(b"")
     done = sbpcheck("tokens", tmp_path / "text")
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)

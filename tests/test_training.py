@@ -76,6 +76,11 @@ def test_equal_counts_hide_averaged_means():
     assert verdict(name.removesuffix("/data=ignored"), backend()).status == "pass"
 
 
+@pytest.mark.parametrize("options", ["length=11/split=8,1,1/index=2", "length=13/split=1,9"])
+def test_equal_samples_need_not_look_shuffled(options):
+    assert verdict(f"data/gpt-loader/{options}/shuffle=1").status == "pass"
+
+
 class OpsAlone(Sim):
     """As an adapter that knows nothing of training."""
 

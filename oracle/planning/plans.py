@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from sbpcheck.oracle.case import Case, Input, Step, Value
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.ids import parse_id
+from sbpcheck.oracle.limits import allowing
 from sbpcheck.oracle.planning.collectives import Collective
 from sbpcheck.oracle.planning.completion import complete
 from sbpcheck.oracle.planning.schedule import collectives_of, priced
@@ -13,6 +14,8 @@ from sbpcheck.oracle.planning.sketches import SketchFile, read_sketch
 from sbpcheck.oracle.tensor import TensorType
 from sbpcheck.oracle.training.description import Field, Parameter, Spread, Training
 from sbpcheck.oracle.training.optimizers import Sgd
+
+_MOST_ELEMENTS = 2**60  # A plan holds no data.
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Plan:
     collectives: list[Collective]
 
 
+@allowing(_MOST_ELEMENTS)
 def plan_id(text: str, rule: str) -> Plan:
     open_inputs: set[int] = set()
     case = parse_id(text, open_inputs)
@@ -47,6 +51,7 @@ def plan_id(text: str, rule: str) -> Plan:
     return Plan(case, names, types, given, collectives_of(case, rule))
 
 
+@allowing(_MOST_ELEMENTS)
 def plan_file(file: SketchFile, rule: str) -> Plan:
     sketch, names = read_sketch(file)
     plan = _completed(sketch, names, rule)

@@ -135,7 +135,12 @@ class _Reader:
         parts = re.findall(r"\w+", text) if isinstance(text, str) else text
         dims = [None if part in (None, "None", "null") else part for part in parts]
         if not (None in dims or set(dims) & set(axes) or not dims):
-            return Layout.parse(text)
+            try:
+                return Layout.parse(text)
+            except InputError as error:
+                raise InputError(
+                    f"{error}; or the axes {', '.join(axes)}" if axes else str(error)
+                ) from None
         if len(dims) != ndim:
             raise InputError(
                 f"the layout {text} is not for {ndim} dimensions; give each an axis or None"

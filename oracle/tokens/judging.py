@@ -20,7 +20,7 @@ from sbpcheck.oracle.tokens.loading import Loading
 from sbpcheck.oracle.verdict import Verdict
 
 ASKED, PLAIN, RESEEDED = "the batch", "a plain run's batch", "the batch under another seed"
-# With fewer, a fair shuffle might leave them as they were.
+# With fewer different ones, a fair shuffle might leave them as they were.
 _SAMPLES_TO_TELL = 12
 
 
@@ -49,7 +49,7 @@ def loading_faults(loading: Loading, feed: Feed, records: Sequence[Record]) -> I
                 yield from random_form_faults(_name(name, step), whole, record[name], feed.rule)
                 run.append(combine(joined(record[name], whole), feed.rule))
             yield from _shuffle_faults(plain, sequences, run, name, feed.rule)
-        if len(records) * loading.batch_size >= _SAMPLES_TO_TELL:
+        if len(np.unique(np.concatenate(batches), axis=0)) >= _SAMPLES_TO_TELL:
             for other, what in ((batches, "as with no shuffle"), (runs[RESEEDED], "for two seeds")):
                 if all(map(same, runs[PLAIN], other)):
                     yield wrong("not shuffled", f"all {len(records)} batches are the same {what}")

@@ -17,6 +17,7 @@ from sbpcheck.oracle.tokens.files import TokenFile
 from sbpcheck.oracle.tokens.loading import Loading, Rounding
 
 _EPOCHS_KEPT = 16
+_MOST_SHUFFLED = 2**29
 
 
 class Samples:
@@ -25,6 +26,10 @@ class Samples:
     def __init__(self, file: TokenFile, loading: Loading, rounding: Rounding) -> None:
         if rounding not in ("boundaries", "counts"):
             raise InputError(f"the rounding {rounding!r} is unknown; use boundaries or counts")
+        if loading.shuffle and loading.num_samples > _MOST_SHUFFLED:
+            raise InputError(
+                f"a shuffle keeps the order of all samples; use up to {_MOST_SHUFFLED:,}"
+            )
         self.file, self.loading = file, loading
         self.split = loading.split(len(file), rounding)
         self.tokens = int(file.lengths[self.split.start : self.split.stop].sum(dtype=np.int64))

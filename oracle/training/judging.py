@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -105,6 +105,18 @@ class Run:
                 want = move(before[p.name], state, loop.steps_done)
             yield from self._promised("parameter", p.name, want, p, own, before[p.name].value)
             loop.variables[p.name] = self._own(p.name, want.type)
+        yield from self._hoarding_faults()
+
+    def _hoarding_faults(self) -> Iterator[Verdict]:
+        """To share out whole parameters is no split if one rank gets them all."""
+        parts = self.training.optimizer.state[:1] if self.training.zero else ()
+        for part, (mesh, parameters) in product(parts, self.loop.stages().items()):
+            names = [part_name(part, parameter.name) for parameter in parameters]
+            if len(names) > 1 and mesh.shape[self.training.data_axes[-1]] > 1:
+                owners = (set(self.record[name] if self._owned(name) else ()) for name in names)
+                for rank in sorted(set.intersection(*owners)):
+                    reason = f"rank {rank} holds the {part} of every parameter, which must be split"
+                    yield wrong("state layout", reason)
 
     def _with_inexact_settings(self, op: str, *operands: Reference, **arguments: Any) -> Reference:
         result: Reference = reference_of(op, *operands, **arguments)

@@ -113,6 +113,10 @@ def _plan_of(program: str, rule: str, stored: bool) -> PlanFile:
     path = Path(program)
     if "/" in program and not re.match(r"[./~]|.*\.json$", program, re.I) and not _is_file(path):
         return plan_file_of(plan_id(program.strip(), rule))
+    if not _is_file(path):
+        raise InputError(
+            f"there is no file {program}; give one, or an id such as {_DEFAULT_PROGRAM}"
+        )
     if stored and "collectives" in _read(path, dict[str, msgspec.Raw], FORMAT):
         made: PlanFile = _read(path, PlanFile, FORMAT)
         return made

@@ -24,7 +24,7 @@ def tokens(
     prefix: Annotated[str, typer.Argument(metavar="PREFIX", help="Of a .idx and a .bin file.")],
     seq_length: Annotated[int | None, _number("Also show batches, of N + 1 tokens a row.")] = None,
     batch_size: Annotated[int, _number("The samples of a global batch.")] = 1,
-    num_samples: Annotated[int | None, _number("By default, those that are shown.")] = None,
+    num_samples: Annotated[int | None, _number("Of the whole run. A shuffle needs it.")] = None,
     start: Annotated[int, _number("The step to resume from.")] = 0,
     steps: Annotated[int, _number("How many batches to show.")] = 1,
     shuffle: Annotated[int | None, typer.Option(metavar="SEED", help="Shuffle by this.")] = None,
@@ -48,9 +48,23 @@ def tokens(
             ]
         )
         if seq_length is None:
+            if (mesh, layout, shuffle, num_samples, start, split) != (
+                "1",
+                None,
+                None,
+                None,
+                0,
+                "1",
+            ):
+                raise InputError("those options are for batches; add --seq-length")
             return
-        if steps < 1 or abs(seq_length * batch_size) > _MOST_TOKENS:
-            raise InputError(f"show 1 step or more, each of up to {_MOST_TOKENS:,} tokens")
+        if start < 0 or steps < 1 or abs(steps * seq_length * batch_size) > _MOST_TOKENS:
+            raise InputError(
+                f"use a --start of 0 or more, and 1 or more --steps of up to "
+                f"{_MOST_TOKENS:,} tokens in all"
+            )
+        if shuffle is not None and num_samples is None:
+            raise InputError("a shuffled order depends on the number of samples; add --num-samples")
         loader = TokenLoader(
             prefix,
             seq_length,
@@ -67,6 +81,8 @@ def tokens(
             rule=rule.strip().lower(),
             start=start,
         )
+        if num_samples is not None and start == num_samples // batch_size:
+            raise InputError(f"the samples end before step {start}; use a smaller --start")
         for step, shards in enumerate(islice(loader, steps), start):
             for rank, shard in zip(sorted(Mesh.parse(mesh).ranks), shards, strict=True):
                 rows = (f"  {' '.join(map(str, row))}" for row in shard.tolist())

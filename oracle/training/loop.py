@@ -138,7 +138,7 @@ class Loop(Generic[V]):
 
         def program(inputs: Sequence[V]) -> list[V]:
             *successors, loss = self._run([*given], wanted, inputs)
-            return [*successors, self.apply("mul", loss, scalar=factor)]
+            return [*successors, self._times(loss, factor)]
 
         leaves = range(len(training.parameters))
         (*moved, loss), gradients = self.engine.backward(

@@ -4,11 +4,19 @@ from pathlib import Path
 
 import msgspec
 
+from sbpcheck.oracle.verdict import Status, is_failure
 from sbpcheck.reports.files import decode_json, read_text
 from sbpcheck.reports.results import BackendInfo, Hardware
 
 FORMAT = 1
 FILE_NAME = "bench.json"
+
+
+class Round(msgspec.Struct):
+    """A stretch of a benchmark's samples, apart from the others in time and on fresh ranks."""
+
+    median: float
+    pace: float  # the seconds that the machine took, just then, for work that never changes
 
 
 class Measurement(msgspec.Struct, kw_only=True):
@@ -34,6 +42,12 @@ class Measurement(msgspec.Struct, kw_only=True):
     least_bytes: int | None = None  # that all ranks together must send, for a cast
     sent_bytes: int | None = None
     counted_by: str = ""  # how `sent_bytes` was measured
+    rounds: list[Round] = []
+    expected: str = ""  # the reason of the entry that expects this failure
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.id, self.mode
 
 
 class Benchmarks(msgspec.Struct, kw_only=True):
@@ -46,6 +60,21 @@ class Benchmarks(msgspec.Struct, kw_only=True):
     started: str = ""
     seconds: float = 0.0
     measurements: list[Measurement]
+
+
+def exit_code(run: Benchmarks) -> int:
+    """0: all is timed or unsupported. 1: something fails. 3: could not run."""
+    if any(is_failure(each.status) and not each.expected for each in run.measurements):
+        return 1
+    statuses = {each.status for each in run.measurements}
+    return 0 if run.complete and Status.PASS in statuses and Status.NOT_RUN not in statuses else 3
+
+
+def encode_benchmarks(run: Benchmarks) -> bytes:
+    """With one measurement a line."""
+    head = msgspec.json.encode(msgspec.structs.replace(run, measurements=[])).removesuffix(b"]}")
+    lines = (b"\n" + msgspec.json.encode(each) for each in run.measurements)
+    return head + b",".join(lines) + b"\n]}\n"
 
 
 def read_benchmarks(path: Path) -> Benchmarks:

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from sbpcheck.reports import benchmarks
 from sbpcheck.reports.files import replace_file
 from sbpcheck.reports.junit import junit
 from sbpcheck.reports.markdown import markdown
@@ -30,6 +31,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)
         self.path, self.results_path = path, path / FILE_NAME
+        self.benchmarks_path = path / benchmarks.FILE_NAME
         self._files = contextlib.ExitStack()
         lock = os.open(path, os.O_RDONLY)
         self._files.callback(os.close, lock)
@@ -51,8 +53,7 @@ class Folder:
         for name in (FILE_NAME, _JUNIT, _MARKDOWN):
             # The views go in any case: stale ones would speak for a run that was killed.
             if keep_previous and (self.path / name).exists():
-                (self.path / _PREVIOUS).mkdir(exist_ok=True)
-                (self.path / name).replace(self.path / _PREVIOUS / name)
+                self._keep(name)
             elif name != FILE_NAME:
                 (self.path / name).unlink(missing_ok=True)
         data = encode_results(results)
@@ -78,6 +79,20 @@ class Folder:
         replace_file(self.results_path, encode_results(results))
         replace_file(self.path / _JUNIT, junit(results))
         replace_file(self.path / _MARKDOWN, markdown(results).encode())
+
+    def begin_benchmarks(self, run: benchmarks.Benchmarks) -> None:
+        """The last benchmarks go to `previous`. Results, there and here, stay as they are."""
+        self._check_room(3 * len(run.measurements))  # Each has its samples.
+        if self.benchmarks_path.exists():
+            self._keep(benchmarks.FILE_NAME)
+        self.save_benchmarks(run)
+
+    def save_benchmarks(self, run: benchmarks.Benchmarks) -> None:
+        replace_file(self.benchmarks_path, benchmarks.encode_benchmarks(run))
+
+    def _keep(self, name: str) -> None:
+        (self.path / _PREVIOUS).mkdir(exist_ok=True)
+        (self.path / name).replace(self.path / _PREVIOUS / name)
 
     def _check_room(self, cases: int) -> None:
         """Fail now, with the earlier results untouched, and not when the run is half done."""

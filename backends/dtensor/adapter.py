@@ -12,6 +12,7 @@ from torch.distributed import tensor as dtensor
 from torch.distributed.tensor import DTensor, Placement
 from torch.distributed.tensor.parallel import loss_parallel
 
+from sbpcheck.backends.dtensor import benchmarking
 from sbpcheck.backends.dtensor.calls import CALLS, LOSSES, classes_of
 from sbpcheck.backends.dtensor.collectives import COLLECTIVES
 from sbpcheck.backends.dtensor.compiling import COMPILERS, Graph
@@ -167,6 +168,25 @@ class DTensorBackend(Backend[Any], Scripted):
         # Not `.grad`: storing a gradient may copy it into the leaf's strides and another layout.
         with _in_parallel(self._classes_split):
             return outputs, list(torch.autograd.grad(outputs[-1], leaves, cotangent))
+
+    def repeatable(self, program: Program[Any], inputs: Sequence[Any]) -> Callable[[], list[Any]]:
+        if not self._compiler:
+            return partial(program, inputs)
+        self._graph = graph = benchmarking.KeptGraph()
+        try:
+            compiled = graph.compiled(program(inputs), self._compiler)
+        finally:
+            self._graph = None
+        return _in_parallel(self._classes_split)(compiled)
+
+    def synchronize(self, tensors: Sequence[Any]) -> None:
+        benchmarking.synchronize(tensors, self.world)
+
+    def raw_collective(self, tensor: Any, kind: str, axis: int) -> Callable[[], object] | None:
+        return benchmarking.raw_collective(tensor, kind, axis, self.world)
+
+    def bytes_sent(self) -> tuple[int, str] | None:
+        return benchmarking.bytes_sent(self.world)
 
     def refusal(self, error: Exception) -> str | None:
         return reason_of(error)

@@ -8,8 +8,9 @@ import jax
 import numpy as np
 from jax import Array
 
+from sbpcheck.backends.jax.benchmarking import RepeatingEngine, raw_collective
 from sbpcheck.backends.jax.devices import device_name, find_gpus, start_client
-from sbpcheck.backends.jax.engine import OPS, Engine
+from sbpcheck.backends.jax.engine import OPS
 from sbpcheck.backends.jax.refusals import refusal
 from sbpcheck.backends.jax.script import write
 from sbpcheck.backends.jax.translation import Meshes
@@ -48,7 +49,7 @@ class JaxBackend(Backend[Array], Scripted):
     def start(self) -> None:
         axes, _, execution = self.world.mode.partition("-")
         self._meshes = Meshes(start_client(self.world), explicit=axes == "explicit")
-        self._engine = Engine(self._meshes, jits=execution == "jit")
+        self._engine = RepeatingEngine(self._meshes, jits=execution == "jit")
 
     def ops(self) -> Mapping[str, Callable[..., Any]]:
         return {op: partial(self._engine.apply, op) for op in OPS}
@@ -82,6 +83,18 @@ class JaxBackend(Backend[Array], Scripted):
         cotangent: Array,
     ) -> tuple[list[Array], list[Array]]:
         return self._engine.run(program, inputs, wanted, cotangent)
+
+    def repeatable(
+        self, program: Program[Array], inputs: Sequence[Array]
+    ) -> Callable[[], list[Array]]:
+        return self._engine.repeatable(program, inputs)
+
+    def synchronize(self, tensors: Sequence[Array]) -> None:
+        for tensor in tensors:
+            tensor.block_until_ready()
+
+    def raw_collective(self, tensor: Array, kind: str, axis: int) -> Callable[[], object]:
+        return raw_collective(tensor, kind, axis)
 
     def script(self, case: Case, values: Sequence[Any], fed: Sequence[Sharded]) -> Script:
         self.start()

@@ -5,15 +5,17 @@ import re
 import shlex
 import shutil
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from mpi4py import MPI
 
+from sbpcheck.backends.mpi import benchmarking
 from sbpcheck.backends.mpi.network import MpiNetwork
 from sbpcheck.backends.protocol import UnsupportedError
 from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.backends.sim import Sim
 from sbpcheck.oracle.errors import RefusalError
+from sbpcheck.oracle.tensor import Sharded
 
 # By library, the options that keep it on this host's loopback and let ranks outnumber cores.
 _OPTIONS = {
@@ -50,6 +52,12 @@ class MpiBackend(Sim):
                 "mpi4py's; set SBPCHECK_MPIEXEC"
             )
         self._network = MpiNetwork(MPI.Intracomm(MPI.COMM_WORLD.Split(key=self.world.ranks[0])))
+
+    def raw_collective(self, tensor: Sharded, kind: str, axis: int) -> Callable[[], object]:
+        return benchmarking.raw_collective(tensor, kind, axis, self.world.ranks[0])
+
+    def bytes_sent(self) -> None:
+        """The library picks its own algorithms, and moves their bytes through shared memory."""
 
     def refusal(self, error: Exception) -> str | None:
         # As an error, each call that must be refused would cost a launch.

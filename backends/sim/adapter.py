@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from sbpcheck.backends.protocol import Backend, Program
-from sbpcheck.backends.sim import engine
+from sbpcheck.backends.sim import benchmarking, engine
 from sbpcheck.backends.sim.network import Network
 from sbpcheck.oracle.conventions import Conventions
 from sbpcheck.oracle.ops import OPS
@@ -58,6 +58,12 @@ class Sim(Backend[Sharded]):
         finally:
             self._tape = None
         return outputs, tape.gradients(outputs[-1], cotangent, [inputs[n] for n in wanted])
+
+    def raw_collective(self, tensor: Sharded, kind: str, axis: int) -> Callable[[], object]:
+        return benchmarking.raw_collective(self._network, tensor, kind, axis)
+
+    def bytes_sent(self) -> tuple[int, str] | None:
+        return self._network.bytes_sent.total(), "counted by sim's network, message by message"
 
     def apply(self, op: str, *operands: Sharded, **arguments: Any) -> Any:
         """Every op goes through here, and then each primitive that it or its gradient is made of.

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sbpcheck.cli import running, searching, showing, stored
+from sbpcheck.cli import benching, running, searching, showing, stored
 
 app = typer.Typer(
     help="Check a distributed-tensor backend against an exact oracle, rank by rank.",
@@ -20,6 +20,7 @@ app.command("explain")(showing.explain_case)
 app.command("repro")(showing.repro)
 app.command("shrink")(searching.shrink_case)
 app.command("fuzz")(searching.fuzz)
+app.command("bench")(benching.bench)
 app.command("expect")(stored.expect)
 app.command("diff")(stored.diff)
 app.command("merge")(stored.merge)

@@ -35,11 +35,13 @@ def time_program(
     timed = Timed(*(list(seconds) for seconds in zip(*samples, strict=True)))
 
     meet()
-    if before := backend.bytes_sent():
+    if first := backend.bytes_sent():
+        meet()  # A count may take in the barrier's own bytes, so this one shows how many they are.
+        before, _ = backend.bytes_sent() or first
         call()
         meet()  # A send may outlast the call that began it.
-        after, timed.counted_by = backend.bytes_sent() or before
-        timed.bytes_sent = after - before[0]
+        after, timed.counted_by = backend.bytes_sent() or first
+        timed.bytes_sent = max(after - before - (before - first[0]), 0)
     return outputs, timed
 
 

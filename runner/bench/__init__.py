@@ -1,0 +1,1 @@
+"""Benchmarks: which to time, how, and what their times and bytes come to."""

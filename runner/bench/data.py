@@ -1,0 +1,60 @@
+"""Input data for cases so large that making it would take longer than timing them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sbpcheck.fixtures.elements import floats
+from sbpcheck.fixtures.feeds import make_feed
+from sbpcheck.fixtures.needs import Budget, budgets, roles
+from sbpcheck.fixtures.positions import indices
+from sbpcheck.fixtures.recipes import recipe_of
+from sbpcheck.oracle.case import DEFAULT_RECIPE, Case
+from sbpcheck.oracle.conventions import Conventions
+from sbpcheck.oracle.dtypes import Array
+from sbpcheck.oracle.evaluation import Feed
+from sbpcheck.oracle.ids import case_id
+from sbpcheck.oracle.ops.definition import Indexes
+from sbpcheck.oracle.sharding import distribute
+from sbpcheck.oracle.splits import regions, window
+from sbpcheck.oracle.summands import make_summands
+from sbpcheck.oracle.tensor import Sharded, TensorType
+
+# A prime, so that no two shards or rows of a sweep's tensor start at the same place in it.
+PERIOD = 65537
+
+
+def feed_for(case: Case, rule: str, conventions: Conventions) -> Feed:
+    """The id's own data; but plain floats past `PERIOD` elements repeat, summands and all."""
+    return replace(_periodic(case, rule) or make_feed(case, rule), conventions=conventions)
+
+
+def _periodic(case: Case, rule: str) -> Feed | None:
+    if case.data != DEFAULT_RECIPE or all(x.size <= PERIOD for x in case.fed_types):
+        return None
+    asked, made = roles(case), []
+    for number, tensor, budget in zip(case.inputs, case.fed_types, budgets(case), strict=True):
+        key, role = f"{case_id(case)}#{number}", asked.get(number)
+        if isinstance(role, Indexes) and tensor.kind == "int":
+            value = indices(key, tensor, recipe_of(case), role)
+            made.append((value, distribute(value, tensor, rule, key)))
+        elif budget and tensor.kind == "float" and role in (None, "logits"):
+            period = floats(key, PERIOD, tensor.dtype, recipe_of(case), budget)
+            made.append(_repeated(period, tensor, budget, rule, key))
+        else:
+            return None
+    return Feed([value for value, _ in made], [shards for _, shards in made], rule)
+
+
+def _repeated(
+    period: Array, tensor: TensorType, budget: Budget, rule: str, key: str
+) -> tuple[Array, Sharded]:
+    value = np.resize(period, tensor.shape)
+    summands = make_summands(period, tensor.mesh, tensor.known_layout, key, budget.bits)
+    shards = {
+        rank: window(
+            value if summands[rank] is period else np.resize(summands[rank], value.shape), at
+        )
+        for rank, at in regions(tensor, rule).items()
+    }
+    return value, Sharded(tensor, shards)

@@ -1,0 +1,100 @@
+"""A whole run of benchmarks: round after round over all of them, saved as it goes."""
+
+import platform
+import shlex
+import sys
+import time
+from collections.abc import Sequence
+from datetime import datetime, timezone
+from importlib.metadata import version
+
+from sbpcheck.bench.benchmark import Benchmark
+from sbpcheck.bench.pace import Pacer
+from sbpcheck.gate.expectations import Gate
+from sbpcheck.oracle.case import Case
+from sbpcheck.oracle.verdict import Status
+from sbpcheck.ranks.cluster import LostHostError
+from sbpcheck.reports.benchmarks import FORMAT, Benchmarks
+from sbpcheck.reports.folder import Folder
+from sbpcheck.reports.terminal import say
+from sbpcheck.reports.text import backend_line
+from sbpcheck.session import Session
+
+_SAVE_SECONDS, _LINE_SECONDS = 1.0, 15.0
+
+
+def default_timeout(cases: Sequence[Case]) -> float:
+    """A minute, and a second for each 2 MB of the largest input."""
+    return 60.0 + max(x.size * x.dtype.itemsize for case in cases for x in case.fed_types) // 2**21
+
+
+def plan(session: Session, gate: Gate, cases: Sequence[Case]) -> list[Benchmark]:
+    """A mode that is too slow for every case of `run` is timed only if it is asked for."""
+    modes = [mode for mode in session.modes if mode not in session.samples] or session.modes
+    return [Benchmark(session, gate, case, mode) for mode in modes for case in cases]
+
+
+def run_rounds(
+    session: Session,
+    benchmarks: Sequence[Benchmark],
+    rounds: int,
+    folder: Folder,
+    base: Benchmarks | None = None,
+) -> Benchmarks:
+    """After a `KeyboardInterrupt` or a lost host, what was timed so far, marked as incomplete."""
+    run = _Run(session, benchmarks, folder)
+    say([f"{backend_line(session.backend)}: {len(benchmarks)} to time, in {rounds} rounds"])
+    try:
+        for number in range(rounds):
+            due = [each for each in benchmarks if each.is_due(number, rounds)]
+            run.round(f"round {number + 1} of {rounds}", due)
+        run.stored.complete = True
+    except KeyboardInterrupt:
+        pass
+    except LostHostError as error:
+        for each in benchmarks:
+            if each.measurement.status == Status.NOT_RUN:
+                each.measurement.reason = str(error)
+    return run.save()
+
+
+class _Run:
+    def __init__(self, session: Session, benchmarks: Sequence[Benchmark], folder: Folder) -> None:
+        self._session, self._benchmarks, self._folder = session, benchmarks, folder
+        self._pacer = Pacer()
+        self._began = self._saved = time.monotonic()
+        words = [word.encode(errors="replace").decode() for word in sys.argv[1:]]
+        self.stored = Benchmarks(
+            format=FORMAT,
+            complete=False,
+            backend=session.backend,
+            hardware=session.ranks.hardware,
+            versions={
+                "sbpcheck": version("sbpcheck"),
+                "python": platform.python_version(),
+                "numpy": version("numpy"),
+            },
+            command=shlex.join(["sbpcheck", *words]),
+            started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+            measurements=[each.measurement for each in benchmarks],
+        )
+        folder.begin_benchmarks(self.stored)
+
+    def round(self, name: str, due: Sequence[Benchmark]) -> None:
+        # Fresh ranks: where a process's memory and threads come to lie is noise between runs.
+        self._session.ranks.stop()
+        said = time.monotonic()
+        for done, benchmark in enumerate(due, 1):
+            benchmark.run_round(self._pacer)
+            if time.monotonic() - self._saved > _SAVE_SECONDS:
+                self.save()
+            if done == len(due) or time.monotonic() - said > _LINE_SECONDS:
+                said = time.monotonic()
+                say([f"{name} [{done}/{len(due)}]"])
+
+    def save(self) -> Benchmarks:
+        self._saved = time.monotonic()
+        self.stored.seconds = round(self._saved - self._began, 2)
+        self.stored.measurements = [each.measurement for each in self._benchmarks]
+        self._folder.save_benchmarks(self.stored)
+        return self.stored

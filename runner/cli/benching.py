@@ -1,0 +1,112 @@
+"""The command `bench`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sbpcheck.backends.registry import DEFAULT
+from sbpcheck.bench.benchmark import ROUNDS
+from sbpcheck.bench.choice import Choice
+from sbpcheck.bench.rounds import default_timeout, plan, run_rounds
+from sbpcheck.cli import options
+from sbpcheck.cli.exits import one_line_errors, stop_on_signals
+from sbpcheck.cli.output import DEFAULT_OUT, output_folder
+from sbpcheck.gate.expectations import Gate
+from sbpcheck.gate.reading import expectations_path, read_expectations
+from sbpcheck.oracle import InputError
+from sbpcheck.oracle.ids import case_id
+from sbpcheck.ranks import agent
+from sbpcheck.ranks.rendezvous import Rendezvous
+from sbpcheck.ranks.seating import Device
+from sbpcheck.reports.bench_text import bench_lines
+from sbpcheck.reports.benchmarks import exit_code, read_benchmarks
+from sbpcheck.reports.terminal import say
+from sbpcheck.selection import split_names
+from sbpcheck.session import Session
+
+_MAX_ROUNDS = 100
+
+
+def bench(
+    patterns: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[ID_OR_GLOB]...",
+            help="Any legal case id, or a glob over the listed benchmarks. By default, all.",
+        ),
+    ] = None,
+    backend: options.Backend = DEFAULT,
+    suite: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Of cast, gather, reshape and loss.")
+    ] = None,
+    mesh: Annotated[
+        list[str] | None, typer.Option(metavar="8,2x4", help="Any meshes, in place of 4 and 2x2.")
+    ] = None,
+    sizes: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="4KB,1MB-1GB", help="By default 1KB-64MB, and on cuda 1KB-1GB, in steps of 4."
+        ),
+    ] = None,
+    device: options.DeviceName = "cpu",
+    share_gpus: options.ShareGpus = False,
+    max_ranks: Annotated[
+        int | None, typer.Option(metavar="N", help="At most N ranks. Below 4, on the mesh N.")
+    ] = None,
+    mode: options.Modes = None,
+    rounds: Annotated[
+        int, typer.Option(metavar="N", help="How often to go through the benchmarks.")
+    ] = ROUNDS,
+    timeout: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            help="A benchmark whose round takes longer is a hang. By default 60, or more by size.",
+        ),
+    ] = None,
+    expect: options.Expect = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help=f"For bench.json. By default {DEFAULT_OUT}.")
+    ] = None,
+    compare: Annotated[
+        Path | None,
+        typer.Option(metavar="BASE", help="Fail if slower than this folder's run, or this file's."),
+    ] = None,
+    stored: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Time nothing, and show or compare this run.")
+    ] = None,
+    list_only: Annotated[
+        bool, typer.Option("--list", help="Time nothing, and print the chosen ids.")
+    ] = False,
+) -> None:
+    """Time casts, gathers, reshapes and losses over a sweep of sizes, and judge each result.
+
+    Exit codes: 0 all is well, 1 a failure or a regression, 2 bad usage or input, 3 could not run.
+    """
+    stop_on_signals()
+    with one_line_errors(), ExitStack() as stack:
+        if not 1 <= rounds <= _MAX_ROUNDS:
+            raise InputError(f"--rounds is {rounds}; use 1 to {_MAX_ROUNDS}")
+        world, kind = Rendezvous.from_environment(), Device.parse(device, share_gpus).kind
+        if world and world.rank:
+            agent.serve(world, backend.strip(), kind)
+            return
+        # Now, as the base may be the very run that this one is about to replace.
+        base = read_benchmarks(compare) if compare else None
+        cases = Choice(
+            patterns or (), suite or (), mesh or (), sizes or (), max_ranks, kind
+        ).cases()
+        if list_only:
+            say(map(case_id, cases))
+            return
+        limit = default_timeout(cases) if timeout is None else timeout
+        modes, path = split_names(mode or []), expectations_path(expect, backend)
+        session = stack.enter_context(Session(backend, device, modes, limit, share_gpus, world))
+        gate = Gate(read_expectations(path) if path else None, session.backend)
+        benchmarks = plan(session, gate, cases)
+        folder = stack.enter_context(output_folder(out))
+        run = run_rounds(session, benchmarks, rounds, folder, base)
+    say(["", *bench_lines(run), f"benchmarks: {folder.benchmarks_path}"])
+    raise typer.Exit(exit_code(run))

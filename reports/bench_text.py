@@ -8,7 +8,7 @@ from sbpcheck.reports.benchmarks import Benchmarks, Measurement
 from sbpcheck.reports.text import count_line, first_few
 
 # Past this many, benchmarks that have one size only are summed up, and not listed.
-_SINGLES_LISTED = 40
+_SINGLES_LISTED = 100
 _HEADINGS = ["size", "median", "spread", "algbw", "busbw", "/raw", "least", "sent", "/least"]
 _WIDTHS = [9, 9, 7, 8, 8, 6, 9, 9, 7]
 
@@ -32,22 +32,29 @@ def benchmark_name(measurement: Measurement, run: Benchmarks) -> str:
     return measurement.id + _mode(measurement, run)
 
 
+def series_name(measurement: Measurement, run: Benchmarks) -> str:
+    return measurement.series + _mode(measurement, run)
+
+
 def bench_lines(run: Benchmarks) -> Iterator[str]:
     series: dict[tuple[str, str], list[Measurement]] = {}
     for each in run.measurements:
         series.setdefault((each.series, each.mode), []).append(each)
-    singles = [first for first, *others in series.values() if not others]
-    brief = len(singles) > _SINGLES_LISTED
     for first, *others in series.values():
-        if others or not brief:
+        if others:
             kind = f"  ({first.collective})" if first.collective else ""
-            yield f"{first.series}{_mode(first, run)}{kind}"
+            yield f"{series_name(first, run)}{kind}"
             yield _row(_HEADINGS)
             yield from map(_line, sorted([first, *others], key=lambda each: each.size))
             yield ""
-    if brief:
-        yield f"{len(singles)} more at one size are in the file"
+    singles = [first for first, *others in series.values() if not others]
+    if len(singles) > _SINGLES_LISTED:
+        yield f"the file has {len(singles)} benchmarks that are timed at one size only"
         yield from _wasteful_lines(singles, run)
+    elif singles:
+        yield _row(_HEADINGS)
+        yield from (f"{_line(m):{len(_row(_HEADINGS))}}  {benchmark_name(m, run)}" for m in singles)
+        yield ""
     yield from _untimed_lines(run)
     yield from _legend_lines(run)
     counts = count_line(Counter(each.status for each in run.measurements))

@@ -1,9 +1,15 @@
 """`bench.json`. Readers tolerate fields that they do not know."""
 
+import contextlib
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
+from sbpcheck.oracle import InputError
+from sbpcheck.oracle.ids import case_id, parse_id
+from sbpcheck.oracle.limits import benchmark_sizes
 from sbpcheck.oracle.verdict import Status, is_failure
 from sbpcheck.reports.files import decode_json, read_text
 from sbpcheck.reports.results import BackendInfo, Hardware
@@ -11,12 +17,14 @@ from sbpcheck.reports.results import BackendInfo, Hardware
 FORMAT = 1
 FILE_NAME = "bench.json"
 
+Seconds = Annotated[float, msgspec.Meta(gt=0)]
+
 
 class Round(msgspec.Struct):
     """A stretch of a benchmark's samples, apart from the others in time and on fresh ranks."""
 
-    median: float
-    pace: float  # the seconds that the machine took, just then, for work that never changes
+    fastest: Seconds  # of its samples
+    pace: Seconds | None = None  # what the machine took, just then, for work that never changes
 
 
 class Measurement(msgspec.Struct, kw_only=True):
@@ -32,7 +40,7 @@ class Measurement(msgspec.Struct, kw_only=True):
     size: int  # of the first input, in bytes
     status: str
     reason: str = ""
-    samples: list[float] = []  # seconds for one call, on the slowest rank
+    samples: list[Seconds] = []  # seconds for one call, on the slowest rank
     median: float | None = None
     quartiles: tuple[float, float] | None = None
     collective: str = ""  # if the cast is one
@@ -62,12 +70,12 @@ class Benchmarks(msgspec.Struct, kw_only=True):
     measurements: list[Measurement]
 
 
-def exit_code(run: Benchmarks) -> int:
+def exit_code(measurements: Sequence[Measurement], complete: bool = True) -> int:
     """0: all is timed or unsupported. 1: something fails. 3: could not run."""
-    if any(is_failure(each.status) and not each.expected for each in run.measurements):
+    if any(is_failure(each.status) and not each.expected for each in measurements):
         return 1
-    statuses = {each.status for each in run.measurements}
-    return 0 if run.complete and Status.PASS in statuses and Status.NOT_RUN not in statuses else 3
+    statuses = {each.status for each in measurements}
+    return 0 if complete and Status.PASS in statuses and Status.NOT_RUN not in statuses else 3
 
 
 def encode_benchmarks(run: Benchmarks) -> bytes:
@@ -81,4 +89,14 @@ def read_benchmarks(path: Path) -> Benchmarks:
     """The benchmarks in a file, or in a run's folder."""
     path = path / FILE_NAME if path.is_dir() else path
     cure = f"give a {FILE_NAME} that sbpcheck wrote"
-    return decode_json(path, read_text(path), Benchmarks, FORMAT, cure)
+    run = decode_json(path, read_text(path), Benchmarks, FORMAT, cure)
+    seen, modes = set(), {mode.lower(): mode for mode in run.backend.modes}
+    for each in run.measurements:
+        each.status, mode = each.status.strip().lower(), each.mode.strip().lower()
+        each.mode = modes.get(mode, mode)
+        with contextlib.suppress(InputError), benchmark_sizes():  # A later release's id stays.
+            each.id = case_id(parse_id(each.id))
+        if each.key in seen:
+            raise InputError(f"{path}: {each.id} is there twice in mode {each.mode}; keep one")
+        seen.add(each.key)
+    return run

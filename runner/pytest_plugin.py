@@ -1,19 +1,22 @@
-"""The cases as pytest items.
+"""The cases and the benchmarks as pytest items.
 
 pytest loads this in every project of an environment, so the rest of sbpcheck is imported only
 once an item of `sbpcheck.suites` is collected.
 """
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
+    from sbpcheck.bench.items import BenchmarkItems
     from sbpcheck.pytest_items import Items
 
 _ITEMS: "pytest.StashKey[Items]" = pytest.StashKey()
+_BENCHMARKS: "pytest.StashKey[BenchmarkItems]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -32,34 +35,61 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         ("mesh", "2x2,4", "only cases that start on these meshes"),
         ("tag", "A,B", "only cases with all of these tags"),
         ("mode", "A,B", "these modes, not the default ones"),
+        ("sizes", "4KB,1MB-1GB", "of the benchmarks in sbpcheck.suites.test_benchmarks"),
     ):
         add(f"--sbp-{name}", action="append", default=[], metavar=metavar, help=text)
 
 
-def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if "sbp_check" not in metafunc.fixturenames:
-        return
-    from sbpcheck.pytest_items import Items
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    """`sbpcheck.suites` is the conformance items alone. A module that is named is exempt."""
+    if collection_path.name != "test_benchmarks.py" or collection_path.parent.name != "suites":
+        return None
+    ours = find_spec("sbpcheck.suites.test_benchmarks")
+    return True if ours and ours.origin and collection_path.samefile(ours.origin) else None
 
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     config = metafunc.config
-    if _ITEMS not in config.stash:
-        config.stash[_ITEMS] = Items(config)
-    items = config.stash[_ITEMS]
-    metafunc.parametrize("sbp_check", items.work, ids=items.names, indirect=True)
+    if "sbp_check" in metafunc.fixturenames:
+        from sbpcheck.pytest_items import Items
+
+        if _ITEMS not in config.stash:
+            config.stash[_ITEMS] = Items(config)
+        items = config.stash[_ITEMS]
+        metafunc.parametrize("sbp_check", items.work, ids=items.names, indirect=True)
+    if "sbp_timer" in metafunc.fixturenames:
+        from sbpcheck.bench.items import BenchmarkItems
+
+        if _BENCHMARKS not in config.stash:
+            config.stash[_BENCHMARKS] = BenchmarkItems(config)
+        metafunc.parametrize("sbp_timer", list(config.stash[_BENCHMARKS].named), indirect=True)
 
 
 def pytest_collection_modifyitems(config: pytest.Config) -> None:
     # Raised during collection, these would come out as a traceback.
-    if _ITEMS in config.stash and (problem := config.stash[_ITEMS].problem):
-        raise problem
+    for items in _collected(config):
+        if items.problem:
+            raise items.problem
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
-    if _ITEMS in session.config.stash and session.exitstatus == pytest.ExitCode.OK:
-        session.exitstatus = session.config.stash[_ITEMS].exit_code()
+    for items in _collected(session.config):
+        if session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = items.exit_code()
+
+
+def _collected(config: pytest.Config) -> "list[Items | BenchmarkItems]":
+    both = config.stash.get(_ITEMS, None), config.stash.get(_BENCHMARKS, None)
+    return [items for items in both if items]
 
 
 @pytest.fixture
 def sbp_check(request: pytest.FixtureRequest) -> Callable[[], None]:
     """Runs this item's case. It fails where the gate does, and skips what is unsupported."""
     return lambda: request.config.stash[_ITEMS].check(*request.param)
+
+
+@pytest.fixture
+def sbp_timer(request: pytest.FixtureRequest) -> Callable[[], object]:
+    """Times this item's benchmark in its ranks. It fails or skips where that gets no time."""
+    return lambda: request.config.stash[_BENCHMARKS].time(request.param)

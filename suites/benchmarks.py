@@ -61,6 +61,6 @@ def _swept(mesh: Mesh, rows: int, columns: int) -> Iterator[str]:
     yield f"gather/{x}:S1/i64:{rows}:B/axis=0"
     yield f"gather/{x}:S0/i64:{rows}:S0/axis=0"
     yield f"reshape/{x}:S0/shape={rows * columns}"
-    yield f"reshape/{x}:S1/shape={rows * columns}/+cast/to=S0"
+    yield f"reshape/{x}:S1/shape={rows}x{mesh.size}x{columns // mesh.size}/+cast/to=S0"
     yield f"cross_entropy/{x}:S0/i64:{rows}:S0/reduction=mean"
     yield f"cross_entropy/{x}:S1/i64:{rows}:B/reduction=mean"

@@ -5,12 +5,13 @@ import os
 import re
 import statistics
 import time
+from collections.abc import Callable
 
 import msgspec
 
+from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.bench.collectives import collective_of
 from sbpcheck.bench.data import feed_for
-from sbpcheck.bench.pace import Pacer
 from sbpcheck.gate.expectations import Gate
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.case import Case
@@ -26,8 +27,8 @@ from sbpcheck.reports.results import CaseResult
 from sbpcheck.session import Session
 
 ROUNDS = 5
-# A round ships and judges all the data again, so a benchmark gets no more once it has had this.
-_SECONDS_A_ROUND = 0.4
+# Each round ships and judges all the data again, so by default large benchmarks get fewer.
+_SECONDS_A_BENCHMARK = 2.5
 # Copies of the largest tensor on the host at the peak, for each rank: shards in and out, in the
 # ranks, in messages and in the runner. The judge of a loss takes as much as 4 ranks do.
 _COPIES_A_RANK = 10
@@ -39,7 +40,7 @@ class Benchmark:
         self._first, (step, *later) = case.fed_types[0], case.steps
         self._cast = (self._first, step.type) if step.op == "cast" and not later else None
         self._collective = collective_of(*self._cast) if self._cast else None
-        self._rounds: list[tuple[Timed, float]] = []
+        self._rounds: list[tuple[Timed, float | None]] = []
         self._spent = 0.0
         name = case_id(case)
         self.measurement = Measurement(
@@ -61,21 +62,27 @@ class Benchmark:
                 self.measurement.least_bytes = least_bytes(*self._cast, session.backend.split_rule)
         self._untimed = self.measurement
 
-    def is_due(self, number: int, rounds: int) -> bool:
-        """Whether it takes part in that round of so many, counting from 0."""
-        passes = self.measurement.status == Status.PASS
-        return number == 0 or (passes and self._spent < rounds * _SECONDS_A_ROUND)
+    def is_due(self, number: int, thrifty: bool = True) -> bool:
+        """Whether it takes part in that round, counting from 0."""
+        costly = thrifty and self._spent > _SECONDS_A_BENCHMARK
+        return number == 0 or (self.measurement.status == Status.PASS and not costly)
 
-    def run_round(self, pacer: Pacer) -> None:
-        """Time and judge it once more. One round that does not pass takes all its times away."""
+    def run_round(self, pace: Callable[[int], float | None] = lambda _: None) -> None:
+        """Time and judge it once more. One round that does not pass takes all its times away.
+
+        `pace` gives the machine's, for a number of processes.
+        """
         if lack := self._lack_of_memory():
             self.measurement = msgspec.structs.replace(self._untimed, reason=lack)
             return
+        with contextlib.suppress(CannotRunError):  # Starting ranks is not this benchmark's cost.
+            self._session.ranks.pool_for(self._case.world_size, self.mode)
         began = time.perf_counter()
         result, timed = self._measure()
         self._spent += time.perf_counter() - began
         if timed:
-            self._rounds.append((timed, pacer.pace(self._case.world_size)))
+            apart = self._session.ranks.backend.process_per_rank
+            self._rounds.append((timed, pace(self._case.world_size if apart else 1)))
             self.measurement = self._timed()
             return
         self._gate.mark(result)
@@ -106,7 +113,7 @@ class Benchmark:
             # Ranks leave a barrier further apart than a small kernel lasts.
             return Timing(warmups=3, samples=7, calls=10 if size <= 2**22 else 1, raw=raw)
         if size <= 2**22:
-            return Timing(warmups=2, samples=5, raw=raw)
+            return Timing(warmups=2, samples=7, raw=raw)
         return Timing(warmups=1, samples=3, raw=raw)
 
     def _lack_of_memory(self) -> str:
@@ -135,7 +142,7 @@ class Benchmark:
             median=median,
             quartiles=(low, high),
             rounds=[
-                Round(_short(statistics.median(timed.seconds)), _short(pace))
+                Round(_short(min(timed.seconds)), pace and _short(pace))
                 for timed, pace in self._rounds
             ],
             raw_median=_short(statistics.median(raw)) if raw else None,

@@ -6,14 +6,16 @@ import sys
 import time
 from collections.abc import Sequence
 from datetime import datetime, timezone
+from functools import partial
 from importlib.metadata import version
 
-from sbpcheck.bench.benchmark import Benchmark
-from sbpcheck.bench.pace import Pacer
+from sbpcheck.bench.benchmark import ROUNDS, Benchmark
+from sbpcheck.bench.pace import pace, ring_session
 from sbpcheck.gate.expectations import Gate
 from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.verdict import Status
 from sbpcheck.ranks.cluster import LostHostError
+from sbpcheck.reports.bench_gate import check_comparable, compare
 from sbpcheck.reports.benchmarks import FORMAT, Benchmarks
 from sbpcheck.reports.folder import Folder
 from sbpcheck.reports.terminal import say
@@ -21,6 +23,7 @@ from sbpcheck.reports.text import backend_line
 from sbpcheck.session import Session
 
 _SAVE_SECONDS, _LINE_SECONDS = 1.0, 15.0
+_RECHECKS, _LEAST_RECHECK_SECONDS, _PAUSE_SECONDS = 10, 60.0, 0.2
 
 
 def default_timeout(cases: Sequence[Case]) -> float:
@@ -37,17 +40,27 @@ def plan(session: Session, gate: Gate, cases: Sequence[Case]) -> list[Benchmark]
 def run_rounds(
     session: Session,
     benchmarks: Sequence[Benchmark],
-    rounds: int,
+    rounds: int | None,
     folder: Folder,
     base: Benchmarks | None = None,
 ) -> Benchmarks:
-    """After a `KeyboardInterrupt` or a lost host, what was timed so far, marked as incomplete."""
-    run = _Run(session, benchmarks, folder)
-    say([f"{backend_line(session.backend)}: {len(benchmarks)} to time, in {rounds} rounds"])
+    """After a `KeyboardInterrupt` or a lost host, what was timed so far, marked as incomplete.
+
+    With no `rounds`, the usual number or as many as are cheap. What looks slower than in `base`
+    gets more.
+    """
+    run, count = _Run(session, benchmarks, folder), rounds or ROUNDS
+    if base:
+        check_comparable(base, run.stored)
+    folder.begin_benchmarks(run.stored)
+    say([f"{backend_line(session.backend)}: {len(benchmarks)} to time"])
     try:
-        for number in range(rounds):
-            due = [each for each in benchmarks if each.is_due(number, rounds)]
-            run.round(f"round {number + 1} of {rounds}", due)
+        with ring_session() as ring:
+            for number in range(count):
+                due = [each for each in benchmarks if each.is_due(number, thrifty=not rounds)]
+                run.round(f"round {number + 1} of {count}", due, ring)
+            if base:
+                run.clear_suspects(base, ring)
         run.stored.complete = True
     except KeyboardInterrupt:
         pass
@@ -61,7 +74,6 @@ def run_rounds(
 class _Run:
     def __init__(self, session: Session, benchmarks: Sequence[Benchmark], folder: Folder) -> None:
         self._session, self._benchmarks, self._folder = session, benchmarks, folder
-        self._pacer = Pacer()
         self._began = self._saved = time.monotonic()
         words = [word.encode(errors="replace").decode() for word in sys.argv[1:]]
         self.stored = Benchmarks(
@@ -78,19 +90,30 @@ class _Run:
             started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
             measurements=[each.measurement for each in benchmarks],
         )
-        folder.begin_benchmarks(self.stored)
 
-    def round(self, name: str, due: Sequence[Benchmark]) -> None:
+    def round(self, name: str, due: Sequence[Benchmark], ring: Session) -> None:
         # Fresh ranks: where a process's memory and threads come to lie is noise between runs.
         self._session.ranks.stop()
         said = time.monotonic()
         for done, benchmark in enumerate(due, 1):
-            benchmark.run_round(self._pacer)
+            benchmark.run_round(partial(pace, ring))
             if time.monotonic() - self._saved > _SAVE_SECONDS:
                 self.save()
             if done == len(due) or time.monotonic() - said > _LINE_SECONDS:
                 said = time.monotonic()
                 say([f"{name} [{done}/{len(due)}]"])
+
+    def clear_suspects(self, base: Benchmarks, ring: Session) -> None:
+        """A slow spell passes and a regression stays. This may take as long again as the run."""
+        now = time.monotonic()
+        deadline = now + max(now - self._began, _LEAST_RECHECK_SECONDS)
+        for number in range(_RECHECKS):
+            suspects = compare(base, self.save()).suspects()
+            if not suspects or time.monotonic() > deadline:
+                return
+            time.sleep(_PAUSE_SECONDS)
+            due = [each for each in self._benchmarks if each.measurement.key in suspects]
+            self.round(f"again, as they look slower: round {number + 1}", due, ring)
 
     def save(self) -> Benchmarks:
         self._saved = time.monotonic()

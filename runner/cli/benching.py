@@ -1,8 +1,9 @@
 """The command `bench`."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -20,8 +21,9 @@ from sbpcheck.oracle.ids import case_id
 from sbpcheck.ranks import agent
 from sbpcheck.ranks.rendezvous import Rendezvous
 from sbpcheck.ranks.seating import Device
+from sbpcheck.reports import bench_gate
 from sbpcheck.reports.bench_text import bench_lines
-from sbpcheck.reports.benchmarks import exit_code, read_benchmarks
+from sbpcheck.reports.benchmarks import Benchmarks, exit_code, read_benchmarks
 from sbpcheck.reports.terminal import say
 from sbpcheck.selection import split_names
 from sbpcheck.session import Session
@@ -57,8 +59,9 @@ def bench(
     ] = None,
     mode: options.Modes = None,
     rounds: Annotated[
-        int, typer.Option(metavar="N", help="How often to go through the benchmarks.")
-    ] = ROUNDS,
+        int | None,
+        typer.Option(metavar="N", help=f"Passes over all. By default {ROUNDS}; fewer if large."),
+    ] = None,
     timeout: Annotated[
         float | None,
         typer.Option(
@@ -87,7 +90,7 @@ def bench(
     """
     stop_on_signals()
     with one_line_errors(), ExitStack() as stack:
-        if not 1 <= rounds <= _MAX_ROUNDS:
+        if rounds is not None and not 1 <= rounds <= _MAX_ROUNDS:
             raise InputError(f"--rounds is {rounds}; use 1 to {_MAX_ROUNDS}")
         world, kind = Rendezvous.from_environment(), Device.parse(device, share_gpus).kind
         if world and world.rank:
@@ -95,6 +98,13 @@ def bench(
             return
         # Now, as the base may be the very run that this one is about to replace.
         base = read_benchmarks(compare) if compare else None
+        if stored:
+            if patterns or suite or mesh or sizes or mode or max_ranks or out or list_only:
+                raise InputError("--stored takes a run as it is; drop all options but --compare")
+            run = read_benchmarks(stored)
+            # With a base, the tables only if they explain the exit code.
+            brief = base and not exit_code(run.measurements, run.complete)
+            _end(run, base, [] if brief else bench_lines(run))
         cases = Choice(
             patterns or (), suite or (), mesh or (), sizes or (), max_ranks, kind
         ).cases()
@@ -108,5 +118,14 @@ def bench(
         benchmarks = plan(session, gate, cases)
         folder = stack.enter_context(output_folder(out))
         run = run_rounds(session, benchmarks, rounds, folder, base)
-    say(["", *bench_lines(run), f"benchmarks: {folder.benchmarks_path}"])
-    raise typer.Exit(exit_code(run))
+    _end(run, base, ["", *bench_lines(run), f"benchmarks: {folder.benchmarks_path}"])
+
+
+def _end(run: Benchmarks, base: Benchmarks | None, lines: Iterable[str]) -> NoReturn:
+    say(lines)
+    codes = {exit_code(run.measurements, run.complete)}
+    if base:
+        found = bench_gate.compare(base, run)
+        say(bench_gate.comparison_lines(found))
+        codes.add(found.exit_code())
+    raise typer.Exit(1 if 1 in codes else max(codes))

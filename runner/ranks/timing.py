@@ -32,7 +32,7 @@ def time_program(
             each()
     # In turns, so that a slow spell of the machine falls on both.
     samples = [[_sample(each, timing.calls, meet) for each in calls] for _ in range(timing.samples)]
-    timed = Timed(*(list(seconds) for seconds in zip(*samples, strict=True)))
+    timed = Timed([turn[0] for turn in samples], [turn[1] for turn in samples if raw])
 
     meet()
     if first := backend.bytes_sent():

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from sbpcheck.backends.oneflow import graphs
+from sbpcheck.backends.oneflow import benchmarking, graphs
 from sbpcheck.backends.oneflow.calls import CALLS
 from sbpcheck.backends.oneflow.loading import flow, join
 from sbpcheck.backends.oneflow.refusals import refusal
@@ -102,6 +102,16 @@ class OneFlowBackend(Backend[Tensor]):
         if any(gradient is None for gradient in gradients):
             raise RuntimeError("backward leaves an input without a gradient")
         return outputs, gradients
+
+    def repeatable(
+        self, program: Program[Tensor], inputs: Sequence[Tensor]
+    ) -> Callable[[], list[Tensor]]:
+        if self.world.mode == "graph":
+            return benchmarking.as_graph(program, inputs)
+        return super().repeatable(program, inputs)
+
+    def synchronize(self, tensors: Sequence[Tensor]) -> None:
+        benchmarking.synchronize()
 
     def refusal(self, error: Exception) -> str | None:
         return refusal(error)

@@ -29,6 +29,8 @@ _USUAL_DELAYS = (1.0, 1.1, 1.25, 1.5, 2.0)
 _MORE_BYTES, _HEADER_BYTES = 1.25, 4096
 _SHOWN = 20
 
+Pair = tuple[Measurement, Measurement]  # a benchmark in the base, and now
+
 
 @dataclass(frozen=True)
 class Change:
@@ -37,7 +39,7 @@ class Change:
     name: str
     ratio: float
     limit: float  # the most that noise explains
-    members: Sequence[tuple[Measurement, Measurement]]  # each in the base, and now
+    members: Sequence[Pair]
 
     @property
     def slower(self) -> bool:
@@ -57,7 +59,7 @@ class Comparison:
     series: list[Change] = field(default_factory=list)
     whole: list[Change] = field(default_factory=list)  # one, if there are enough benchmarks
     broken: list[Measurement] = field(default_factory=list)
-    wasteful: list[tuple[Measurement, Measurement]] = field(default_factory=list)
+    wasteful: list[Pair] = field(default_factory=list)
     missing: list[Measurement] = field(default_factory=list)
 
     @property
@@ -66,7 +68,13 @@ class Comparison:
 
     def suspects(self) -> set[tuple[str, str]]:
         """The keys of the benchmarks that more rounds may clear, or convict."""
-        return {new.key for change in self.changes if change.suspect for _, new in change.members}
+        # What only the pace excuses is among them, as the machine may yet calm down.
+        return {
+            pair[1].key
+            for change in self.changes
+            for pair in change.members
+            if change.suspect or _time_ratio(pair) > _LEAST_SLOWDOWN
+        }
 
     def exit_code(self) -> int:
         """1 for a regression; 3 if the runs cannot rule one out."""
@@ -103,32 +111,32 @@ def compare(base: Benchmarks, new: Benchmarks) -> Comparison:
     return found
 
 
-def _compare_times(found: Comparison, pairs: Sequence[tuple[Measurement, Measurement]]) -> None:
-    delays, paces = _delays(found.new), [_pace_ratio(*pair) for pair in pairs]
-    found.pace = statistics.median(paces)
+def _compare_times(found: Comparison, pairs: Sequence[Pair]) -> None:
+    delays = _delays(found.new)
+    found.pace = statistics.median(map(_pace_ratio, pairs))
+    # A slower machine excuses in full. But a busy one slows only some benchmarks, so a quicker one
+    # asks of each no more than three in four have gained, and of their median half of its own gain.
+    gained = float(np.quantile(list(map(_time_ratio, pairs)), 0.75))
+    asked_of_each, asked_of_all = min(max(found.pace, gained), 1.0), min(found.pace, 1.0) ** 0.5
+
+    def change(name: str, members: Sequence[Pair], asked: float, limit: float) -> Change:
+        ratios = (_time_ratio(pair) / max(_pace_ratio(pair), asked) for pair in members)
+        return Change(name, statistics.median(ratios), limit, members)
+
     by_series = defaultdict(list)
-    for (was, now), pace in zip(pairs, paces, strict=True):
-        # One slow pace in the base may be a blip, and must not count against this benchmark.
-        ratio = _fastest(now) / _fastest(was) / max(pace, min(found.pace, 1.0))
-        noise = _LUCK * _delay(delays, len(_rounds(now)), _FALSE_ALARMS / len(pairs))
-        name = benchmark_name(now, found.new)
-        found.benchmarks.append(Change(name, ratio, max(noise, _LEAST_SLOWDOWN), [(was, now)]))
-        by_series[series_name(now, found.new)].append(found.benchmarks[-1])
-    found.series = [
-        _group(name, changes, delays, _LEAST_SLOWDOWN)
-        for name, changes in by_series.items()
-        if len(changes) >= _FEWEST_IN_A_SERIES
-    ]
+    for pair in pairs:
+        noise = _LUCK * _delay(delays, [pair], _FALSE_ALARMS / len(pairs))
+        name = benchmark_name(pair[1], found.new)
+        found.benchmarks.append(change(name, [pair], asked_of_each, max(noise, _LEAST_SLOWDOWN)))
+        by_series[series_name(pair[1], found.new)].append(pair)
+    # The members of a group may share a slow spell, so it is taken to be as noisy as one of them.
+    for name, members in by_series.items():
+        if len(members) >= _FEWEST_IN_A_SERIES:
+            limit = max(_delay(delays, members, _FALSE_ALARMS), _LEAST_SLOWDOWN)
+            found.series.append(change(name, members, asked_of_each, limit))
     if len(pairs) >= _FEWEST_IN_A_RUN:
-        found.whole = [_group("the whole run", found.benchmarks, delays, _LEAST_OF_A_RUN)]
-
-
-def _group(name: str, changes: Sequence[Change], delays: Sequence[float], least: float) -> Change:
-    """Its members ran side by side and may share a slow spell, so they count as one benchmark."""
-    members = [pair for change in changes for pair in change.members]
-    rounds = statistics.median_low(len(_rounds(now)) for _, now in members)
-    limit = max(_delay(delays, rounds, _FALSE_ALARMS), least)
-    return Change(name, statistics.median(change.ratio for change in changes), limit, members)
+        limit = max(_delay(delays, pairs, _FALSE_ALARMS), _LEAST_OF_A_RUN)
+        found.whole.append(change("the whole run", pairs, asked_of_all, limit))
 
 
 def _rounds(m: Measurement) -> list[Round]:
@@ -139,8 +147,12 @@ def _fastest(m: Measurement) -> float:
     return min(each.fastest for each in _rounds(m))
 
 
-def _pace_ratio(was: Measurement, now: Measurement) -> float:
-    before, after = ([each.pace for each in m.rounds if each.pace] for m in (was, now))
+def _time_ratio(pair: Pair) -> float:
+    return _fastest(pair[1]) / _fastest(pair[0])
+
+
+def _pace_ratio(pair: Pair) -> float:
+    before, after = ([each.pace for each in m.rounds if each.pace] for m in pair)
     return min(after) / min(before) if before and after else 1.0
 
 
@@ -150,8 +162,9 @@ def _delays(run: Benchmarks) -> list[float]:
     return [*_USUAL_DELAYS, *(each.fastest / _fastest(m) for m in repeated for each in m.rounds)]
 
 
-def _delay(delays: Sequence[float], rounds: int, chance: float) -> float:
-    """The delay that so many rounds all exceed, with that chance."""
+def _delay(delays: Sequence[float], members: Sequence[Pair], chance: float) -> float:
+    """The delay that all rounds of a typical member exceed, with that chance."""
+    rounds = statistics.median_low(len(_rounds(now)) for _, now in members)
     return float(np.quantile(delays, 1 - chance ** (1 / rounds)))
 
 
@@ -189,11 +202,11 @@ def comparison_lines(found: Comparison) -> Iterator[str]:
             yield f"{title} ({len(lines)}):"
             yield from first_few(lines, _SHOWN)
     if found.benchmarks:
-        ratio = statistics.median(change.ratio for change in found.benchmarks)
+        ratio = statistics.median(_time_ratio(change.members[0]) for change in found.benchmarks)
         limit = statistics.median(change.limit for change in found.benchmarks)
         yield (
-            f"{len(found.benchmarks)} compared: the median one takes {ratio:.2f} times as long "
-            f"and may take {limit:.2f}, after allowing {found.pace:.2f} for the machine's pace"
+            f"{len(found.benchmarks)} compared: the median one takes {ratio:.2f} times as long, "
+            f"and the machine {found.pace:.2f} times for fixed work; the usual limit is {limit:.2f}"
         )
     unsure = "is undecided, as benchmarks did not run or the runs have none in common"
     yield f"the regression gate {({0: 'passes', 1: 'fails', 3: unsure})[found.exit_code()]}"

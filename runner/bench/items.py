@@ -20,8 +20,8 @@ from sbpcheck.reports.text import printable
 from sbpcheck.selection import split_names
 from sbpcheck.session import Session
 
-# What pytest-benchmark works out or names by itself.
-_LEFT_OUT = ("samples", "median", "quartiles", "rounds", "status", "series")
+# pytest-benchmark keeps the samples itself, and the series is its group.
+_LEFT_OUT = ("samples", "rounds", "series")
 
 
 class BenchmarkItems:

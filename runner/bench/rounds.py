@@ -1,5 +1,6 @@
 """A whole run of benchmarks: round after round over all of them, saved as it goes."""
 
+import math
 import platform
 import shlex
 import sys
@@ -23,7 +24,7 @@ from sbpcheck.reports.text import backend_line
 from sbpcheck.session import Session
 
 _SAVE_SECONDS, _LINE_SECONDS = 1.0, 15.0
-_RECHECKS, _LEAST_RECHECK_SECONDS, _PAUSE_SECONDS = 10, 60.0, 0.2
+_RECHECKS, _LEAST_RECHECK_SECONDS, _PAUSE_SECONDS = 10, 60.0, 0.1
 
 
 def default_timeout(cases: Sequence[Case]) -> float:
@@ -74,7 +75,7 @@ def run_rounds(
 class _Run:
     def __init__(self, session: Session, benchmarks: Sequence[Benchmark], folder: Folder) -> None:
         self._session, self._benchmarks, self._folder = session, benchmarks, folder
-        self._began = self._saved = time.monotonic()
+        self._began, self._saved = time.monotonic(), -math.inf
         words = [word.encode(errors="replace").decode() for word in sys.argv[1:]]
         self.stored = Benchmarks(
             format=FORMAT,

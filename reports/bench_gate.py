@@ -127,16 +127,25 @@ def _compare_times(found: Comparison, pairs: Sequence[Pair]) -> None:
     for pair in pairs:
         noise = _LUCK * _delay(delays, [pair], _FALSE_ALARMS / len(pairs))
         name = benchmark_name(pair[1], found.new)
-        found.benchmarks.append(change(name, [pair], asked_of_each, max(noise, _LEAST_SLOWDOWN)))
+        found.benchmarks.append(change(name, [pair], asked_of_each, max(noise, _least([pair]))))
         by_series[series_name(pair[1], found.new)].append(pair)
     # The members of a group may share a slow spell, so it is taken to be as noisy as one of them.
     for name, members in by_series.items():
         if len(members) >= _FEWEST_IN_A_SERIES:
-            limit = max(_delay(delays, members, _FALSE_ALARMS), _LEAST_SLOWDOWN)
+            limit = max(_delay(delays, members, _FALSE_ALARMS), _least(members))
             found.series.append(change(name, members, asked_of_each, limit))
     if len(pairs) >= _FEWEST_IN_A_RUN:
         limit = max(_delay(delays, pairs, _FALSE_ALARMS), _LEAST_OF_A_RUN)
         found.whole.append(change("the whole run", pairs, asked_of_all, limit))
+
+
+def _least(members: Sequence[Pair]) -> float:
+    """Where the base's rounds lie far apart, its fastest was luck, so the usual one counts."""
+    usual = (
+        statistics.median(each.fastest for each in _rounds(was)) / _fastest(was)
+        for was, _ in members
+    )
+    return max(_LUCK * statistics.median(usual), _LEAST_SLOWDOWN)
 
 
 def _rounds(m: Measurement) -> list[Round]:

@@ -25,21 +25,21 @@ def needs(module):
     return pytest.mark.skipif(not importlib.util.find_spec(module), reason=f"it needs {module}")
 
 
-def measured(backend, mode, count=7):
+def measured(backend, mode, names=SEVEN):
     """The first four are each one collective, which every one of these adapters has raw."""
     with Session(backend) as session:
-        each = [benchmark_of(session, f"cast/{name}", mode) for name in list(SEVEN)[:count]]
+        each = [benchmark_of(session, f"cast/{name}", mode) for name in names]
         for benchmark in each:
             benchmark.run_round()
     made = [benchmark.measurement for benchmark in each]
-    assert [m.status for m in made] == ["pass"] * count
-    assert [m.least_bytes / SIZE for m in made] == [least for least, _ in SEVEN.values()][:count]
+    assert [m.status for m in made] == ["pass"] * len(names)
     assert [m.collective for m in made if m.raw_median] == KINDS
     return made
 
 
 def test_sim_sends_the_least_but_for_two_reductions_in_a_row():
     made = measured("sim", "eager")
+    assert [m.least_bytes / SIZE for m in made] == [least for least, _ in SEVEN.values()]
     assert [m.sent_bytes / SIZE for m in made] == [3, 6, 0.75, 3, 0.5, 1, 8]
     all_to_all = made[2]
     assert all_to_all.algorithm_bandwidth == pytest.approx(SIZE / 4 / all_to_all.median, rel=1e-3)
@@ -62,4 +62,5 @@ def test_dtensor_sends_what_was_measured_without_sbpcheck():
     ],
 )
 def test_bytes_that_cannot_be_measured_are_not_given(backend, mode):
-    assert {m.sent_bytes for m in measured(backend, mode, count=4)} == {None}
+    names = [f"2/f32:4x4:{cast}" for cast in ("S0/to=B", "P/to=B", "S0/to=S1", "P/to=S0")]
+    assert {m.sent_bytes for m in measured(backend, mode, names)} == {None}

@@ -54,7 +54,7 @@ def test_it_is_quiet_on_the_same_code_at_any_pace(pace):
 @pytest.mark.parametrize("pace", [0.5, 1, 2])
 def test_it_names_the_one_benchmark_that_takes_twice_as_long(pace):
     for n in range(5):
-        found = compare(made_up(n), made_up(n + 100, [n], pace, rounds=10))
+        found = compare(made_up(n, disturbed=0.1), made_up(n + 100, [n], pace, rounds=10))
         assert (found.exit_code(), slower(found)) == (1, [f"case {n}"])
 
 
@@ -63,6 +63,13 @@ def test_a_busy_base_counts_against_none_that_it_did_not_slow():
     for each in (each for m in base.measurements for each in m.rounds):
         each.pace *= 2
     assert slower(compare(base, made_up(1))) == []
+
+
+def test_one_lucky_round_of_the_base_convicts_nothing():
+    base, new = made_up(0, [0], disturbed=0), made_up(1, [0], disturbed=0)
+    base.measurements[0].rounds[0].fastest /= 2
+    found = compare(base, new)
+    assert (found.exit_code(), found.suspects()) == (0, {("case 0", "eager")})
 
 
 def test_a_slowdown_of_everything_does_not_pass_for_noise():

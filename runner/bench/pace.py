@@ -6,6 +6,7 @@ collective: a busy machine slows that far more than it does one loop.
 
 import contextlib
 import os
+import statistics
 from collections.abc import Callable, Mapping
 
 from sbpcheck.backends import Backend
@@ -57,7 +58,8 @@ def ring_session() -> Session:
 
 
 def pace(ring: Session, processes: int) -> float | None:
-    """The seconds that the work takes at best; or None, if its processes are harmed."""
+    """The seconds that the work takes; or None, if its processes are harmed."""
     case = parse_id(f"cast/{processes}/f32:1:B/to=B")
     _, timed = ring.measure(case, ring.modes[0], _TIMING)
-    return min(timed.seconds) if timed else None
+    # Not the least: one sample is so short that it can slip between the turns of other programs.
+    return statistics.mean(timed.seconds) if timed else None

@@ -77,12 +77,16 @@ def _line(m: Measurement) -> str:
             size_name(m.size),
             time_name(m.median),
             f"{(m.quartiles[1] - m.quartiles[0]) / m.median:.0%}",
-            *(f"{x / 1e9:.4f}" if x else "" for x in (m.algorithm_bandwidth, m.bus_bandwidth)),
+            *(_gigabytes(x) if x else "" for x in (m.algorithm_bandwidth, m.bus_bandwidth)),
             f"{m.median / m.raw_median:.2f}" if m.raw_median else "",
             *("" if x is None else size_name(x) for x in (m.least_bytes, m.sent_bytes)),
             f"{_waste(m):.2f}" if _waste(m) else "",
         ]
     )
+
+
+def _gigabytes(rate: float) -> str:
+    return f"{rate / 1e9:.{5 if rate < 1e7 else 3}f}"
 
 
 def _waste(m: Measurement) -> float:

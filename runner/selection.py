@@ -35,7 +35,7 @@ class Selection:
         """Each selected case once, in the order asked for. Raises if there are none."""
         suites = check_names("suite", split_names(self.suites), SUITES)
         tags = set(check_names("tag", split_names(self.tags), TAGS))
-        meshes = [mesh for text in self.meshes for mesh in _parse_meshes(text)]
+        meshes = [mesh for text in self.meshes for mesh in parse_meshes(text)]
         check_names("level", [self._level], LEVELS)
         if not 0 <= self.seed < 2**64:
             raise InputError(f"the seed is {self.seed}; use 0 or more, up to 2**64 - 1")
@@ -130,7 +130,7 @@ def check_names(what: str, names: list[str], known: Collection[str]) -> list[str
     return names
 
 
-def _parse_meshes(text: str) -> list[Mesh]:
+def parse_meshes(text: str) -> list[Mesh]:
     """A list like `2x2,(2, 3),4@3,2,1,0`: a mesh takes as many commas as it needs."""
     pieces, meshes = text.strip().removesuffix(",").split(","), []
     while pieces:

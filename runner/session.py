@@ -135,11 +135,7 @@ class Session:
         self, case: Case, mode: str, timing: Timing, feed: Feed | None = None
     ) -> tuple[CaseResult, Timed | None]:
         """Time a case in its ranks, and judge the last call. Only a pass gets a time."""
-        if case.grad or case.drawn or case.overwritten or case.routine:
-            raise InputError(
-                f"{case_id(case)} cannot be repeated as it is; time cases with no grad=, no "
-                "inplace=1, no random op, no training and no loader"
-            )
+        check_repeatable(case)
         trial = replace(self._prepare(case, feed), timing=timing)
         ((_, verdict, seconds),) = self._check_all([trial], mode, lambda: None)
         timed = trial.timed[0] if trial.timed and verdict.status == Status.PASS else None
@@ -255,6 +251,14 @@ class Session:
             indirect=verdict.indirect,
             steps=verdict.steps,
             excerpt=verdict.excerpt,
+        )
+
+
+def check_repeatable(case: Case) -> None:
+    if case.grad or case.drawn or case.overwritten or case.routine:
+        raise InputError(
+            f"{case_id(case)} cannot be repeated as it is; time cases with no grad=, no "
+            "inplace=1, no random op, no training and no loader"
         )
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sbpcheck.backends.oneflow import graphs
+from sbpcheck.backends.oneflow import benchmarking, graphs
 from sbpcheck.backends.oneflow.calls import CALLS
 from sbpcheck.backends.oneflow.loading import flow, join
 from sbpcheck.backends.oneflow.machinery import Machinery
@@ -122,6 +122,16 @@ class OneFlowBackend(Backend[Tensor]):
 
     def token_batches(self, prefix: Path, loading: Loading) -> Iterator[Tensor]:
         return read_batches(prefix, loading, self.world.mode)
+
+    def repeatable(
+        self, program: Program[Tensor], inputs: Sequence[Tensor]
+    ) -> Callable[[], list[Tensor]]:
+        if self.world.mode == "graph":
+            return benchmarking.as_graph(program, inputs)
+        return super().repeatable(program, inputs)
+
+    def synchronize(self, tensors: Sequence[Tensor]) -> None:
+        benchmarking.synchronize()
 
     def refusal(self, error: Exception) -> str | None:
         return refusal(error)

@@ -11,7 +11,7 @@ from sbpcheck.backends.protocol import Program, UnsupportedError
 _Graph: Any = flow.nn.Graph
 
 
-class _Traced(_Graph):  # type: ignore[misc]
+class Traced(_Graph):  # type: ignore[misc]
     """The graph of `trace(parameters, arguments)`. With parameters, it takes a step of SGD."""
 
     def __init__(self, trace: Callable[..., list[Tensor]], parameters: Sequence[Tensor]) -> None:
@@ -56,7 +56,7 @@ def _run(
     trace: Callable[..., list[Tensor]], parameters: Sequence[Tensor], arguments: Sequence[Tensor]
 ) -> tuple[list[Tensor], list[Tensor]]:
     """The outputs, and the parameters' gradients."""
-    graph = _Traced(trace, parameters)
+    graph = Traced(trace, parameters)
     outputs = list(graph(*arguments))
     state = graph.state_dict() if parameters else {}
     # Freeing it is a collective, so it must not be left to each rank's own collector.

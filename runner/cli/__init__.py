@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sbpcheck.cli import planning, reporting, running, searching, showing, stored, tokens
+from sbpcheck.cli import benching, planning, reporting, running, searching, showing, stored, tokens
 
 app = typer.Typer(
     help="Check a distributed-tensor backend against an exact oracle, rank by rank.",
@@ -23,6 +23,7 @@ app.command("map")(planning.map_ranks)
 app.command("tokens")(tokens.tokens)
 app.command("shrink")(searching.shrink_case)
 app.command("fuzz")(searching.fuzz)
+app.command("bench")(benching.bench)
 app.command("expect")(stored.expect)
 app.command("diff")(stored.diff)
 app.command("merge")(stored.merge)

@@ -3,15 +3,10 @@
 import contextlib
 import hashlib
 import itertools
-import platform
-import shlex
-import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timezone
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 
 from sbpcheck.causes import described_groups, find_causes
@@ -27,6 +22,7 @@ from sbpcheck.oracle.verdict import Status
 from sbpcheck.ranks.cluster import LostHostError
 from sbpcheck.reports.folder import Folder
 from sbpcheck.reports.groups import group_failures
+from sbpcheck.reports.provenance import as_text, provenance
 from sbpcheck.reports.results import FORMAT, CaseResult, Plan, Results
 from sbpcheck.reports.terminal import say, show_progress
 from sbpcheck.reports.text import backend_line
@@ -147,23 +143,12 @@ def _unstarted(
         complete=False,
         backend=session.backend,
         hardware=session.ranks.hardware,
-        versions={
-            "sbpcheck": version("sbpcheck"),
-            "python": platform.python_version(),
-            "numpy": version("numpy"),
-        },
-        command=shlex.join(["sbpcheck", *map(_text, sys.argv[1:])]),
         seed=request.seed,
-        started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        expectations=_text(str(request.expectations_path or "")),
+        expectations=as_text(str(request.expectations_path or "")),
         plan=Plan(count, digest, *request.part, request.level, VERSION, session.samples),
         cases=[],
+        **provenance(),
     )
-
-
-def _text(argument: str) -> str:
-    """An argument whose bytes need not be UTF-8, as text that JSON can hold."""
-    return argument.encode(errors="replace").decode()
 
 
 def _take_over(results: Results, earlier: Results, gate: Gate) -> None:

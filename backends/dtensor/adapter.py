@@ -154,15 +154,7 @@ class DTensorBackend(Backend[Any], Scripted):
         return Sharded(spec, {rank: to_numpy(local)}, devices={rank: str(local.device)})
 
     def forward(self, program: Program[Any], inputs: Sequence[Any]) -> list[Any]:
-        if not self._compiler:
-            return program(inputs)
-        self._graph = graph = Graph()
-        try:
-            outputs = program(inputs)
-        finally:
-            self._graph = None
-        with _in_parallel(self._classes_split):
-            return graph.run(outputs, self._compiler)
+        return self.repeatable(program, inputs)()
 
     def backward(
         self, program: Program[Any], inputs: Sequence[Any], wanted: Sequence[int], cotangent: Any
@@ -176,7 +168,7 @@ class DTensorBackend(Backend[Any], Scripted):
     def repeatable(self, program: Program[Any], inputs: Sequence[Any]) -> Callable[[], list[Any]]:
         if not self._compiler:
             return partial(program, inputs)
-        self._graph = graph = benchmarking.KeptGraph()
+        self._graph = graph = Graph()
         try:
             compiled = graph.compiled(program(inputs), self._compiler)
         finally:

@@ -1,38 +1,18 @@
-"""For benchmarks: compiling once, waiting for results, bare collectives, and gloo's bytes."""
+"""For benchmarks: waiting for results, bare collectives, and gloo's bytes."""
 
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
-import torch._dynamo
 import torch.distributed as dist
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.tensor import DTensor
 
-from sbpcheck.backends.dtensor.compiling import Graph, Pending
 from sbpcheck.backends.protocol import World
 
 _IO = Path("/proc/self/io")
 _COUNTED_BY = "wchar of /proc/self/io in each rank: what gloo writes to sockets, headers included"
-
-
-class KeptGraph(Graph):
-    def compiled(self, outputs: Sequence[Pending], compiler: str) -> Callable[[], list[Any]]:
-        """A call that compiles the first time, and from then on only runs."""
-        calls, wanted = self._calls, [output.number for output in outputs]
-
-        def steps(*tensors: torch.Tensor) -> list[Any]:
-            made: list[Any] = []
-            for call, numbers, arguments in calls:
-                operands = [made[n] if n >= 0 else tensors[~n] for n in numbers]
-                made.append(call(*operands, **arguments))
-            return [made[n] for n in wanted]
-
-        torch._dynamo.reset()
-        return partial(torch.compile(steps, backend=compiler, fullgraph=True), *self._tensors)
 
 
 def synchronize(tensors: Sequence[DTensor], world: World) -> None:

@@ -33,9 +33,9 @@ class Graph:
         self._calls.append((call, tuple(map(self._number, operands)), arguments))
         return Pending(len(self._calls) - 1)
 
-    def run(self, outputs: Sequence[Pending], compiler: str) -> list[Any]:
-        """Raises unless a compiled graph made the outputs."""
-        calls, wanted, graphs_run = self._calls, [output.number for output in outputs], []
+    def compiled(self, outputs: Sequence[Pending], compiler: str) -> Callable[[], list[Any]]:
+        """A call that compiles the first time. It raises unless a graph makes the outputs."""
+        calls, wanted, graphs_run = self._calls, [output.number for output in outputs], set[int]()
 
         def steps(*tensors: torch.Tensor) -> list[Any]:
             made: list[Any] = []
@@ -49,16 +49,23 @@ class Graph:
             compiled = torch._dynamo.lookup_backend(compiler)(graph, examples)
 
             def run_graph(*tensors: Any) -> Any:
-                graphs_run.append(graph)
+                graphs_run.add(id(graph))
                 return compiled(*tensors)
 
             return run_graph
 
         torch._dynamo.reset()  # Or after 8 cases it would give up compiling `steps`.
-        results = torch.compile(steps, backend=witness, fullgraph=True)(*self._tensors)
-        if not graphs_run:
-            raise UnsupportedError("torch.compile ran no graph, so this would only test eager mode")
-        return results
+        function = torch.compile(steps, backend=witness, fullgraph=True)
+
+        def call() -> list[Any]:
+            results = function(*self._tensors)
+            if not graphs_run:
+                raise UnsupportedError(
+                    "torch.compile ran no graph, so this would only test eager mode"
+                )
+            return results
+
+        return call
 
     def _number(self, operand: Any) -> int:
         if isinstance(operand, Pending):

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from sbpcheck.backends.jax.benchmarking import RepeatingEngine, raw_collective
+from sbpcheck.backends.jax.benchmarking import optimize, raw_collective
 from sbpcheck.backends.jax.devices import device_name, find_gpus, start_client
-from sbpcheck.backends.jax.engine import OPS
+from sbpcheck.backends.jax.engine import OPS, Engine
 from sbpcheck.backends.jax.refusals import refusal
 from sbpcheck.backends.jax.script import write
 from sbpcheck.backends.jax.translation import Meshes
@@ -49,7 +49,7 @@ class JaxBackend(Backend[Array], Scripted):
     def start(self) -> None:
         axes, _, execution = self.world.mode.partition("-")
         self._meshes = Meshes(start_client(self.world), explicit=axes == "explicit")
-        self._engine = RepeatingEngine(self._meshes, jits=execution == "jit")
+        self._engine = Engine(self._meshes, jits=execution == "jit")
 
     def ops(self) -> Mapping[str, Callable[..., Any]]:
         return {op: partial(self._engine.apply, op) for op in OPS}
@@ -87,7 +87,9 @@ class JaxBackend(Backend[Array], Scripted):
     def repeatable(
         self, program: Program[Array], inputs: Sequence[Array]
     ) -> Callable[[], list[Array]]:
-        return self._engine.repeatable(program, inputs)
+        optimize()
+        call = self._engine.prepared(program, inputs)
+        return lambda: call()[0]
 
     def synchronize(self, tensors: Sequence[Array]) -> None:
         for tensor in tensors:

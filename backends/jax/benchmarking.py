@@ -1,21 +1,17 @@
-"""For benchmarks: a program that is compiled once, and bare collectives under `shard_map`."""
+"""For benchmarks: the compiler's optimizations, and bare collectives under `shard_map`."""
 
 import os
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import NamedSharding
 
-from sbpcheck.backends.jax.engine import Engine, Results
 from sbpcheck.backends.jax.translation import axis_name, partition_spec
-from sbpcheck.backends.protocol import Program
 
 _COLLECTIVES: dict[str, Callable[..., Any]] = {
     "all_reduce": lax.psum,
@@ -23,31 +19,6 @@ _COLLECTIVES: dict[str, Callable[..., Any]] = {
     "reduce_scatter": partial(lax.psum_scatter, tiled=True),
     "all_to_all": partial(lax.all_to_all, split_axis=0, concat_axis=0, tiled=True),
 }
-
-
-class RepeatingEngine(Engine):
-    def repeatable(
-        self, program: Program[Any], inputs: Sequence[Array]
-    ) -> Callable[[], list[Array]]:
-        """`run`, with the survey and the jit made only once."""
-        _optimize()
-        try:
-            survey = self._survey(program, inputs)
-        finally:
-            self._handler = self._alone
-        whole: Callable[..., Results] = partial(self._whole, program, survey, ())
-        whole = self._jit(whole, survey, ()) if self._jits else whole
-        late = jax.tree.map(jnp.asarray, survey.late) if not self._jits else survey.late
-
-        def call() -> list[Array]:
-            try:
-                mesh = survey.starts[0]
-                with nullcontext() if survey.changes_mesh else self._meshes.entered(mesh):
-                    return whole(list(inputs), None, late)[0]
-            finally:
-                self._handler = self._alone
-
-        return call
 
 
 def raw_collective(x: Array, kind: str, axis: int) -> Callable[[], object]:
@@ -65,7 +36,7 @@ def raw_collective(x: Array, kind: str, axis: int) -> Callable[[], object]:
     return lambda: collective(flat).block_until_ready()
 
 
-def _optimize() -> None:
+def optimize() -> None:
     """Conformance runs skip most of the work on machine code, which users' programs do not."""
     if "JAX_DISABLE_MOST_OPTIMIZATIONS" not in os.environ:
         config: Any = jax.config

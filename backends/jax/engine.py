@@ -63,20 +63,39 @@ class Engine:
         wanted: Sequence[int] = (),
         cotangent: Array | None = None,
     ) -> Results:
+        return self.prepared(program, inputs, wanted, cotangent)()
+
+    def prepared(
+        self,
+        program: Program[Any],
+        inputs: Sequence[Array],
+        wanted: Sequence[int] = (),
+        cotangent: Array | None = None,
+    ) -> Callable[[], Results]:
+        """A call that runs the program. However often it is made, a jit compiles once."""
         self._programs += 1
         if self._programs % _PROGRAMS_BETWEEN_CLEARINGS == 0:
             self._draws.clear()
             jax.clear_caches()  # type: ignore[no-untyped-call, unused-ignore]
         try:
             survey = self._survey(program, inputs)
-            whole: Callable[..., Results] = partial(self._whole, program, survey, wanted)
-            if self._jits:
-                whole = self._jit(whole, survey, wanted)
-            with nullcontext() if survey.changes_mesh else self._meshes.entered(survey.starts[0]):
-                late = survey.late if self._jits else jax.tree.map(jnp.asarray, survey.late)
-                return whole(list(inputs), cotangent, late)
         finally:
             self._handler = self._alone
+        whole: Callable[..., Results] = partial(self._whole, program, survey, wanted)
+        if self._jits:
+            whole = self._jit(whole, survey, wanted)
+
+        def call() -> Results:
+            try:
+                with (
+                    nullcontext() if survey.changes_mesh else self._meshes.entered(survey.starts[0])
+                ):
+                    late = survey.late if self._jits else jax.tree.map(jnp.asarray, survey.late)
+                    return whole(list(inputs), cotangent, late)
+            finally:
+                self._handler = self._alone
+
+        return call
 
     def _survey(self, program: Program[Any], inputs: Sequence[Array]) -> Survey:
         survey = Survey(self._meshes, [StandIn(self._meshes.claim(x)[0]) for x in inputs])

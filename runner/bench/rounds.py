@@ -1,14 +1,9 @@
 """A whole run of benchmarks: round after round over all of them, saved as it goes."""
 
 import math
-import platform
-import shlex
-import sys
 import time
 from collections.abc import Sequence
-from datetime import datetime, timezone
 from functools import partial
-from importlib.metadata import version
 
 from sbpcheck.bench.benchmark import ROUNDS, Benchmark
 from sbpcheck.bench.pace import pace, ring_session
@@ -19,6 +14,7 @@ from sbpcheck.ranks.cluster import LostHostError
 from sbpcheck.reports.bench_gate import check_comparable, compare
 from sbpcheck.reports.benchmarks import FORMAT, Benchmarks
 from sbpcheck.reports.folder import Folder
+from sbpcheck.reports.provenance import provenance
 from sbpcheck.reports.terminal import say
 from sbpcheck.reports.text import backend_line
 from sbpcheck.session import Session
@@ -76,19 +72,12 @@ class _Run:
     def __init__(self, session: Session, benchmarks: Sequence[Benchmark], folder: Folder) -> None:
         self._session, self._benchmarks, self._folder = session, benchmarks, folder
         self._began, self._saved = time.monotonic(), -math.inf
-        words = [word.encode(errors="replace").decode() for word in sys.argv[1:]]
         self.stored = Benchmarks(
             format=FORMAT,
             complete=False,
             backend=session.backend,
             hardware=session.ranks.hardware,
-            versions={
-                "sbpcheck": version("sbpcheck"),
-                "python": platform.python_version(),
-                "numpy": version("numpy"),
-            },
-            command=shlex.join(["sbpcheck", *words]),
-            started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+            **provenance(),
             measurements=[each.measurement for each in benchmarks],
         )
 

@@ -55,7 +55,11 @@ def lacks(step):
     }
 
 
-@pytest.mark.parametrize("suite", [s for s in SUITES if s not in ("cast", "randint", "collective")])
+# Torch has no counterpart of these, and training has a module of its own.
+_APART = ("cast", "randint", "collective", "data", "train")
+
+
+@pytest.mark.parametrize("suite", [suite for suite in SUITES if suite not in _APART])
 def test_the_standard_level(suite):
     names = [name for name in listed(Level.STANDARD, [suite]) if "1024x1024" not in name]
     assert sum(compared(parse_id(name)) for name in names) > 0.85 * len(names)

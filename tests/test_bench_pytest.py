@@ -12,6 +12,7 @@ MODULE, CASE = "sbpcheck.suites.test_benchmarks", "cast/2/f32:4:S0/to=S0"
 def run_items(pytester, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # It would turn the timing off.
     return lambda *options: pytester.runpytest_subprocess("-p", "sbpcheck", "--pyargs", *options)
 
 

@@ -26,6 +26,8 @@ def digest(name):
         hashed.update(repr(tensor.strides).encode())
         for _, shard in sorted(tensor.shards.items()):
             hashed.update(shard.tobytes())
+    for sequence in feed.values[len(feed.tensors) :]:  # of a loader's files
+        hashed.update(sequence.tobytes())
     return hashed.hexdigest()[:12]
 
 
@@ -40,7 +42,8 @@ def test_released_cases_stay_listed_and_keep_their_data():
 def test_shards_are_a_valid_form_of_the_values():
     for name in listed(Level.STANDARD)[::23]:
         feed = feed_of(name)
-        for value, tensor in zip(feed.values, feed.tensors, strict=True):
+        values = [] if name.startswith("data/") else feed.values  # Those are in files.
+        for value, tensor in zip(values, feed.tensors, strict=True):
             shards = [shard for _, shard in sorted(tensor.shards.items())]
             whole = assemble(shards, tensor.type.mesh, tensor.type.layout, "chunk")
             assert not differs(whole, value).any(), name

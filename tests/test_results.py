@@ -39,9 +39,9 @@ def test_format_1_opens_whole():
     stored["backend"] |= {"writes_scripts": False}
     stored["plan"] |= {"sampled": {}}
     for group in stored["groups"]:
-        group.update(repro="", smallest="", conditions=[])
+        group.update(repro="", script="", smallest="", conditions=[])
     for case in stored["cases"]:
-        case.update(steps=0, cause="")
+        case.update(steps=0, cause="", excerpt=None)
     assert json.loads(encode_results(read_results(SAMPLE))) == stored
 
 
@@ -86,7 +86,7 @@ def test_an_unfinished_file_that_is_torn_anywhere_gives_its_whole_lines(tmp_path
     data = encode_results(run)
     for end in range(data.index(b"\n"), len(data)):
         path.write_bytes(data[:end])
-        assert read_results(path).cases == run.cases[: data[:end].count(b'"cause":""}')]
+        assert read_results(path).cases == run.cases[: data[:end].count(b'"excerpt":null}')]
 
 
 def test_diff():

@@ -72,7 +72,7 @@ class Session:
         self._option, self._device = backend.strip(), Device.parse(device, share_gpus)
         self._modes, self._timeout_given = modes, timeout is not None
         self._timeout = timeout = DEFAULT_TIMEOUT if timeout is None else timeout
-        self._slowest = 0.0  # of the cases that have finished
+        self._slowest = 0.0  # of the cases that have finished, training runs aside
         check_timeout(timeout)
         self.foresight: Foresight | None = None
         self.ranks = Supervisor(self._option, self._device, timeout, world)
@@ -192,7 +192,8 @@ class Session:
                 seconds = outcome.seconds(replies) or time.perf_counter() - began
                 trouble = outcome.trouble(replies, trial.case.involved, limit)
                 if trouble is None:
-                    self._slowest = max(self._slowest, seconds)
+                    if not trial.case.training:
+                        self._slowest = max(self._slowest, seconds)
                     if trial.timing:
                         trial.timed.append(outcome.timed(replies))
                     yield trial, judge(trial.case, feed, outcome.observation(replies)), seconds
@@ -223,10 +224,10 @@ class Session:
     def _limit(self, trial: _Trial, mode: str) -> float:
         tags = partial(tags_of, trial.case, self.backend.split_rule)
         known = self.foresight
-        if self._timeout_given:
+        if trial.case.training and not self._timeout_given:
+            return self._timeout * _TRAINING_PATIENCE
+        if self._timeout_given or not (known and known.expects_hang(trial.name, mode, tags)):
             return self._timeout
-        if not (known and known.expects_hang(trial.name, mode, tags)):
-            return self._timeout * (_TRAINING_PATIENCE if trial.case.training else 1)
         return min(self._timeout, max(_EXPECTED_HANG_SECONDS, 3 * self._slowest))
 
     def _failure_before(self, case: Case, mode: str, feed: Feed, steps: int) -> Verdict | None:

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -46,7 +46,7 @@ def _program_parts(case: Case) -> Iterator[str]:
         implicit = earlier == [previous] and step.operands[0] == previous
         for n in step.operands[implicit:]:
             yield f"_{n}" if n <= previous else str(case.values[n].type)
-        yield from shown_arguments(step)
+        yield from _shown_arguments(step)
         previous = number + step.results - 1
     if case.grad:
         yield f"grad={case.grad}"
@@ -54,7 +54,12 @@ def _program_parts(case: Case) -> Iterator[str]:
         yield f"sgd={case.sgd}"
 
 
-def shown_arguments(step: Step) -> list[str]:
+def shown_call(step: Step, operands: Iterable[str]) -> str:
+    """A step as a call on operands of these names."""
+    return f"{step.op}({', '.join([*operands, *_shown_arguments(step)])})"
+
+
+def _shown_arguments(step: Step) -> list[str]:
     return [f"{name}={_SHOW[step.op, name](value)}" for name, value in step.arguments]
 
 

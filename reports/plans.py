@@ -8,7 +8,7 @@ import msgspec
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.case import Step
 from sbpcheck.oracle.dtypes import dtype_name
-from sbpcheck.oracle.ids import case_id, parse_id, shown_arguments
+from sbpcheck.oracle.ids import case_id, parse_id, shown_call
 from sbpcheck.oracle.mesh import name_ranks
 from sbpcheck.oracle.planning.collectives import Collective
 from sbpcheck.oracle.planning.plans import Plan
@@ -49,8 +49,7 @@ def plan_file_of(plan: Plan) -> PlanFile:
                 origin, names[number] = "inserted", f"{names[value.operands[0]]}'"
                 while names[number] in names[:number]:
                     names[number] += "'"
-            parts = [*(names[n] for n in value.operands), *shown_arguments(value)]
-            made_by = f"{value.op}({', '.join(parts)})"
+            made_by = shown_call(value, (names[n] for n in value.operands))
         layout = str(x.layout)
         values.append(
             ValueEntry(

@@ -12,7 +12,7 @@ from sbpcheck.oracle.case import Case, Step
 from sbpcheck.oracle.dtypes import Array, widen
 from sbpcheck.oracle.errors import RefusalError, UndecidableError, UndeclaredError
 from sbpcheck.oracle.evaluation import Feed, evaluate
-from sbpcheck.oracle.ids import case_id, shown_arguments
+from sbpcheck.oracle.ids import case_id, shown_call
 from sbpcheck.oracle.layout import B, Entry, Layout, P, Partial, Split
 from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.reference import Reference
@@ -86,8 +86,7 @@ def _training(case: Case, run: Training) -> Iterator[str]:
     for number, value in enumerate(case.values):
         made = run.names.get(number, "")
         if isinstance(value, Step):
-            parts = [*(f"_{n}" for n in value.operands), *shown_arguments(value)]
-            made = f"{value.op}({', '.join(parts)})"
+            made = shown_call(value, (f"_{n}" for n in value.operands))
         yield f"  _{number} = {made}: {value.type} on mesh {value.type.mesh}"
     yield ""
     for p in run.parameters:

@@ -2,13 +2,13 @@
 
 import pytest
 
-from sbpcheck.backends.registry import DEFAULT, CannotRunError
+from sbpcheck.backends.registry import DEFAULT
 from sbpcheck.gate.expectations import Gate
 from sbpcheck.gate.reading import expectations_path, read_expectations
-from sbpcheck.oracle import InputError
 from sbpcheck.oracle.case import Case
 from sbpcheck.oracle.ids import case_id
 from sbpcheck.oracle.verdict import Status, is_failure
+from sbpcheck.pytest_problems import problem_of
 from sbpcheck.reports.groups import group_failures
 from sbpcheck.reports.results import CaseResult, FailureGroup, exit_code
 from sbpcheck.reports.text import failure_lines, printable
@@ -23,14 +23,8 @@ class Items:
     def __init__(self, config: pytest.Config) -> None:
         self.work: list[tuple[Case, str]] = []
         self.names: list[str] = []
-        self.problem: BaseException | None = None
         self._results: list[CaseResult] = []
-        try:
-            self._open(config)
-        except InputError as error:
-            self.problem = pytest.exit.Exception(f"sbpcheck: {error}", returncode=2)
-        except CannotRunError as error:
-            self.problem = pytest.exit.Exception(f"sbpcheck: {error}", returncode=3)
+        self.problem = problem_of(lambda: self._open(config))
 
     def check(self, case: Case, mode: str) -> None:
         result, backend = self._session.run(case, mode), self._session.backend

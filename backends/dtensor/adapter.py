@@ -41,8 +41,6 @@ from sbpcheck.oracle.tensor import Sharded, TensorType
 from sbpcheck.oracle.training.loop import Engine
 from sbpcheck.oracle.training.progress import Trainer
 
-_ONE_MESH = "DTensor redistributes within one DeviceMesh: Cross device mesh comm not supported yet"
-
 
 def _redistribute(x: DTensor, placements: Sequence[Placement]) -> DTensor:
     return x.redistribute(placements=placements)
@@ -226,7 +224,10 @@ class DTensorBackend(Backend[Any], Scripted):
     ) -> Any:
         if mesh is not None:
             # Its documentation rules this out, and the call does not always refuse.
-            raise UnsupportedError(_ONE_MESH)
+            raise UnsupportedError(
+                "DTensor redistributes within one DeviceMesh: "
+                "Cross device mesh comm not supported yet"
+            )
         if gradto is not None and self._graph:
             raise UnsupportedError("gradto= is a hook on a node, and a compiled graph is one node")
         y = self._step(_redistribute, x, placements=to_placements(to))

@@ -91,12 +91,12 @@ class Model:
         add_step(self.values, name, operands, arguments)
         return len(self.values) - 1
 
-    def cast(self, x: int, stage: int | None = None, data: Entry = ROWS) -> int:
+    def cast(self, x: int, stage: int | None = None) -> int:
         """To a split batch that the model axis replicates, on its own stage or on another."""
         mesh = self.type_of(x).mesh if stage is None else self.mesh(stage)
-        if self.type_of(x).layout == self.layout(data) and mesh == self.type_of(x).mesh:
+        if self.type_of(x).layout == self.layout(ROWS) and mesh == self.type_of(x).mesh:
             return x
-        return self.op("cast", x, to=self.layout(data), mesh=mesh)
+        return self.op("cast", x, to=self.layout(ROWS), mesh=mesh)
 
     def weight(self, name: str, x: int, outputs: int, cut: Cut) -> int:
         """That of a linear layer on x: outputs by inputs."""

@@ -14,6 +14,7 @@ from sbpcheck.gate.expectations import Gate
 from sbpcheck.gate.reading import expectations_path, read_expectations
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.verdict import Status, is_failure
+from sbpcheck.pytest_problems import problem_of
 from sbpcheck.ranks.seating import Device
 from sbpcheck.reports.benchmarks import Measurement, exit_code
 from sbpcheck.reports.text import printable
@@ -29,14 +30,8 @@ class BenchmarkItems:
 
     def __init__(self, config: pytest.Config) -> None:
         self.named: dict[str, Benchmark] = {}
-        self.problem: BaseException | None = None
         self._measured: list[Measurement] = []
-        try:
-            self._open(config)
-        except InputError as error:
-            self.problem = pytest.exit.Exception(f"sbpcheck: {error}", returncode=2)
-        except CannotRunError as error:
-            self.problem = pytest.exit.Exception(f"sbpcheck: {error}", returncode=3)
+        self.problem = problem_of(lambda: self._open(config))
 
     def time(self, name: str) -> tuple[Sequence[float], str, dict[str, Any]]:
         benchmark = self.named[name]

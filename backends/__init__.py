@@ -14,7 +14,7 @@ from sbpcheck.backends.protocol import (
     World,
 )
 from sbpcheck.backends.sim import Sim
-from sbpcheck.oracle.conventions import Conventions
+from sbpcheck.oracle.judge.conventions import Conventions
 
 __all__ = [
     "Backend",

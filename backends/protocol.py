@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from sbpcheck.oracle.case import Case
-from sbpcheck.oracle.conventions import Conventions
-from sbpcheck.oracle.sample import Sample
-from sbpcheck.oracle.tensor import Sharded
-from sbpcheck.oracle.tokens.loading import Loading
+from sbpcheck.oracle.cases.sample import Sample
+from sbpcheck.oracle.judge.conventions import Conventions
+from sbpcheck.oracle.loader.loading import Loading
+from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.oracle.tensors.tensor import Sharded
 from sbpcheck.oracle.training.loop import Engine, Loop
 from sbpcheck.oracle.training.progress import Trainer
 

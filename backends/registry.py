@@ -11,9 +11,9 @@ from typing import Any
 
 from sbpcheck.backends.isolation import OPT_OUT, enter_private_network
 from sbpcheck.backends.protocol import Backend, Sample
+from sbpcheck.oracle.cases.tags import TAGS
 from sbpcheck.oracle.errors import InputError
-from sbpcheck.oracle.splits import RULES
-from sbpcheck.oracle.tags import TAGS
+from sbpcheck.oracle.tensors.splits import RULES
 
 EXPECTATIONS = Path(__file__).parent / "expectations"
 ENTRY_POINTS = "sbpcheck.backends"

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from sbpcheck.oracle.case import Case
-from sbpcheck.oracle.dtypes import Array
-from sbpcheck.oracle.tensor import Sharded
+from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.oracle.tensors.dtypes import Array
+from sbpcheck.oracle.tensors.tensor import Sharded
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ The names below are public. The submodules are not.
 """
 
 from sbpcheck.oracle.errors import InputError, ShardError
-from sbpcheck.oracle.layout import Broadcast, Layout, Partial, Split
-from sbpcheck.oracle.mesh import Mesh
-from sbpcheck.oracle.sharding import assemble, scatter
-from sbpcheck.oracle.strategy import from_strategy
-from sbpcheck.oracle.tensor import Sharded, TensorType
-from sbpcheck.oracle.tokens.files import TokenFile
-from sbpcheck.oracle.tokens.loader import TokenLoader
+from sbpcheck.oracle.loader.batches import TokenLoader
+from sbpcheck.oracle.loader.files import TokenFile
+from sbpcheck.oracle.tensors.layout import Broadcast, Layout, Partial, Split
+from sbpcheck.oracle.tensors.mesh import Mesh
+from sbpcheck.oracle.tensors.sharding import assemble, scatter
+from sbpcheck.oracle.tensors.strategy import from_strategy
+from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
 
 __all__ = [
     "Broadcast",

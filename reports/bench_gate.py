@@ -1,8 +1,8 @@
 """The regression gate: whether one run of benchmarks is slower than another, beyond their noise.
 
 Whatever else a machine does can only add to a time. So a benchmark is judged by its fastest
-sample, at the machine's best pace beside it. What is left is the chance that every one of its
-rounds was disturbed, and the run's own rounds show how often that happens, and by how much.
+sample, relative to the machine's best speed at the time. What is left is the chance that all of
+its rounds were disturbed. The run's own rounds show how often that happens, and by how much.
 """
 
 import statistics
@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.verdict import Status
+from sbpcheck.oracle.judge.verdict import Status
 from sbpcheck.reports.bench_text import benchmark_name, series_name, size_name, time_name
 from sbpcheck.reports.benchmarks import Benchmarks, Measurement, Round
 from sbpcheck.reports.text import backend_line, first_few
@@ -54,7 +54,7 @@ class Change:
 class Comparison:
     base: Benchmarks
     new: Benchmarks
-    pace: float = 1.0  # how many times as long the machine takes now, for the same work
+    slowdown: float = 1.0  # how many times as long the machine takes now, for the same work
     benchmarks: list[Change] = field(default_factory=list)
     series: list[Change] = field(default_factory=list)
     whole: list[Change] = field(default_factory=list)  # one, if there are enough benchmarks
@@ -68,7 +68,7 @@ class Comparison:
 
     def suspects(self) -> set[tuple[str, str]]:
         """The keys of the benchmarks that more rounds may clear, or convict."""
-        # What only the pace excuses is among them, as the machine may yet calm down.
+        # One that only a slow machine explains is included, as the machine may yet calm down.
         return {
             pair[1].key
             for change in self.changes
@@ -113,14 +113,18 @@ def compare(base: Benchmarks, new: Benchmarks) -> Comparison:
 
 def _compare_times(found: Comparison, pairs: Sequence[Pair]) -> None:
     delays = _delays(found.new)
-    found.pace = statistics.median(map(_pace_ratio, pairs))
-    # A slower machine excuses in full. But a busy one slows only some benchmarks, so a quicker one
-    # asks of each no more than three in four have gained, and of their median half of its own gain.
+    found.slowdown = statistics.median(map(_machine_slowdown, pairs))
+    # If the machine has become slower, the benchmarks may be slower by as much. If it has become
+    # faster, we expect each to be faster too, but only by the speed-up that three quarters of them
+    # show, and their median by half of the machine's: a busy machine slows only some benchmarks.
     gained = float(np.quantile(list(map(_time_ratio, pairs)), 0.75))
-    asked_of_each, asked_of_all = min(max(found.pace, gained), 1.0), min(found.pace, 1.0) ** 0.5
+    asked_of_each, asked_of_all = (
+        min(max(found.slowdown, gained), 1.0),
+        min(found.slowdown, 1.0) ** 0.5,
+    )
 
     def change(name: str, members: Sequence[Pair], asked: float, limit: float) -> Change:
-        ratios = (_time_ratio(pair) / max(_pace_ratio(pair), asked) for pair in members)
+        ratios = (_time_ratio(pair) / max(_machine_slowdown(pair), asked) for pair in members)
         return Change(name, statistics.median(ratios), limit, members)
 
     by_series = defaultdict(list)
@@ -160,8 +164,8 @@ def _time_ratio(pair: Pair) -> float:
     return _fastest(pair[1]) / _fastest(pair[0])
 
 
-def _pace_ratio(pair: Pair) -> float:
-    before, after = ([each.pace for each in m.rounds if each.pace] for m in pair)
+def _machine_slowdown(pair: Pair) -> float:
+    before, after = ([each.fixed_work for each in m.rounds if each.fixed_work] for m in pair)
     return min(after) / min(before) if before and after else 1.0
 
 
@@ -215,7 +219,8 @@ def comparison_lines(found: Comparison) -> Iterator[str]:
         limit = statistics.median(change.limit for change in found.benchmarks)
         yield (
             f"{len(found.benchmarks)} compared: the median one takes {ratio:.2f} times as long, "
-            f"and the machine {found.pace:.2f} times for fixed work; the usual limit is {limit:.2f}"
+            f"and the machine {found.slowdown:.2f} times for fixed work; "
+            f"the usual limit is {limit:.2f}"
         )
     unsure = "is undecided, as benchmarks did not run or the runs have none in common"
     yield f"the regression gate {({0: 'passes', 1: 'fails', 3: unsure})[found.exit_code()]}"

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from sbpcheck.oracle.verdict import Status, is_failure
+from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.reports.benchmarks import Benchmarks, Measurement
 from sbpcheck.reports.text import count_line, first_few
 

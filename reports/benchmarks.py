@@ -8,9 +8,9 @@ from typing import Annotated
 import msgspec
 
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.ids import case_id, parse_id
+from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.oracle.limits import benchmark_sizes
-from sbpcheck.oracle.verdict import Status, is_failure
 from sbpcheck.reports.files import decode_json, read_text
 from sbpcheck.reports.results import BackendInfo, Hardware
 
@@ -24,7 +24,8 @@ class Round(msgspec.Struct):
     """A stretch of a benchmark's samples, apart from the others in time and on fresh ranks."""
 
     fastest: Seconds  # of its samples
-    pace: Seconds | None = None  # what the machine took, just then, for work that never changes
+    # What the machine took, just then, for work that never changes.
+    fixed_work: Seconds | None = msgspec.field(default=None, name="pace")
 
 
 class Measurement(msgspec.Struct, kw_only=True):

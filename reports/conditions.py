@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from sbpcheck.oracle.tags import TAGS
+from sbpcheck.oracle.cases.tags import TAGS
 from sbpcheck.reports.results import CaseResult
 
 _MOST_CONDITIONS = 3

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from sbpcheck.oracle.verdict import Status, is_failure
+from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.reports.results import CaseResult, Results
 from sbpcheck.reports.text import backend_line, case_name, first_few
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from sbpcheck.oracle.verdict import Status, is_failure
+from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.reports.results import CaseResult
 
 # A program of one step that names its target layout.

@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Iterable
 
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.ids import case_id, parse_id
-from sbpcheck.oracle.verdict import Status, is_failure
+from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.reports.results import BackendInfo, CaseResult, FailureGroup
 
 _ROUTINES = ("train", "data")  # the suites that have no scripts

@@ -3,7 +3,7 @@
 from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from sbpcheck.oracle.verdict import Status
+from sbpcheck.oracle.judge.verdict import Status
 from sbpcheck.reports.results import CaseResult, Results
 from sbpcheck.reports.text import backend_line, printable
 

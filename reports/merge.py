@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.verdict import is_failure
+from sbpcheck.oracle.judge.verdict import is_failure
 from sbpcheck.reports.groups import group_failures
 from sbpcheck.reports.results import Results, read_results
 

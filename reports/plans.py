@@ -6,13 +6,13 @@ from contextlib import suppress
 import msgspec
 
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.case import Step
-from sbpcheck.oracle.dtypes import dtype_name
-from sbpcheck.oracle.ids import case_id, parse_id, shown_call
-from sbpcheck.oracle.mesh import name_ranks
-from sbpcheck.oracle.planning.collectives import Collective
-from sbpcheck.oracle.planning.plans import Plan
-from sbpcheck.oracle.tensor import shape_name
+from sbpcheck.oracle.cases.ids import case_id, parse_id, shown_call
+from sbpcheck.oracle.plans.collectives import Collective
+from sbpcheck.oracle.plans.plan import Plan
+from sbpcheck.oracle.programs.graph import Step
+from sbpcheck.oracle.tensors.dtypes import dtype_name
+from sbpcheck.oracle.tensors.mesh import name_ranks
+from sbpcheck.oracle.tensors.tensor import shape_name
 
 FORMAT = 1
 

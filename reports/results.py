@@ -7,10 +7,10 @@ from pathlib import Path
 import msgspec
 
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.excerpts import Excerpt
-from sbpcheck.oracle.ids import case_id, parse_id
-from sbpcheck.oracle.sample import Sample
-from sbpcheck.oracle.verdict import Status
+from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.sample import Sample
+from sbpcheck.oracle.judge.excerpts import Excerpt
+from sbpcheck.oracle.judge.verdict import Status
 from sbpcheck.reports.files import decode_json, read_text
 
 FORMAT = 1
@@ -86,7 +86,7 @@ class Hardware(msgspec.Struct):
     versions: dict[str, str] = {}  # of the driver, CUDA and NCCL
 
 
-class Plan(msgspec.Struct):
+class RunScope(msgspec.Struct):
     """What a run set out to do."""
 
     cases: int = 0  # in this part, each mode counted
@@ -109,7 +109,7 @@ class Results(msgspec.Struct, kw_only=True):
     started: str = ""
     seconds: float = 0.0
     expectations: str = ""
-    plan: Plan = msgspec.field(default_factory=Plan)
+    plan: RunScope = msgspec.field(default_factory=RunScope)
     groups: list[FailureGroup] = []
     cases: list[CaseResult]
 

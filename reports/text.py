@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from sbpcheck.oracle.verdict import Status, is_failure
+from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.reports.grid import cast_grids
 from sbpcheck.reports.results import BackendInfo, CaseResult, FailureGroup, Results, exit_code
 

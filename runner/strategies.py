@@ -3,8 +3,8 @@
 from hypothesis import strategies as st
 
 from sbpcheck.fixtures.strategies import layouts, meshes, shapes, tensor_types
-from sbpcheck.oracle.ids import case_id
-from sbpcheck.suites.programs import programs
+from sbpcheck.oracle.cases.ids import case_id
+from sbpcheck.suites.fuzzer import programs
 
 __all__ = ["case_ids", "layouts", "meshes", "shapes", "tensor_types"]
 

@@ -8,10 +8,10 @@ from functools import cache
 from itertools import product
 from typing import TypeVar
 
-from sbpcheck.oracle.dtypes import parse_dtype
-from sbpcheck.oracle.layout import B, Entry, Layout, P, Split, partials_of
-from sbpcheck.oracle.mesh import Mesh
-from sbpcheck.oracle.tensor import parse_shape
+from sbpcheck.oracle.tensors.dtypes import parse_dtype
+from sbpcheck.oracle.tensors.layout import B, Entry, Layout, P, Split, partials_of
+from sbpcheck.oracle.tensors.mesh import Mesh
+from sbpcheck.oracle.tensors.tensor import parse_shape
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from sbpcheck.oracle.mesh import Mesh
+from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.suites.axes import layouts
 
 SUITES = ("cast", "gather", "reshape", "loss")

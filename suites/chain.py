@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from itertools import combinations, permutations, product
 
-from sbpcheck.oracle.dtypes import dtype_name
-from sbpcheck.oracle.ids import parse_id
-from sbpcheck.oracle.programs import PROGRAMS
-from sbpcheck.oracle.tensor import shape_name
+from sbpcheck.oracle.cases.ids import parse_id
+from sbpcheck.oracle.cases.program_scenarios import PROGRAMS
+from sbpcheck.oracle.tensors.dtypes import dtype_name
+from sbpcheck.oracle.tensors.tensor import shape_name
 from sbpcheck.suites.axes import Draw, Level, Matrix
 from sbpcheck.suites.filling import backward, canonical, drawn, legal, opening, step, usual_dtype
 from sbpcheck.suites.forms import FORMS

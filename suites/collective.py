@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 
-from sbpcheck.oracle.programs import PROGRAMS
+from sbpcheck.oracle.cases.program_scenarios import PROGRAMS
 from sbpcheck.suites.axes import ALL_DTYPES, Level, Matrix, data_part
 from sbpcheck.suites.filling import canonical
 

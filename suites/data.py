@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import product
 
-from sbpcheck.oracle.ids import case_id, parse_id
+from sbpcheck.oracle.cases.ids import case_id, parse_id
 from sbpcheck.suites.axes import Level, Matrix
 
 _GRIDS = (

@@ -6,13 +6,13 @@ from itertools import product
 
 from sbpcheck.fixtures.needs import growths
 from sbpcheck.fixtures.recipes import recipe_of
-from sbpcheck.oracle.case import Case
-from sbpcheck.oracle.dtypes import dtype_name
+from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.tags import tags_of
 from sbpcheck.oracle.errors import InputError
-from sbpcheck.oracle.ids import case_id, parse_id
-from sbpcheck.oracle.layout import PAVG, PMAX, PMIN, P
-from sbpcheck.oracle.tags import tags_of
-from sbpcheck.oracle.tensor import parse_shape
+from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.oracle.tensors.dtypes import dtype_name
+from sbpcheck.oracle.tensors.layout import PAVG, PMAX, PMIN, P
+from sbpcheck.oracle.tensors.tensor import parse_shape
 from sbpcheck.suites.axes import Draw, data_part, layouts, ndim
 from sbpcheck.suites.forms import FORMS, fields
 

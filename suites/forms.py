@@ -7,7 +7,7 @@ something that `fields` derives from that operand. Forms that are illegal for it
 import math
 from dataclasses import dataclass
 
-from sbpcheck.oracle.tensor import Shape, shape_name
+from sbpcheck.oracle.tensors.tensor import Shape, shape_name
 from sbpcheck.suites.axes import ALL_DTYPES, FLOATS
 
 _NUMBERS = ALL_DTYPES[1:]

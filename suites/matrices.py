@@ -6,9 +6,10 @@ from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
-from sbpcheck.oracle.case import Case
-from sbpcheck.oracle.ids import case_id
-from sbpcheck.oracle.ops import OPS, loss
+from sbpcheck.oracle.cases.ids import case_id
+from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.ops.records import loss
+from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.suites.axes import (
     ALL_DTYPES,
     FLOATS,

@@ -2,9 +2,9 @@ import json
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
+from folders import PLANTED
 from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["pytester"]
@@ -33,7 +33,7 @@ class CommandLine:
         return subprocess.Popen(
             [sys.executable, "-m", "sbpcheck", command, *map(str, arguments), *out],
             **{
-                "cwd": Path(__file__).parent,
+                "cwd": PLANTED,
                 "stdout": subprocess.PIPE,
                 "stderr": subprocess.PIPE,
                 "text": True,

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from sbpcheck.backends.dtensor.translation import to_torch_dtype
 from sbpcheck.backends.protocol import UnsupportedError
-from sbpcheck.oracle.dtypes import DType
+from sbpcheck.oracle.tensors.dtypes import DType
 
 Axes = tuple[int, ...] | None
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from sbpcheck.backends.protocol import UnsupportedError
-from sbpcheck.oracle.primitives.collectives import Groups
+from sbpcheck.oracle.ops.primitives.collectives import Groups
 
 Members = tuple[int, ...]
 

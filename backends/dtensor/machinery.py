@@ -19,10 +19,10 @@ from sbpcheck.backends.dtensor.collectives import group_of
 from sbpcheck.backends.dtensor.stages import Stage
 from sbpcheck.backends.dtensor.translation import from_torch_dtype, to_numpy, to_torch_dtype
 from sbpcheck.backends.protocol import Reading, UnsupportedError, World
-from sbpcheck.oracle.case import Case, Step
-from sbpcheck.oracle.layout import B, Layout, P
-from sbpcheck.oracle.mesh import Mesh
-from sbpcheck.oracle.tensor import Sharded, TensorType
+from sbpcheck.oracle.programs.graph import Case, Step
+from sbpcheck.oracle.tensors.layout import B, Layout, P
+from sbpcheck.oracle.tensors.mesh import Mesh
+from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
 from sbpcheck.oracle.training.description import Training
 from sbpcheck.oracle.training.optimizers import Adam
 from sbpcheck.oracle.training.progress import Microbatch, Progress

@@ -19,12 +19,12 @@ from sbpcheck.backends.dtensor.translation import (
 from sbpcheck.backends.protocol import UnsupportedError
 from sbpcheck.backends.scripting import Script, indented, names_of
 from sbpcheck.backends.transcription import Dialect, Term, Transcript, array_literal
-from sbpcheck.oracle.case import Case, Step
-from sbpcheck.oracle.dtypes import Array
-from sbpcheck.oracle.ids import case_id
-from sbpcheck.oracle.layout import Layout, Partial, Split
-from sbpcheck.oracle.randomness import first_seed
-from sbpcheck.oracle.tensor import Sharded, TensorType
+from sbpcheck.oracle.cases.ids import case_id
+from sbpcheck.oracle.judge.randomness import first_seed
+from sbpcheck.oracle.programs.graph import Case, Step
+from sbpcheck.oracle.tensors.dtypes import Array
+from sbpcheck.oracle.tensors.layout import Layout, Partial, Split
+from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
 
 _TORCH = Dialect(
     "torch",

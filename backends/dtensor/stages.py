@@ -13,9 +13,9 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from sbpcheck.backends.dtensor.calls import CALLS
 from sbpcheck.backends.dtensor.translation import contiguous_strides, to_placements
 from sbpcheck.backends.protocol import UnsupportedError
-from sbpcheck.oracle.case import Case, Step
-from sbpcheck.oracle.layout import Layout, Split
-from sbpcheck.oracle.mesh import Mesh
+from sbpcheck.oracle.programs.graph import Case, Step
+from sbpcheck.oracle.tensors.layout import Layout, Split
+from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.training.description import Layer, Training
 
 _ATTRIBUTES = ("weight", "bias", "running_mean", "running_var")

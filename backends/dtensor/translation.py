@@ -10,9 +10,9 @@ from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Partial, Placement, Replicate, Shard
 
-from sbpcheck.oracle import layout as sbp
-from sbpcheck.oracle.dtypes import Array, DType, dtype_name, from_numpy_name
-from sbpcheck.oracle.mesh import Mesh
+from sbpcheck.oracle.tensors import layout as sbp
+from sbpcheck.oracle.tensors.dtypes import Array, DType, dtype_name, from_numpy_name
+from sbpcheck.oracle.tensors.mesh import Mesh
 
 
 @cache

@@ -16,9 +16,9 @@ from sbpcheck.backends.jax.script import write
 from sbpcheck.backends.jax.translation import Meshes
 from sbpcheck.backends.protocol import Backend, Gpus, Program, Sample
 from sbpcheck.backends.scripting import Script, Scripted
-from sbpcheck.oracle.case import Case
-from sbpcheck.oracle.conventions import Conventions
-from sbpcheck.oracle.tensor import Sharded, TensorType
+from sbpcheck.oracle.judge.conventions import Conventions
+from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
 
 # Step by step, JAX compiles every primitive by itself, which takes longer than one jit.
 _SAMPLES = {

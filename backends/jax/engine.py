@@ -15,7 +15,7 @@ from sbpcheck.backends.jax.refusals import pulled_back
 from sbpcheck.backends.jax.survey import StandIn, Survey
 from sbpcheck.backends.jax.translation import Meshes
 from sbpcheck.backends.protocol import Program, UnsupportedError
-from sbpcheck.oracle.mesh import Mesh
+from sbpcheck.oracle.tensors.mesh import Mesh
 
 OPS = (*CALLS, "cast", "randint", "partial_fc_sample")
 # JAX keeps all that it compiles, and each piece takes memory and several memory maps.

@@ -9,9 +9,9 @@ from jax import Array, lax
 
 from sbpcheck.backends.jax.translation import Meshes, from_sharding
 from sbpcheck.backends.protocol import UnsupportedError
-from sbpcheck.oracle.layout import Layout
-from sbpcheck.oracle.mesh import Mesh
-from sbpcheck.oracle.tensor import TensorType
+from sbpcheck.oracle.tensors.layout import Layout
+from sbpcheck.oracle.tensors.mesh import Mesh
+from sbpcheck.oracle.tensors.tensor import TensorType
 
 
 def cast(

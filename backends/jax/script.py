@@ -14,12 +14,12 @@ from sbpcheck.backends.jax.translation import HAS_EXPLICIT_AXES, Meshes
 from sbpcheck.backends.protocol import UnsupportedError
 from sbpcheck.backends.scripting import Script, indented, names_of
 from sbpcheck.backends.transcription import Dialect, Term, Transcript, array_literal
-from sbpcheck.oracle.case import Case, Step
-from sbpcheck.oracle.ids import case_id
-from sbpcheck.oracle.layout import Layout
-from sbpcheck.oracle.mesh import Mesh
-from sbpcheck.oracle.randomness import first_seed
-from sbpcheck.oracle.tensor import Sharded, TensorType
+from sbpcheck.oracle.cases.ids import case_id
+from sbpcheck.oracle.judge.randomness import first_seed
+from sbpcheck.oracle.programs.graph import Case, Step
+from sbpcheck.oracle.tensors.layout import Layout
+from sbpcheck.oracle.tensors.mesh import Mesh
+from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
 
 _IMPORTS = [
     "import jax, jax.numpy as jnp",

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sbpcheck.backends.jax.translation import Meshes
-from sbpcheck.oracle.mesh import Mesh
+from sbpcheck.oracle.tensors.mesh import Mesh
 
 
 @dataclass(eq=False)

@@ -9,8 +9,8 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from sbpcheck.backends.protocol import UnsupportedError
-from sbpcheck.oracle.layout import B, Entry, Layout, P, Split
-from sbpcheck.oracle.mesh import Mesh
+from sbpcheck.oracle.tensors.layout import B, Entry, Layout, P, Split
+from sbpcheck.oracle.tensors.mesh import Mesh
 
 HAS_EXPLICIT_AXES = hasattr(jax, "reshard")
 

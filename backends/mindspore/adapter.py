@@ -13,10 +13,10 @@ from mindspore.communication import GlobalComm, create_group, init
 from sbpcheck.backends.mindspore.calls import CALLS, Group
 from sbpcheck.backends.mindspore.cluster import join
 from sbpcheck.backends.protocol import Backend, UnsupportedError
-from sbpcheck.oracle.dtypes import dtype_name
 from sbpcheck.oracle.ops import OPS
-from sbpcheck.oracle.primitives.collectives import Groups
-from sbpcheck.oracle.tensor import Sharded
+from sbpcheck.oracle.ops.primitives.collectives import Groups
+from sbpcheck.oracle.tensors.dtypes import dtype_name
+from sbpcheck.oracle.tensors.tensor import Sharded
 
 _REFUSALS = re.compile(
     r"\w+ only support [\w ]+ on CPU"

@@ -8,7 +8,7 @@ from mindspore import Tensor, ops
 from mindspore.mint import distributed
 
 from sbpcheck.backends.protocol import UnsupportedError
-from sbpcheck.oracle.dtypes import Array
+from sbpcheck.oracle.tensors.dtypes import Array
 
 
 class Group(NamedTuple):

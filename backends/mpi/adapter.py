@@ -15,7 +15,7 @@ from sbpcheck.backends.protocol import UnsupportedError
 from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.backends.sim import Sim
 from sbpcheck.oracle.errors import RefusalError
-from sbpcheck.oracle.tensor import Sharded
+from sbpcheck.oracle.tensors.tensor import Sharded
 
 # By library, the options that keep it on this host's loopback and let ranks outnumber cores.
 _OPTIONS = {

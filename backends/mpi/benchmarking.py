@@ -6,7 +6,7 @@ from functools import cache, partial
 import numpy as np
 from mpi4py import MPI
 
-from sbpcheck.oracle.tensor import Sharded
+from sbpcheck.oracle.tensors.tensor import Sharded
 
 
 def raw_collective(x: Sharded, kind: str, axis: int, rank: int) -> Callable[[], object]:

@@ -10,9 +10,9 @@ import numpy as np
 from mpi4py import MPI
 
 from sbpcheck.backends.sim.network import COMBINE, Arrays, Group, Messages, Network, Route
-from sbpcheck.oracle.dtypes import Array, DType, kind_of
 from sbpcheck.oracle.errors import RefusalError
-from sbpcheck.oracle.tensor import Shape
+from sbpcheck.oracle.tensors.dtypes import Array, DType, kind_of
+from sbpcheck.oracle.tensors.tensor import Shape
 
 
 class MpiNetwork(Network):

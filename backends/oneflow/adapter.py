@@ -25,11 +25,11 @@ from sbpcheck.backends.oneflow.translation import (
     to_sbp,
 )
 from sbpcheck.backends.protocol import Backend, Loading, Program, Sample, UnsupportedError
-from sbpcheck.oracle.case import Case
-from sbpcheck.oracle.conventions import Conventions
-from sbpcheck.oracle.layout import Layout
-from sbpcheck.oracle.mesh import Mesh
-from sbpcheck.oracle.tensor import Sharded, TensorType
+from sbpcheck.oracle.judge.conventions import Conventions
+from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.oracle.tensors.layout import Layout
+from sbpcheck.oracle.tensors.mesh import Mesh
+from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
 from sbpcheck.oracle.training.loop import Engine
 from sbpcheck.oracle.training.progress import Trainer
 

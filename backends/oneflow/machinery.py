@@ -12,9 +12,9 @@ from sbpcheck.backends.oneflow.loading import flow
 from sbpcheck.backends.oneflow.stages import Stage
 from sbpcheck.backends.oneflow.translation import Tensor, to_placement, to_sbp
 from sbpcheck.backends.protocol import UnsupportedError, World
-from sbpcheck.oracle.case import Case
-from sbpcheck.oracle.layout import Layout
-from sbpcheck.oracle.splits import regions
+from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.oracle.tensors.layout import Layout
+from sbpcheck.oracle.tensors.splits import regions
 from sbpcheck.oracle.training.description import Training
 from sbpcheck.oracle.training.optimizers import Adam
 from sbpcheck.oracle.training.progress import Microbatch, Progress

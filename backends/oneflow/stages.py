@@ -6,9 +6,9 @@ from typing import Any
 from sbpcheck.backends.oneflow.calls import CALLS, functional
 from sbpcheck.backends.oneflow.loading import flow
 from sbpcheck.backends.oneflow.translation import Tensor, check_parts, from_placement, to_sbp
-from sbpcheck.oracle.case import Case, Step
-from sbpcheck.oracle.layout import B, Layout
-from sbpcheck.oracle.mesh import Mesh
+from sbpcheck.oracle.programs.graph import Case, Step
+from sbpcheck.oracle.tensors.layout import B, Layout
+from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.training.description import Training
 
 _Module: Any = flow.nn.Module

@@ -7,10 +7,10 @@ import numpy as np
 
 from sbpcheck.backends.oneflow.loading import flow
 from sbpcheck.backends.protocol import UnsupportedError
-from sbpcheck.oracle import layout as sbp
-from sbpcheck.oracle.dtypes import Array, DType, dtype_name, from_numpy_name
-from sbpcheck.oracle.mesh import Mesh
-from sbpcheck.oracle.tensor import Shape
+from sbpcheck.oracle.tensors import layout as sbp
+from sbpcheck.oracle.tensors.dtypes import Array, DType, dtype_name, from_numpy_name
+from sbpcheck.oracle.tensors.mesh import Mesh
+from sbpcheck.oracle.tensors.tensor import Shape
 
 Tensor: TypeAlias = Any  # OneFlow has no type stubs.
 

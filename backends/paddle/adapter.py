@@ -21,10 +21,10 @@ from sbpcheck.backends.paddle.translation import (
     to_process_mesh,
 )
 from sbpcheck.backends.protocol import Backend, Program, UnsupportedError
-from sbpcheck.oracle.conventions import Conventions
-from sbpcheck.oracle.layout import Layout
-from sbpcheck.oracle.mesh import Mesh
-from sbpcheck.oracle.tensor import Sharded, TensorType
+from sbpcheck.oracle.judge.conventions import Conventions
+from sbpcheck.oracle.tensors.layout import Layout
+from sbpcheck.oracle.tensors.mesh import Mesh
+from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
 
 # Paddle's classes of error do not tell a refusal from a failed check inside it, so the words must.
 _REFUSALS = re.compile(

@@ -10,9 +10,9 @@ import paddle
 from paddle import Tensor
 from paddle.distributed import Partial, Placement, ProcessMesh, ReduceType, Replicate, Shard
 
-from sbpcheck.oracle import layout as sbp
-from sbpcheck.oracle.dtypes import Array, DType, dtype_name, from_numpy_name
-from sbpcheck.oracle.mesh import Mesh
+from sbpcheck.oracle.tensors import layout as sbp
+from sbpcheck.oracle.tensors.dtypes import Array, DType, dtype_name, from_numpy_name
+from sbpcheck.oracle.tensors.mesh import Mesh
 
 _REDUCTIONS: dict[sbp.Reduction, ReduceType] = {
     "sum": ReduceType.kRedSum,

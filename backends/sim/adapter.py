@@ -9,16 +9,16 @@ from typing import Any
 from sbpcheck.backends.protocol import Backend, Program
 from sbpcheck.backends.sim import benchmarking, engine
 from sbpcheck.backends.sim.network import Network
-from sbpcheck.oracle.case import Case
-from sbpcheck.oracle.conventions import Conventions
+from sbpcheck.oracle.judge.conventions import Conventions
+from sbpcheck.oracle.loader.batches import Samples
+from sbpcheck.oracle.loader.files import TokenFile
+from sbpcheck.oracle.loader.loading import Loading
 from sbpcheck.oracle.ops import OPS
-from sbpcheck.oracle.primitives import PRIMITIVES
-from sbpcheck.oracle.splits import regions
-from sbpcheck.oracle.tape import Tape
-from sbpcheck.oracle.tensor import Sharded
-from sbpcheck.oracle.tokens.files import TokenFile
-from sbpcheck.oracle.tokens.loader import Samples
-from sbpcheck.oracle.tokens.loading import Loading
+from sbpcheck.oracle.ops.primitives import PRIMITIVES
+from sbpcheck.oracle.ops.tape import Tape
+from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.oracle.tensors.splits import regions
+from sbpcheck.oracle.tensors.tensor import Sharded
 from sbpcheck.oracle.training.loop import Engine, Loop
 from sbpcheck.oracle.training.progress import Trainer
 

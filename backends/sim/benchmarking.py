@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from sbpcheck.backends.sim.network import Group, Network
-from sbpcheck.oracle.tensor import Sharded
+from sbpcheck.oracle.tensors.tensor import Sharded
 
 
 def raw_collective(network: Network, x: Sharded, kind: str, axis: int) -> Callable[[], object]:

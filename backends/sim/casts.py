@@ -3,11 +3,11 @@
 import numpy as np
 
 from sbpcheck.backends.sim.network import Network
-from sbpcheck.oracle.dtypes import Array
-from sbpcheck.oracle.layout import PAVG
-from sbpcheck.oracle.planning.routes import Exchange, Reduction, route
-from sbpcheck.oracle.splits import region_shape, regions, window
-from sbpcheck.oracle.tensor import Sharded, TensorType
+from sbpcheck.oracle.plans.routes import Exchange, Reduction, route
+from sbpcheck.oracle.tensors.dtypes import Array
+from sbpcheck.oracle.tensors.layout import PAVG
+from sbpcheck.oracle.tensors.splits import region_shape, regions, window
+from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
 
 
 def redistribute(x: Sharded, target: TensorType, rule: str, network: Network) -> Sharded:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from sbpcheck.backends.sim.network import Arrays, Group, Network
-from sbpcheck.oracle.primitives.collectives import Groups
-from sbpcheck.oracle.tensor import Sharded
+from sbpcheck.oracle.ops.primitives.collectives import Groups
+from sbpcheck.oracle.tensors.tensor import Sharded
 
 
 def run(network: Network, x: Sharded, *, kind: str, groups: Groups, **arguments: Any) -> Sharded:

@@ -8,12 +8,12 @@ import numpy as np
 from sbpcheck.backends.sim import collectives
 from sbpcheck.backends.sim.casts import redistribute
 from sbpcheck.backends.sim.network import Network
-from sbpcheck.oracle.planning.fitting import fitted
-from sbpcheck.oracle.primitives import PRIMITIVES
-from sbpcheck.oracle.primitives.cast import CAST
-from sbpcheck.oracle.primitives.collectives import COLLECTIVE
-from sbpcheck.oracle.primitives.definition import Site
-from sbpcheck.oracle.tensor import Sharded
+from sbpcheck.oracle.ops.primitives import PRIMITIVES
+from sbpcheck.oracle.ops.primitives.cast import CAST
+from sbpcheck.oracle.ops.primitives.collectives import COLLECTIVE
+from sbpcheck.oracle.ops.primitives.definition import Site
+from sbpcheck.oracle.plans.fitting import fitted
+from sbpcheck.oracle.tensors.tensor import Sharded
 
 
 def apply(rule: str, network: Network, name: str, *operands: Sharded, **arguments: Any) -> Sharded:

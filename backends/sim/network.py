@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from sbpcheck.oracle.dtypes import Array, DType
-from sbpcheck.oracle.primitives.definition import Order
-from sbpcheck.oracle.tensor import Shape
+from sbpcheck.oracle.ops.primitives.definition import Order
+from sbpcheck.oracle.tensors.dtypes import Array, DType
+from sbpcheck.oracle.tensors.tensor import Shape
 
 Route = tuple[int, int]  # sender, receiver
 Messages = Mapping[Route, Array]

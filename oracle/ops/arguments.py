@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from sbpcheck.oracle.dtypes import DType, dtype_name, parse_dtype
 from sbpcheck.oracle.errors import InputError
-from sbpcheck.oracle.layout import Layout
-from sbpcheck.oracle.mesh import Mesh
-from sbpcheck.oracle.tensor import Shape, TensorType, parse_shape, shape_name
+from sbpcheck.oracle.tensors.dtypes import DType, dtype_name, parse_dtype
+from sbpcheck.oracle.tensors.layout import Layout
+from sbpcheck.oracle.tensors.mesh import Mesh
+from sbpcheck.oracle.tensors.tensor import Shape, TensorType, parse_shape, shape_name
 
 Argument: TypeAlias = (
     int | float | str | Shape | tuple[Shape, ...] | DType | Layout | Mesh | TensorType

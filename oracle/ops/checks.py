@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from sbpcheck.oracle.dtypes import Kind, bounds, dtype_name, float_info
 from sbpcheck.oracle.errors import InputError
-from sbpcheck.oracle.layout import Split
-from sbpcheck.oracle.primitives.definition import Typed
-from sbpcheck.oracle.tensor import Shape, TensorType, shape_name
+from sbpcheck.oracle.ops.primitives.definition import Typed
+from sbpcheck.oracle.tensors.dtypes import Kind, bounds, dtype_name, float_info
+from sbpcheck.oracle.tensors.layout import Split
+from sbpcheck.oracle.tensors.tensor import Shape, TensorType, shape_name
 
 
 def axis_of(ndim: int, axis: int) -> int:

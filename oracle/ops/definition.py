@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from sbpcheck.oracle.mesh import Mesh
 from sbpcheck.oracle.ops.arguments import Parameter
-from sbpcheck.oracle.tensor import TensorType
+from sbpcheck.oracle.tensors.mesh import Mesh
+from sbpcheck.oracle.tensors.tensor import TensorType
 
 
 @dataclass(frozen=True)

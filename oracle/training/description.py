@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from sbpcheck.oracle.layout import Layout
+from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.training.optimizers import Optimizer
 
 

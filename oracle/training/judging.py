@@ -8,16 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from sbpcheck.oracle.case import Case
-from sbpcheck.oracle.claims import Claims, Record, faults_of, joined, random_form_faults, wrong
-from sbpcheck.oracle.dtypes import Array, widen
-from sbpcheck.oracle.evaluation import Feed, reference_of
-from sbpcheck.oracle.layout import Layout, Split
-from sbpcheck.oracle.mesh import Mesh, name_ranks
-from sbpcheck.oracle.reference import Reference, Terms
-from sbpcheck.oracle.sharding import combine
-from sbpcheck.oracle.splits import overlap, regions
-from sbpcheck.oracle.tensor import TensorType
+from sbpcheck.oracle.judge.claims import (
+    Claims,
+    Record,
+    faults_of,
+    joined,
+    random_form_faults,
+    wrong,
+)
+from sbpcheck.oracle.judge.reference import Reference, Terms
+from sbpcheck.oracle.judge.verdict import Verdict
+from sbpcheck.oracle.programs.evaluation import Feed, reference_of
+from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.oracle.tensors.dtypes import Array, widen
+from sbpcheck.oracle.tensors.layout import Layout, Split
+from sbpcheck.oracle.tensors.mesh import Mesh, name_ranks
+from sbpcheck.oracle.tensors.sharding import combine
+from sbpcheck.oracle.tensors.splits import overlap, regions
+from sbpcheck.oracle.tensors.tensor import TensorType
 from sbpcheck.oracle.training.description import Parameter
 from sbpcheck.oracle.training.loop import Loop
 from sbpcheck.oracle.training.progress import (
@@ -30,7 +38,6 @@ from sbpcheck.oracle.training.progress import (
     unpack_feed,
 )
 from sbpcheck.oracle.training.taping import TapeEngine
-from sbpcheck.oracle.verdict import Verdict
 
 # Machinery weighs and averages over ranks and microbatches in ways of its own.
 _AVERAGING_ROUNDINGS = 16

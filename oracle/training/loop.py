@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any, Generic, Protocol, TypeVar
 
-from sbpcheck.oracle.case import Case
-from sbpcheck.oracle.layout import Layout
-from sbpcheck.oracle.mesh import Mesh
-from sbpcheck.oracle.tensor import TensorType
+from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.oracle.tensors.layout import Layout
+from sbpcheck.oracle.tensors.mesh import Mesh
+from sbpcheck.oracle.tensors.tensor import TensorType
 from sbpcheck.oracle.training.description import Parameter
 from sbpcheck.oracle.training.progress import Microbatch, Progress
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Generic
 
-from sbpcheck.oracle.primitives.definition import Apply, T
-from sbpcheck.oracle.tape import Tape
+from sbpcheck.oracle.ops.primitives.definition import Apply, T
+from sbpcheck.oracle.ops.tape import Tape
 
 
 class TapeEngine(Generic[T]):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from msgspec.structs import asdict, replace
 
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.verdict import is_failure
+from sbpcheck.oracle.judge.verdict import is_failure
 from sbpcheck.reports.diff import Diff
 from sbpcheck.reports.groups import group_failures, members_by_group, size_of
 from sbpcheck.reports.results import BackendInfo, CaseResult, FailureGroup, Results

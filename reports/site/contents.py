@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from sbpcheck.oracle.tags import TAGS
+from sbpcheck.oracle.cases.tags import TAGS
 from sbpcheck.reports.diff import compare
 from sbpcheck.reports.site.cases import case_table
 from sbpcheck.reports.site.history import History

@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.verdict import is_failure
+from sbpcheck.oracle.judge.verdict import is_failure
 from sbpcheck.reports import benchmarks, results
 from sbpcheck.reports.benchmarks import Benchmarks, read_benchmarks
 from sbpcheck.reports.files import read_text

@@ -5,7 +5,7 @@ from statistics import geometric_mean
 
 from msgspec.structs import asdict, replace
 
-from sbpcheck.oracle.verdict import Status
+from sbpcheck.oracle.judge.verdict import Status
 from sbpcheck.reports.benchmarks import Benchmarks, Measurement
 from sbpcheck.reports.site.history import start_time
 

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from sbpcheck.oracle.verdict import is_failure
+from sbpcheck.oracle.judge.verdict import is_failure
 from sbpcheck.reports.diff import Diff
 from sbpcheck.reports.results import Results, exit_code
 from sbpcheck.reports.site.history import start_time

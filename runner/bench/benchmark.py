@@ -14,17 +14,17 @@ from sbpcheck.bench.collectives import collective_of
 from sbpcheck.bench.data import feed_for
 from sbpcheck.gate.expectations import Gate
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.case import Case
-from sbpcheck.oracle.ids import case_id
+from sbpcheck.oracle.cases.ids import case_id
+from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.oracle.limits import benchmark_sizes
-from sbpcheck.oracle.splits import IndivisibleError
-from sbpcheck.oracle.traffic import least_bytes
-from sbpcheck.oracle.verdict import Status, is_failure
+from sbpcheck.oracle.plans.traffic import least_bytes
+from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.oracle.tensors.splits import IndivisibleError
 from sbpcheck.ranks.messages import Timed, Timing
+from sbpcheck.ranks.session import Session
 from sbpcheck.reports.bench_text import size_name
 from sbpcheck.reports.benchmarks import Measurement, Round
 from sbpcheck.reports.results import CaseResult
-from sbpcheck.session import Session
 
 ROUNDS = 5
 # Each round ships and judges all the data again, so by default large benchmarks get fewer.
@@ -67,10 +67,10 @@ class Benchmark:
         costly = thrifty and self._spent > _SECONDS_A_BENCHMARK
         return number == 0 or (self.measurement.status == Status.PASS and not costly)
 
-    def run_round(self, pace: Callable[[int], float | None] = lambda _: None) -> None:
+    def run_round(self, time_fixed_work: Callable[[int], float | None] = lambda _: None) -> None:
         """Time and judge it once more. One round that does not pass takes all its times away.
 
-        `pace` gives the machine's, for a number of processes.
+        `time_fixed_work` measures the machine's speed, for a number of processes.
         """
         if lack := self._lack_of_memory():
             self.measurement = msgspec.structs.replace(self._untimed, reason=lack)
@@ -82,7 +82,7 @@ class Benchmark:
         self._spent += time.perf_counter() - began
         if timed:
             apart = self._session.ranks.backend.process_per_rank
-            self._rounds.append((timed, pace(self._case.world_size if apart else 1)))
+            self._rounds.append((timed, time_fixed_work(self._case.world_size if apart else 1)))
             self.measurement = self._timed()
             return
         self._gate.mark(result)
@@ -142,8 +142,8 @@ class Benchmark:
             median=median,
             quartiles=(low, high),
             rounds=[
-                Round(_short(min(timed.seconds)), pace and _short(pace))
-                for timed, pace in self._rounds
+                Round(_short(min(timed.seconds)), fixed_work and _short(fixed_work))
+                for timed, fixed_work in self._rounds
             ],
             raw_median=_short(statistics.median(raw)) if raw else None,
             sent_bytes=statistics.median_low(sent) if sent else None,

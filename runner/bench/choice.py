@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sbpcheck.oracle import InputError, Mesh
-from sbpcheck.oracle.case import Case
-from sbpcheck.oracle.ids import case_id, parse_id
+from sbpcheck.oracle.cases.ids import case_id, parse_id
 from sbpcheck.oracle.limits import benchmark_sizes
-from sbpcheck.selection import (
+from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.ranks.session import check_repeatable
+from sbpcheck.selection.cases import (
     check_names,
     compile_globs,
     is_glob,
@@ -16,7 +17,6 @@ from sbpcheck.selection import (
     parse_meshes,
     split_names,
 )
-from sbpcheck.session import check_repeatable
 from sbpcheck.suites import benchmarks
 
 _STEP = 4  # from one size of a range to the next

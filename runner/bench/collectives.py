@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from sbpcheck.oracle.layout import B, Partial, Split
-from sbpcheck.oracle.tensor import TensorType
+from sbpcheck.oracle.tensors.layout import B, Partial, Split
+from sbpcheck.oracle.tensors.tensor import TensorType
 
 
 @dataclass(frozen=True)

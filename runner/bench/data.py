@@ -9,16 +9,16 @@ from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.fixtures.needs import Budget, budgets, roles
 from sbpcheck.fixtures.positions import indices
 from sbpcheck.fixtures.recipes import recipe_of
-from sbpcheck.oracle.case import DEFAULT_RECIPE, Case
-from sbpcheck.oracle.conventions import Conventions
-from sbpcheck.oracle.dtypes import Array
-from sbpcheck.oracle.evaluation import Feed
-from sbpcheck.oracle.ids import case_id
+from sbpcheck.oracle.cases.ids import case_id
+from sbpcheck.oracle.judge.conventions import Conventions
 from sbpcheck.oracle.ops.definition import Indexes
-from sbpcheck.oracle.sharding import distribute
-from sbpcheck.oracle.splits import regions, window
-from sbpcheck.oracle.summands import make_summands
-from sbpcheck.oracle.tensor import Sharded, TensorType
+from sbpcheck.oracle.programs.evaluation import Feed
+from sbpcheck.oracle.programs.graph import DEFAULT_RECIPE, Case
+from sbpcheck.oracle.tensors.dtypes import Array
+from sbpcheck.oracle.tensors.sharding import distribute
+from sbpcheck.oracle.tensors.splits import regions, window
+from sbpcheck.oracle.tensors.summands import make_summands
+from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
 
 # A prime, so that no two shards or rows of a sweep's tensor start at the same place in it.
 PERIOD = 65537

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from functools import partial
 
 from sbpcheck.bench.benchmark import ROUNDS, Benchmark
-from sbpcheck.bench.pace import pace, ring_session
+from sbpcheck.bench.machine_speed import ring_session, time_fixed_work
 from sbpcheck.gate.expectations import Gate
-from sbpcheck.oracle.case import Case
-from sbpcheck.oracle.verdict import Status
-from sbpcheck.ranks.cluster import LostHostError
+from sbpcheck.oracle.judge.verdict import Status
+from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.ranks.multihost.agents import LostHostError
+from sbpcheck.ranks.session import Session
 from sbpcheck.reports.bench_gate import check_comparable, compare
 from sbpcheck.reports.benchmarks import FORMAT, Benchmarks
 from sbpcheck.reports.folder import Folder
 from sbpcheck.reports.provenance import provenance
 from sbpcheck.reports.terminal import say
 from sbpcheck.reports.text import backend_line
-from sbpcheck.session import Session
 
 _SAVE_SECONDS, _LINE_SECONDS = 1.0, 15.0
 _RECHECKS, _LEAST_RECHECK_SECONDS, _PAUSE_SECONDS = 10, 60.0, 0.1
@@ -86,7 +86,7 @@ class _Run:
         self._session.ranks.stop()
         said = time.monotonic()
         for done, benchmark in enumerate(due, 1):
-            benchmark.run_round(partial(pace, ring))
+            benchmark.run_round(partial(time_fixed_work, ring))
             if time.monotonic() - self._saved > _SAVE_SECONDS:
                 self.save()
             if done == len(due) or time.monotonic() - said > _LINE_SECONDS:

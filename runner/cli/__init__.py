@@ -1,11 +1,26 @@
-"""The command line."""
+"""The command line. Each command has a module of its own name."""
 
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from sbpcheck.cli import benching, planning, reporting, running, searching, showing, stored, tokens
+from sbpcheck.cli import (
+    bench,
+    diff,
+    expect,
+    explain,
+    fuzz,
+    merge,
+    plan,
+    report,
+    repro,
+    run,
+    shrink,
+    tokens,
+)
+from sbpcheck.cli.list import list_cases
+from sbpcheck.cli.map import map_ranks
 
 app = typer.Typer(
     help="Check a distributed-tensor backend against an exact oracle, rank by rank.",
@@ -14,20 +29,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("run")(running.run)
-app.command("list")(running.list_cases)
-app.command("explain")(showing.explain_case)
-app.command("repro")(showing.repro)
-app.command("plan")(planning.plan)
-app.command("map")(planning.map_ranks)
+app.command("run")(run.run)
+app.command("list")(list_cases)
+app.command("explain")(explain.explain_case)
+app.command("repro")(repro.repro)
+app.command("plan")(plan.plan)
+app.command("map")(map_ranks)
 app.command("tokens")(tokens.tokens)
-app.command("shrink")(searching.shrink_case)
-app.command("fuzz")(searching.fuzz)
-app.command("bench")(benching.bench)
-app.command("expect")(stored.expect)
-app.command("diff")(stored.diff)
-app.command("merge")(stored.merge)
-app.command("report")(reporting.report)
+app.command("shrink")(shrink.shrink_case)
+app.command("fuzz")(fuzz.fuzz)
+app.command("bench")(bench.bench)
+app.command("expect")(expect.expect)
+app.command("diff")(diff.diff)
+app.command("merge")(merge.merge)
+app.command("report")(report.report)
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,10 +1,13 @@
 """The options that several commands have."""
 
+import math
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from sbpcheck.backends.registry import NAMES
+from sbpcheck.oracle import InputError
 
 OneId = Annotated[str, typer.Argument(metavar="ID", help="Any legal case id.")]
 Backend = Annotated[
@@ -22,3 +25,34 @@ Expect = Annotated[
     str | None,
     typer.Option(metavar="FILE|none", help="Expectations. By default, the shipped ones."),
 ]
+Patterns = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[ID_OR_GLOB]...",
+        help="Any legal case id, or a glob over the listed ones. By default, all listed cases.",
+    ),
+]
+Suites = Annotated[list[str] | None, typer.Option(metavar="A,B", help="Only these suites.")]
+Meshes = Annotated[
+    list[str] | None, typer.Option(metavar="2x2,4", help="Only cases that start on these meshes.")
+]
+Tags = Annotated[
+    list[str] | None, typer.Option(metavar="A,B", help="Only cases with all of these tags.")
+]
+LevelName = Annotated[str, typer.Option(metavar="NAME", help="smoke, standard or full.")]
+Files = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FILE", help="A text file of ids, one a line, or a JSON case file."),
+]
+MaxRanks = Annotated[
+    int | None, typer.Option(metavar="N", help="Only cases that need at most N ranks.")
+]
+Seed = Annotated[int, typer.Option(metavar="N", help="Add seed=N to each id that has none.")]
+Seconds = Annotated[float, typer.Option(metavar="N", help="For how long.")]
+Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="A longer case is a hang.")]
+StoredRun = Annotated[Path, typer.Argument(help="A run's folder, or its results.json.")]
+
+
+def check_seconds(seconds: float) -> None:
+    if not (math.isfinite(seconds) and seconds > 0):
+        raise InputError(f"--seconds is {seconds:g}; give a number above 0")

@@ -9,8 +9,8 @@ import typer
 from sbpcheck.cli import options
 from sbpcheck.cli.exits import one_line_errors
 from sbpcheck.oracle import InputError, Mesh, TokenFile, TokenLoader
+from sbpcheck.oracle.loader.loading import Rounding
 from sbpcheck.oracle.ops.arguments import parse_integer
-from sbpcheck.oracle.tokens.loading import Rounding
 from sbpcheck.reports.terminal import say
 
 _MOST_TOKENS = 2**28

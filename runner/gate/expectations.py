@@ -8,11 +8,11 @@ from functools import cached_property
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from sbpcheck.oracle.sample import Sample
-from sbpcheck.oracle.verdict import Status, is_failure
+from sbpcheck.oracle.cases.sample import Sample
+from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.reports.results import BackendInfo, CaseResult
-from sbpcheck.sampling import in_sample, without_seed
-from sbpcheck.selection import compile_globs, is_glob
+from sbpcheck.selection.cases import compile_globs, is_glob
+from sbpcheck.selection.sampling import in_sample, without_seed
 from sbpcheck.suites.axes import Level
 from sbpcheck.suites.catalog import VERSION, is_listed
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 
 from sbpcheck.gate.expectations import Entry, Patterns
 from sbpcheck.reports.results import CaseResult
-from sbpcheck.sampling import without_seed
-from sbpcheck.selection import compile_globs
+from sbpcheck.selection.cases import compile_globs
+from sbpcheck.selection.sampling import without_seed
 
 _MOST_CONDITIONS = 5
 # A rule must be this much shorter than the list of ids that it replaces, or it is a coincidence.

@@ -14,13 +14,13 @@ from tomlkit.exceptions import TOMLKitError
 from sbpcheck.backends.registry import EXPECTATIONS, shipped_expectations
 from sbpcheck.gate.expectations import FORMAT, NEVER_EXPECTED, Entry, Expectations, Patterns
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.ids import case_id, parse_id
-from sbpcheck.oracle.sample import Sample
-from sbpcheck.oracle.tags import TAGS
-from sbpcheck.oracle.verdict import Status
-from sbpcheck.ranks.seating import DEVICES
+from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.sample import Sample
+from sbpcheck.oracle.cases.tags import TAGS
+from sbpcheck.oracle.judge.verdict import Status
+from sbpcheck.ranks.devices import DEVICES
 from sbpcheck.reports.files import read_text
-from sbpcheck.selection import LEVELS, check_names, is_glob
+from sbpcheck.selection.cases import LEVELS, check_names, is_glob
 
 _EXPECTABLE = [status.value for status in Status if status not in NEVER_EXPECTED]
 

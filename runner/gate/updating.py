@@ -15,14 +15,14 @@ from sbpcheck.gate.expectations import FORMAT, NEVER_EXPECTED, Entry, Expectatio
 from sbpcheck.gate.learning import Learner
 from sbpcheck.gate.reading import header_lines, parse_expectations
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.ids import case_id, parse_id
-from sbpcheck.oracle.tags import tags_of
-from sbpcheck.oracle.verdict import Status
+from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.tags import tags_of
+from sbpcheck.oracle.judge.verdict import Status
 from sbpcheck.reports.files import read_text, replace_file
 from sbpcheck.reports.results import BackendInfo, CaseResult, Results
 from sbpcheck.reports.text import printable
-from sbpcheck.sampling import without_seed
-from sbpcheck.selection import LEVELS, is_glob
+from sbpcheck.selection.cases import LEVELS, is_glob
+from sbpcheck.selection.sampling import without_seed
 from sbpcheck.suites.axes import Level
 from sbpcheck.suites.catalog import VERSION, listed
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from sbpcheck.backends import Backend, World
-from sbpcheck.oracle.dtypes import parse_dtype
+from sbpcheck.oracle.tensors.dtypes import parse_dtype
 from sbpcheck.ranks import worker
 from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel

@@ -21,7 +21,7 @@ from sbpcheck.backends import Backend, Conventions, UnsupportedError
 from sbpcheck.backends.registry import CannotRunError, confine, load, prepare
 from sbpcheck.backends.scripting import Scripted
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.ids import parse_id
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.ranks import worker
 from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel
@@ -37,7 +37,7 @@ from sbpcheck.ranks.messages import (
     Write,
     Written,
 )
-from sbpcheck.reproducing import reproduce
+from sbpcheck.repro.script import reproduce
 
 
 def main(name: str, device: str, descriptor: str, folder: str) -> None:

@@ -8,13 +8,13 @@ import msgspec
 import numpy as np
 
 from sbpcheck.backends.protocol import Meeting
-from sbpcheck.oracle.conventions import Conventions
-from sbpcheck.oracle.dtypes import Array, from_numpy_name, numpy_name
-from sbpcheck.oracle.layout import Layout
-from sbpcheck.oracle.mesh import Mesh
-from sbpcheck.oracle.randomness import Probe
-from sbpcheck.oracle.sample import Sample
-from sbpcheck.oracle.tensor import Shape, TensorType
+from sbpcheck.oracle.cases.sample import Sample
+from sbpcheck.oracle.judge.conventions import Conventions
+from sbpcheck.oracle.judge.randomness import Probe
+from sbpcheck.oracle.tensors.dtypes import Array, from_numpy_name, numpy_name
+from sbpcheck.oracle.tensors.layout import Layout
+from sbpcheck.oracle.tensors.mesh import Mesh
+from sbpcheck.oracle.tensors.tensor import Shape, TensorType
 
 
 class PackedArray(msgspec.Struct, array_like=True):

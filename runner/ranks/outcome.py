@@ -3,17 +3,17 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from sbpcheck.oracle.case import Case
-from sbpcheck.oracle.claims import Claim, Claims, Record
-from sbpcheck.oracle.evaluation import Feed
-from sbpcheck.oracle.judge import Observation, judge_raising
-from sbpcheck.oracle.mesh import name_ranks
-from sbpcheck.oracle.verdict import Status, Verdict
+from sbpcheck.oracle.judge.claims import Claim, Claims, Record
+from sbpcheck.oracle.judge.verdict import Status, Verdict
+from sbpcheck.oracle.programs.evaluation import Feed
+from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.oracle.programs.judging import Observation, judge_raising
+from sbpcheck.oracle.tensors.mesh import name_ranks
 from sbpcheck.ranks.messages import Finished, PackedTensor, Raised, Timed, unpack_type
 from sbpcheck.ranks.pool import Died, Replies, Silent
 
 
-def trouble(replies: Replies, involved: set[int], timeout: float) -> Verdict | None:
+def failure(replies: Replies, involved: set[int], timeout: float) -> Verdict | None:
     """The verdict, unless every worker finished. Only the `involved` ranks must act alike."""
     if not any(isinstance(reply, (Died, Raised, Silent)) for reply in replies.values()):
         return None
@@ -68,12 +68,12 @@ def steps_done(replies: Replies) -> int:
     return min(reply.steps_done for reply in replies.values() if isinstance(reply, Raised))
 
 
-def excuse(case: Case, feed: Feed, trouble: Verdict, replies: Replies) -> Verdict | None:
+def due_refusal(case: Case, feed: Feed, failed: Verdict, replies: Replies) -> Verdict | None:
     """The verdict of a case that did not finish, if it has no right result either."""
     declared = any(isinstance(reply, Raised) and reply.declared for reply in replies.values())
-    if declared or trouble.status == Status.ADAPTER_ERROR:
+    if declared or failed.status == Status.ADAPTER_ERROR:
         return None
-    raised = trouble.status in (Status.ERROR, Status.UNSUPPORTED) and steps_done(replies) >= 0
+    raised = failed.status in (Status.ERROR, Status.UNSUPPORTED) and steps_done(replies) >= 0
     return judge_raising(case, feed, steps_done(replies) if raised else None)
 
 

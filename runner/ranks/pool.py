@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from sbpcheck.oracle.evaluation import Feed
+from sbpcheck.oracle.programs.evaluation import Feed
 from sbpcheck.ranks.channel import Channel
 from sbpcheck.ranks.messages import (
     AnyMessage,
@@ -52,7 +52,7 @@ Replies = dict[tuple[int, ...], Reply]
 
 
 class Starter(Protocol):
-    """What starts workers: this host's launcher, or an agent on another."""
+    """What starts workers: the handle on this machine's host process, or an agent on another."""
 
     def fork(self, request: Fork) -> Channel: ...
 

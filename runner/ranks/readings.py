@@ -8,8 +8,8 @@ import numpy as np
 
 from sbpcheck.backends import World
 from sbpcheck.oracle import Layout, Mesh, Partial, Sharded
-from sbpcheck.oracle.dtypes import kind_of, numpy_name
-from sbpcheck.oracle.layout import partials_of
+from sbpcheck.oracle.tensors.dtypes import kind_of, numpy_name
+from sbpcheck.oracle.tensors.layout import partials_of
 from sbpcheck.ranks.messages import PackedArray, PackedTensor, PackedType, unpack_type
 
 _ARRAYS = (np.ndarray, np.generic)

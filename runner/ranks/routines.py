@@ -8,10 +8,10 @@ from typing import Any
 
 from sbpcheck.backends import Backend
 from sbpcheck.fixtures.routines import sequences
-from sbpcheck.oracle.case import Case
-from sbpcheck.oracle.tokens.files import write_tokens
-from sbpcheck.oracle.tokens.judging import loaders_to_run
-from sbpcheck.oracle.tokens.loading import LoaderRun
+from sbpcheck.oracle.loader.files import write_tokens
+from sbpcheck.oracle.loader.judging import loaders_to_run
+from sbpcheck.oracle.loader.loading import LoaderRun
+from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.oracle.training.description import Field, Training
 from sbpcheck.oracle.training.progress import EVALUATION, Microbatch, draw_name, unpack_feed
 from sbpcheck.ranks.readings import AdapterError

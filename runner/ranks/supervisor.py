@@ -5,13 +5,13 @@ import socket
 from functools import cached_property
 
 from sbpcheck.backends.registry import CannotRunError
-from sbpcheck.ranks.cluster import Agent, Cluster, LostHostError
-from sbpcheck.ranks.launcher import Launcher
+from sbpcheck.ranks.devices import DeviceRequest, RankLocation, Slot, locate_ranks, rank_locations
+from sbpcheck.ranks.host_handle import HostHandle
 from sbpcheck.ranks.messages import Fork, Loaded, Write
-from sbpcheck.ranks.outcome import trouble
+from sbpcheck.ranks.multihost.agents import Agent, LostHostError, OtherHosts
+from sbpcheck.ranks.multihost.rendezvous import Rendezvous
+from sbpcheck.ranks.outcome import failure
 from sbpcheck.ranks.pool import Pool, Starter
-from sbpcheck.ranks.rendezvous import Rendezvous
-from sbpcheck.ranks.seating import Device, Seat, Slot, seated, seats
 from sbpcheck.reports.results import Gpu, Hardware
 
 _START_SECONDS = 120.0
@@ -20,14 +20,14 @@ _MAX_PROCESSES = 256
 
 class Supervisor:
     def __init__(
-        self, backend: str, device: Device, timeout: float, world: Rendezvous | None = None
+        self, backend: str, device: DeviceRequest, timeout: float, world: Rendezvous | None = None
     ) -> None:
         self._device, self._timeout, self._world = device, timeout, world
-        self._launcher = Launcher(backend, device.kind)
+        self._host = HostHandle(backend, device.kind)
         try:
-            self._cluster = Cluster(world) if world else None
+            self._others = OtherHosts(world) if world else None
         except CannotRunError:
-            self._launcher.close()
+            self._host.close()
             raise
         self._pool: Pool | None = None
         self._unstartable: dict[tuple[int, str], str] = {}
@@ -37,13 +37,13 @@ class Supervisor:
     def backend(self) -> Loaded:
         """Once every host has loaded it, and has the device."""
         try:
-            own = self._launcher.backend
-            if self._cluster:
-                self._cluster.gather(own)
-            _ = self._seats
+            own = self._host.backend
+            if self._others:
+                self._others.gather(own)
+            _ = self._locations
         except CannotRunError as error:
-            if self._cluster:
-                self._cluster.refusal = str(error)
+            if self._others:
+                self._others.refusal = str(error)
             raise
         return own
 
@@ -51,11 +51,11 @@ class Supervisor:
     def hardware(self) -> Hardware:
         loaded, slots = [each.backend for each in self._starters], self._slots
         gpus = {
-            (slots[seat.slot].node, seat.gpu): Gpu(
-                slots[seat.slot].host, seat.gpu, loaded[seat.slot].gpus[seat.gpu]
+            (slots[location.slot].node, location.gpu): Gpu(
+                slots[location.slot].host, location.gpu, loaded[location.slot].gpus[location.gpu]
             )
-            for seat in self._seats
-            if seat.gpu is not None
+            for location in self._locations
+            if location.gpu is not None
         }
         names = {name for each in loaded for name in each.versions}
         versions = {
@@ -90,7 +90,7 @@ class Supervisor:
     def scripts(self, cases: list[tuple[str, str]]) -> list[str]:
         """The standalone script of each id in its mode; or none at all, if the writing fails."""
         self.stop()
-        return self._launcher.write_scripts(Write(cases, self._timeout))
+        return self._host.write_scripts(Write(cases, self._timeout))
 
     def cancel(self) -> None:
         """From another thread: make the one that waits for the ranks return, and start no more."""
@@ -100,37 +100,37 @@ class Supervisor:
 
     def close(self) -> None:
         with contextlib.ExitStack() as closing, contextlib.suppress(LostHostError):
-            closing.callback(self._launcher.close)
-            if self._cluster:
-                closing.callback(self._cluster.close)
+            closing.callback(self._host.close)
+            if self._others:
+                closing.callback(self._others.close)
             self.stop()
 
     @property
-    def _starters(self) -> list[Launcher | Agent]:
-        return [self._launcher, *(self._cluster.agents if self._cluster else ())]
+    def _starters(self) -> list[HostHandle | Agent]:
+        return [self._host, *(self._others.agents if self._others else ())]
 
     @cached_property
     def _slots(self) -> list[Slot]:
         own = Slot(
-            socket.gethostname(), len(self._launcher.backend.gpus), 0, 0 if self._world else None
+            socket.gethostname(), len(self._host.backend.gpus), 0, 0 if self._world else None
         )
         return [own] + [
             Slot(a.hello.host, len(a.backend.gpus), a.rank - a.hello.local_rank, a.hello.local_rank)
-            for a in (self._cluster.agents if self._cluster else ())
+            for a in (self._others.agents if self._others else ())
         ]
 
     @cached_property
-    def _seats(self) -> list[Seat]:
-        if self._launcher.backend.process_per_rank:
-            return seats(self._slots, self._device)
+    def _locations(self) -> list[RankLocation]:
+        if self._host.backend.process_per_rank:
+            return rank_locations(self._slots, self._device)
         # One process serves every rank, so only this host's devices are of use.
-        return seats([Slot(self._slots[0].host, self._slots[0].gpus)], self._device)
+        return rank_locations([Slot(self._slots[0].host, self._slots[0].gpus)], self._device)
 
     def _forks(self, size: int, mode: str) -> list[tuple[Starter, Fork]]:
-        taken, everyone = seated(size, self._seats, self._device), tuple(range(size))
+        taken, everyone = locate_ranks(size, self._locations, self._device), tuple(range(size))
         groups = list(zip(everyone)) if self.backend.process_per_rank else [everyone]
-        spread = self._cluster and any(seat.slot for seat in taken)
-        meetings = self._cluster.meetings() if self._cluster and spread else None
+        spread = self._others and any(location.slot for location in taken)
+        meetings = self._others.meetings() if self._others and spread else None
         return [
             (
                 self._starters[slot := taken[ranks[0]].slot],
@@ -153,7 +153,7 @@ class Supervisor:
             return "the run is cancelled"
         self._pool = Pool(self._forks(size, mode))
         seconds = max(_START_SECONDS, self._timeout)
-        verdict = trouble(self._pool.collect(seconds), set(range(size)), seconds)
+        verdict = failure(self._pool.collect(seconds), set(range(size)), seconds)
         if verdict is None:
             return None
         self.stop()

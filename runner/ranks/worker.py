@@ -15,13 +15,13 @@ import numpy as np
 from sbpcheck.backends import Backend, UnsupportedError
 from sbpcheck.backends.protocol import Reading
 from sbpcheck.oracle import Layout, Mesh, Sharded
-from sbpcheck.oracle.case import Step
-from sbpcheck.oracle.dtypes import Array
-from sbpcheck.oracle.ids import parse_id
+from sbpcheck.oracle.cases.ids import parse_id
+from sbpcheck.oracle.judge.randomness import Probe, first_seed
 from sbpcheck.oracle.limits import benchmark_sizes
 from sbpcheck.oracle.ops import OPS
-from sbpcheck.oracle.randomness import Probe, first_seed
-from sbpcheck.oracle.tensor import Shape
+from sbpcheck.oracle.programs.graph import Step
+from sbpcheck.oracle.tensors.dtypes import Array
+from sbpcheck.oracle.tensors.tensor import Shape
 from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel
 from sbpcheck.ranks.messages import Batch, Finished, Job, PackedTensor, Raised, Started

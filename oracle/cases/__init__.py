@@ -1,0 +1,1 @@
+"""The kinds of case, and their ids, tags and recipes."""

@@ -1,0 +1,1 @@
+"""Judging shards against a right value: references and their bounds, verdicts, explanations."""

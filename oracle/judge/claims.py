@@ -1,0 +1,131 @@
+"""Holding what the ranks say of one tensor to its reference."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from sbpcheck.oracle.errors import (
+    InputError,
+)
+from sbpcheck.oracle.judge.differences import Source, describe_difference
+from sbpcheck.oracle.judge.excerpts import Excerpt, excerpt_of
+from sbpcheck.oracle.judge.reference import Reference
+from sbpcheck.oracle.judge.verdict import Status, Verdict
+from sbpcheck.oracle.tensors.dtypes import Array, dtype_name, same
+from sbpcheck.oracle.tensors.layout import PAVG, P
+from sbpcheck.oracle.tensors.sharding import misfits, reduced_groups, unequal_replicas
+from sbpcheck.oracle.tensors.splits import regions, window
+from sbpcheck.oracle.tensors.tensor import Sharded, TensorType, shape_name
+
+
+@dataclass(frozen=True, eq=False)
+class Claim:
+    """What one rank says a tensor is, and its raw shard if it is on that tensor's mesh."""
+
+    type: TensorType
+    shard: Array | None
+    indirect: bool = False
+    device: str = ""  # where the shard is, if its adapter says
+    own_device: str = ""  # the one that the rank was given
+
+
+# By rank, for every rank of the world.
+Claims = dict[int, Claim]
+# By name, what is read after one step of a training run or a loader.
+Record = Mapping[str, Claims]
+
+
+def random_form_faults(name: str, want: TensorType, claims: Claims, rule: str) -> Iterator[Verdict]:
+    """Faults that keep random shards from being any one global tensor."""
+    yield from form_faults("result", name, want, claims, rule)
+    for problem in unequal_replicas(got := joined(claims, want)):
+        yield wrong("result replicas", f"in {name} ({got.type.layout}), {problem}")
+
+
+def faults_of(
+    role: str, name: str, want: Reference, claims: Claims, sources: Sequence[Source], rule: str
+) -> Iterator[Verdict]:
+    """Faults in one tensor that may be in any valid form of its right value."""
+    yield from form_faults(role, name, want.type, claims, rule)
+    got = joined(claims, want.type)
+    shares = got.type.known_layout.parts(got.type.mesh, P, PAVG)
+    if want.type.layout is None and shares.bit_count() > 1:
+        # The backend chose summands, and may have made them by a division that rounds.
+        want = want.shared_out(shares)
+    held, undecided = regions(got.type, rule), False
+    for ranks, value in sorted(reduced_groups(got), key=lambda group: min(group[0])):
+        pick = partial(window, region=held[ranks[0]])
+        if same(value, pick(want.value)):
+            continue
+        undecided = want.blurred
+        if (rejected := want.rejects(value, pick)).any():
+            reason, *details = describe_difference(
+                name, got, ranks, value, want, rejected, sources=sources, rule=rule
+            )
+            excerpt = _excerpt(name, got, want, rule)
+            yield Verdict(Status.WRONG, reason, tuple(details), f"{role} values", excerpt=excerpt)
+    for problem in unequal_replicas(got):
+        yield wrong(f"{role} replicas", f"in {name} ({got.type.layout}), {problem}")
+    if undecided:
+        reason = (
+            f"in {dtype_name(got.type.dtype)}, {name} overflows, underflows or adds too many terms "
+            "to tell rounding from a fault; use a wider dtype, other data or fewer terms"
+        )
+        yield Verdict(Status.NOT_RUN, reason, symptom="too many terms")
+
+
+def _excerpt(name: str, got: Sharded, want: Reference, rule: str) -> Excerpt:
+    held, wants, masks = regions(got.type, rule), dict[int, Array](), dict[int, Array]()
+    for ranks, value in reduced_groups(got):
+        pick = partial(window, region=held[ranks[0]])
+        wants |= dict.fromkeys(ranks, pick(want.value))
+        masks |= dict.fromkeys(ranks, want.rejects(value, pick))
+    return excerpt_of(name, got, wants, masks, rule)
+
+
+def form_faults(
+    role: str, name: str, want: TensorType, claims: Claims, rule: str
+) -> Iterator[Verdict]:
+    """Faults in everything but the numbers: mesh, dtype, shape and layout, global and local."""
+    first = want.mesh.ranks[0]
+    for rank in sorted(want.mesh.ranks):
+        got, device, own = claims[rank].type, claims[rank].device, claims[rank].own_device
+        if device and device != own:
+            yield wrong(f"{role} device", f"on rank {rank}, {name} is on {device}, want {own}")
+        if got == claims[first].type == want:
+            continue
+        layout = None if claims[rank].indirect else want.layout
+        for aspect, seen, wanted in (
+            ("mesh", str(got.mesh), str(want.mesh)),
+            ("dtype", dtype_name(got.dtype), dtype_name(want.dtype)),
+            ("shape", shape_name(got.shape), shape_name(want.shape)),
+            ("layout", got.layout, layout or got.layout),
+        ):
+            if seen != wanted:
+                reason = f"on rank {rank}, {name} has {aspect} {seen}, want {wanted}"
+                yield wrong(f"{role} {aspect}", reason)
+        if got.layout != claims[first].type.layout:
+            yield wrong(
+                f"{role} layout",
+                f"{name} has layout {got.layout} on rank {rank}, "
+                f"but {claims[first].type.layout} on rank {first}",
+            )
+
+    whole = joined(claims, want)
+    try:
+        regions(want.laid_out(whole.type.known_layout), rule)
+    except InputError as error:
+        cause = str(error).partition(";")[0]
+        yield wrong(f"{role} layout", f"on rank {first}, {name} is in no valid layout: {cause}")
+    for problem in misfits(whole, rule):
+        yield wrong(f"{role} shards", f"in {name}, {problem}")
+
+
+def joined(claims: Claims, want: TensorType) -> Sharded:
+    shards = {rank: claims[rank].shard for rank in want.mesh.ranks}
+    held = {rank: shard for rank, shard in shards.items() if shard is not None}
+    return Sharded(claims[want.mesh.ranks[0]].type, held)
+
+
+def wrong(symptom: str, reason: str) -> Verdict:
+    return Verdict(Status.WRONG, reason, symptom=symptom)

@@ -1,0 +1,42 @@
+"""Statuses and verdicts."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from sbpcheck.oracle.judge.excerpts import Excerpt
+
+
+class Status(str, Enum):
+    PASS = "pass"
+    WRONG = "wrong"
+    ERROR = "error"
+    DIVERGED = "diverged"
+    HANG = "hang"
+    CRASH = "crash"
+    UNSUPPORTED = "unsupported"
+    NOT_RUN = "not_run"
+    ADAPTER_ERROR = "adapter_error"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+def is_failure(status: str) -> bool:
+    """Whether a status is red. One that a later release adds counts as red."""
+    return status not in (Status.PASS, Status.UNSUPPORTED, Status.NOT_RUN)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What happened to one case."""
+
+    status: Status
+    # One line: what is wrong and on which rank, or why the case is unsupported.
+    reason: str = ""
+    details: tuple[str, ...] = ()
+    # The same for failures that look alike, whatever their ranks and numbers.
+    symptom: str = ""
+    # Judged after the backend's own cast to B, as the oracle has no model of its layout.
+    indirect: bool = False
+    steps: int = 0  # if it is the verdict of just these first steps, as the rest was refused
+    excerpt: Excerpt | None = None  # of the tensor that has wrong elements

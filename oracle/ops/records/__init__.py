@@ -1,0 +1,1 @@
+"""One record for each op, in a module for each family."""

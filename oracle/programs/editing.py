@@ -1,0 +1,96 @@
+"""Making one case from another."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from sbpcheck.oracle.programs.graph import Case, Input, Step, Value, add_step
+from sbpcheck.oracle.tensors.layout import Layout
+from sbpcheck.oracle.tensors.mesh import Mesh
+from sbpcheck.oracle.tensors.tensor import TensorType
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A case taken apart, by the numbers of its values. It may be illegal until it is built."""
+
+    case: Case
+    inputs: Mapping[int, TensorType]
+    operands: Mapping[int, tuple[int, ...]]
+    arguments: Mapping[int, Mapping[str, Any]]
+    outputs: tuple[int, ...]
+    grad: Layout | None
+    stand_ins: Mapping[int, int] = field(default_factory=dict)  # values in the place of others
+
+    @staticmethod
+    def of(case: Case) -> "Draft":
+        steps = {n: value for n, value in enumerate(case.values) if isinstance(value, Step)}
+        return Draft(
+            case,
+            {n: case.values[n].type for n in case.inputs},
+            {n: step.operands for n, step in steps.items()},
+            {n: step.keywords for n, step in steps.items()},
+            tuple(n for n in case.outputs if n not in case.drawn or n == len(case.values) - 1),
+            case.grad,
+        )
+
+    def with_input(self, number: int, tensor: TensorType) -> "Draft":
+        """Also in the place of a step's result."""
+        return replace(self, inputs={**self.inputs, number: tensor})
+
+    def with_arguments(self, step: int, /, **changed: Any) -> "Draft":
+        """None drops an argument."""
+        kept = {k: v for k, v in {**self.arguments[step], **changed}.items() if v is not None}
+        return replace(self, arguments={**self.arguments, step: kept})
+
+    def retyped(self, change: Callable[[TensorType], TensorType]) -> "Draft":
+        """With each input, each `out=`, and each layout and mesh that is asked for, changed."""
+        values = self.case.values
+
+        def layout(old: Layout, like: int) -> Layout | None:
+            return change(replace(values[like].type, layout=old)).layout
+
+        def argument(step: int, name: str, old: Any) -> Any:
+            if isinstance(old, Layout):
+                return layout(old, self.operands[step][0] if name == "gradto" else step)
+            if isinstance(old, Mesh):
+                return change(values[step].type).mesh
+            return change(old) if isinstance(old, TensorType) else old
+
+        return replace(
+            self,
+            inputs={n: change(tensor) for n, tensor in self.inputs.items()},
+            arguments={
+                n: {name: argument(n, name, old) for name, old in given.items()}
+                for n, given in self.arguments.items()
+            },
+            grad=self.grad and layout(self.grad, len(values) - 1),
+        )
+
+    def build(self, **fields: Any) -> Case:
+        """Without what no output needs. Raises `InputError` if the case is illegal."""
+        values: list[Value] = []
+        placed: dict[int, int] = {}
+        for number in sorted(self._needed(self.outputs)):
+            step, operands = self.case.values[number], self._operands(number)
+            assert isinstance(step, Step)
+            for operand in (n for n in operands if n not in placed):
+                placed[operand], tensor = len(values), self.inputs[operand]
+                values.append(Input(tensor.laid_out(tensor.known_layout)))
+            placed |= {number + at: len(values) + at for at in range(step.results)}
+            add_step(values, step.op, [placed[n] for n in operands], dict(self.arguments[number]))
+        fields = {"sgd": self.case.sgd if self.grad else 0, **fields}
+        return replace(self.case, values=tuple(values), grad=self.grad, name="", **fields)
+
+    def _operands(self, step: int) -> list[int]:
+        return [self.stand_ins.get(n, n) for n in self.operands[step]]
+
+    def _needed(self, numbers: Iterable[int]) -> set[int]:
+        """The steps behind these values."""
+        needed, waiting = set[int](), list(numbers)
+        while waiting:
+            if (number := waiting.pop()) not in self.inputs:
+                step = max(n for n in self.operands if n <= number)
+                waiting += [] if step in needed else self._operands(step)
+                needed.add(step)
+        return needed

@@ -1,0 +1,1 @@
+"""Distributed tensors: meshes, layouts, dtypes, split rules, summands, scatter and assemble."""

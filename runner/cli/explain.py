@@ -1,0 +1,18 @@
+"""The command `explain`."""
+
+from sbpcheck.cli import options
+from sbpcheck.cli.exits import one_line_errors
+from sbpcheck.cli.explanation import explain
+from sbpcheck.oracle.tensors.splits import check_rule
+from sbpcheck.reports.terminal import say
+from sbpcheck.selection.cases import one_case
+
+
+def explain_case(
+    case: options.OneId,
+    rule: options.Rule = "balanced",
+) -> None:
+    """Draw who holds what before and after, the right result, and the least communication."""
+    with one_line_errors():
+        check_rule(rule := rule.strip().lower())
+        say(list(explain(one_case(case), rule)))

@@ -1,0 +1,81 @@
+"""What stands behind the benchmarks' pytest items: the same choice and method as in `bench`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import pytest
+
+from sbpcheck.backends.registry import DEFAULT, CannotRunError
+from sbpcheck.bench.benchmark import ROUNDS, Benchmark
+from sbpcheck.bench.choice import Choice
+from sbpcheck.bench.rounds import default_timeout, plan
+from sbpcheck.gate.expectations import Gate
+from sbpcheck.gate.reading import expectations_path, read_expectations
+from sbpcheck.oracle import InputError
+from sbpcheck.oracle.judge.verdict import Status, is_failure
+from sbpcheck.pytest_plugin.problems import problem_of
+from sbpcheck.ranks.devices import DeviceRequest
+from sbpcheck.ranks.session import Session
+from sbpcheck.reports.benchmarks import Measurement, exit_code
+from sbpcheck.reports.text import printable
+from sbpcheck.selection.cases import split_names
+
+# pytest-benchmark keeps the samples itself, and the series is its group.
+_LEFT_OUT = ("samples", "rounds", "series")
+
+
+class BenchmarkItems:
+    """The chosen benchmarks by the names of their items; or the `problem` that leaves none."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.named: dict[str, Benchmark] = {}
+        self._measured: list[Measurement] = []
+        self.problem = problem_of(lambda: self._open(config))
+
+    def time(self, name: str) -> tuple[Sequence[float], str, dict[str, Any]]:
+        benchmark = self.named[name]
+        for number in range(ROUNDS):
+            if benchmark.is_due(number):
+                benchmark.run_round()
+        self._measured.append(made := benchmark.measurement)
+        if made.expected:
+            pytest.xfail(printable(f"{made.status}: {made.expected}"))
+        if is_failure(made.status):
+            pytest.fail(printable(f"{made.status}: {made.reason}"), pytrace=False)
+        if made.status != Status.PASS:
+            pytest.skip(printable(f"{made.status}: {made.reason}"))
+        fields = msgspec.structs.asdict(made).items()
+        figures = {k: v for k, v in fields if k not in _LEFT_OUT and v not in (None, "")}
+        return made.samples, made.series, figures
+
+    def exit_code(self) -> int:
+        """Skipped items look green to pytest, even when nothing at all was timed."""
+        return exit_code(self._measured) if self._measured else 0
+
+    def _open(self, config: pytest.Config) -> None:
+        if not config.pluginmanager.hasplugin("benchmark"):
+            raise CannotRunError("these items need pytest-benchmark; pip install 'sbpcheck[bench]'")
+        option = config.option
+        if option.sbp_cases or option.sbp_tag:
+            raise InputError("--sbp-cases and --sbp-tag choose no benchmarks; use --sbp-case")
+        cases = Choice(
+            option.sbp_case,
+            option.sbp_suite,
+            option.sbp_mesh,
+            option.sbp_sizes,
+            option.sbp_max_ranks,
+            DeviceRequest.parse(option.sbp_device, option.sbp_share_gpus).kind,
+        ).cases()
+        backend = DEFAULT if option.sbp_backend is None else option.sbp_backend
+        timeout = default_timeout(cases) if option.sbp_timeout is None else option.sbp_timeout
+        modes, path = split_names(option.sbp_mode), expectations_path(option.sbp_expect, backend)
+        session = Session(backend, option.sbp_device, modes, timeout, option.sbp_share_gpus)
+        config.add_cleanup(session.ranks.close)
+        gate = Gate(read_expectations(path) if path else None, session.backend)
+        # Not by the modes of this run: a stored one is compared by these names.
+        several = len(session.backend.modes) > 1
+        self.named = {
+            each.measurement.id + (f"-{each.mode}" if several else ""): each
+            for each in plan(session, gate, cases)
+        }

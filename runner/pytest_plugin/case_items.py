@@ -1,0 +1,71 @@
+"""What stands behind the pytest items: the same selection and session as on the command line."""
+
+import pytest
+
+from sbpcheck.backends.registry import DEFAULT
+from sbpcheck.gate.expectations import Gate
+from sbpcheck.gate.reading import expectations_path, read_expectations
+from sbpcheck.oracle.cases.ids import case_id
+from sbpcheck.oracle.judge.verdict import Status, is_failure
+from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.pytest_plugin.problems import problem_of
+from sbpcheck.ranks.session import Session
+from sbpcheck.reports.groups import group_failures
+from sbpcheck.reports.results import CaseResult, FailureGroup, exit_code
+from sbpcheck.reports.text import failure_lines, printable
+from sbpcheck.run.request import schedule
+from sbpcheck.selection.cases import Selection, split_names
+
+
+class Items:
+    """The selected cases and their backend; or the `problem` that leaves none."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.work: list[tuple[Case, str]] = []
+        self.names: list[str] = []
+        self._results: list[CaseResult] = []
+        self.problem = problem_of(lambda: self._open(config))
+
+    def check(self, case: Case, mode: str) -> None:
+        result, backend = self._session.run(case, mode), self._session.backend
+        self._gate.mark(result)
+        self._results.append(result)
+        if result.surprise:
+            (group,) = group_failures([result], backend) or [FailureGroup(*result.key, count=1)]
+            lines = failure_lines(result, group, backend)
+            pytest.fail("\n".join(map(printable, lines)), pytrace=False)
+        if is_failure(result.status):
+            pytest.xfail(printable(f"{result.status}: {result.expected}"))
+        if result.status != Status.PASS:
+            pytest.skip(printable(f"{result.status}: {result.reason}"))
+
+    def exit_code(self) -> int:
+        """Skipped items look green to pytest, even when nothing at all was judged."""
+        return exit_code(self._results) if self._results else 0
+
+    def _open(self, config: pytest.Config) -> None:
+        option = config.option
+        selection = Selection(
+            option.sbp_case,
+            option.sbp_cases,
+            option.sbp_suite,
+            option.sbp_mesh,
+            option.sbp_tag,
+            option.sbp_level,
+            max_ranks=option.sbp_max_ranks,
+        )
+        backend = DEFAULT if option.sbp_backend is None else option.sbp_backend
+        modes = split_names(option.sbp_mode)
+        self._session = session = Session(
+            backend, option.sbp_device, modes, option.sbp_timeout, option.sbp_share_gpus
+        )
+        config.add_cleanup(session.ranks.close)
+        path = expectations_path(option.sbp_expect, backend)
+        expectations, cases = read_expectations(path) if path else None, selection.cases()
+        self._gate = Gate(expectations, session.backend)
+        session.known_failures = self._gate
+        self.work = schedule(cases, session)
+        self.names = [
+            case_id(case) + (f"-{mode}" if len(session.modes) > 1 else "")
+            for case, mode in self.work
+        ]

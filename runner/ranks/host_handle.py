@@ -1,0 +1,135 @@
+"""The runner's handle on the host process."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from functools import cached_property
+from pathlib import Path
+
+from sbpcheck.backends.registry import CannotRunError, locate
+from sbpcheck.oracle import InputError
+from sbpcheck.ranks.channel import Channel
+from sbpcheck.ranks.logs import last_lines
+from sbpcheck.ranks.messages import Ending, Fork, Loaded, NotLoaded, Stop, Stopped, Write, Written
+
+_IMPORT_SECONDS = 600
+_STOP_SECONDS = 60
+# The runner's own import path comes first, then the folder that `module:Class` may be in.
+_BOOT = (
+    "import os, sys; sys.path[:] = [*sys.argv[5:], os.getcwd()];"
+    "from sbpcheck.ranks.host import main; main(*sys.argv[1:5])"
+)
+# Ranks outnumber cores, and a thread pool does not survive a fork.
+_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+
+
+class HostHandle:
+    """Loads a backend in a host process, and has that start and stop workers."""
+
+    def __init__(self, backend: str, device: str = "cpu") -> None:
+        locate(backend)
+        self._option, self._device = backend, device
+        self._busy = False  # whether it has workers
+        self._boot()
+
+    def _boot(self) -> None:
+        vars(self).pop("backend", None)
+        self.folder = Path(tempfile.mkdtemp(prefix="sbpcheck-"))
+        ours, theirs = socket.socketpair()
+        self._host = Channel(ours)
+        self._log = self.folder / "host.log"
+        with theirs, self._log.open("wb") as output:
+            arguments = [
+                self._option,
+                self._device,
+                str(theirs.fileno()),
+                str(self.folder),
+                *sys.path,
+            ]
+            self._process = subprocess.Popen(
+                [sys.executable, "-u", "-c", _BOOT, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs.fileno()],
+                env={**_ONE_THREAD, **os.environ},
+                start_new_session=True,  # Ctrl-C is for the runner, and must not look like a crash.
+            )
+
+    def fork(self, request: Fork) -> Channel:
+        """Start a worker, and return the channel to it."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self.fork_on(request, theirs)
+        return Channel(ours)
+
+    def fork_on(self, request: Fork, connection: socket.socket) -> None:
+        """Start a worker that talks over `connection`. A host that has died is replaced first."""
+        if self._process.poll() is not None and not self._busy:
+            self.close()
+            self._boot()
+        self._busy = True
+        # If the host is gone, the connection reads as that of a worker that died.
+        with contextlib.suppress(OSError):
+            _ = self.backend
+            self._host.send(request)
+            self._host.send_socket(connection)
+
+    def stop_workers(self) -> list[Ending]:
+        """End all workers, and say how each did; nothing, if the host has died too."""
+        self._busy = False
+        with contextlib.suppress(OSError):
+            self._host.send(Stop())
+            if isinstance(reply := self._host.receive(), Stopped):
+                return reply.endings
+        self.close()
+        return []
+
+    def write_scripts(self, request: Write) -> list[str]:
+        """While there are no workers. Nothing, if the host or its child dies."""
+        with contextlib.suppress(OSError):
+            self._host.send(request)
+            if isinstance(reply := self._host.receive(), Written):
+                return reply.scripts
+        self.close()
+        return []
+
+    def kill(self) -> None:
+        """Have the host end its workers and itself. Any thread may call this."""
+        with contextlib.suppress(OSError):
+            self._host.socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        if self._host.socket.fileno() < 0:
+            return
+        self._host.socket.close()
+        if "backend" in vars(self):  # Give it time to reap its workers, as nobody else may.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    @cached_property
+    def backend(self) -> Loaded:
+        """What the backend declares, once the host has imported it."""
+        self._host.socket.settimeout(_IMPORT_SECONDS)
+        try:
+            reply = self._host.receive()
+        except OSError as error:
+            how = "hangs" if isinstance(error, TimeoutError) else "dies"
+            said = "".join(f" ({line})" for line in last_lines(self._log, 1))
+            raise CannotRunError(
+                f"backend {self._option} {how} while it is imported{said}; check its installation"
+            ) from None
+        if isinstance(reply, NotLoaded):
+            raise (InputError if reply.bad_input else CannotRunError)(reply.reason)
+        assert isinstance(reply, Loaded)
+        self._host.socket.settimeout(_STOP_SECONDS)
+        return reply

@@ -1,0 +1,1 @@
+"""Ranks on several hosts, under torchrun."""

@@ -1,0 +1,297 @@
+"""The one way to run cases, for the command line and for pytest alike."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from typing import Protocol
+
+from sbpcheck.backends.registry import CannotRunError
+from sbpcheck.fixtures.feeds import make_feed
+from sbpcheck.oracle import InputError
+from sbpcheck.oracle.cases.ids import case_id
+from sbpcheck.oracle.cases.sample import Sample
+from sbpcheck.oracle.cases.tags import tags_of
+from sbpcheck.oracle.judge.verdict import Status, Verdict, is_failure
+from sbpcheck.oracle.programs.evaluation import Feed
+from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.oracle.programs.judging import judge
+from sbpcheck.oracle.tensors.dtypes import Array
+from sbpcheck.oracle.tensors.splits import IndivisibleError, regions
+from sbpcheck.ranks import outcome
+from sbpcheck.ranks.devices import DeviceRequest
+from sbpcheck.ranks.messages import Loaded, Timed, Timing
+from sbpcheck.ranks.multihost.rendezvous import Rendezvous
+from sbpcheck.ranks.supervisor import Supervisor
+from sbpcheck.reports.results import BackendInfo, CaseResult
+
+DEFAULT_TIMEOUT = 30.0
+# A case that is expected to hang can raise no false alarm, and if mended is as quick as others.
+_EXPECTED_HANG_SECONDS = 3.0
+_TRAINING_PATIENCE = 4  # A training run is many programs.
+_BATCH_CASES = 128
+_BATCH_ELEMENTS = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    """A case with its data; or with the verdict that it gets without running."""
+
+    case: Case
+    name: str
+    feed: Feed | Verdict
+    timing: Timing | None = None
+    timed: list[Timed] = field(default_factory=list)  # once it has finished
+
+
+_Checked = tuple[_Trial, Verdict, float]
+
+
+class KnownFailures(Protocol):
+    """What the gate knows of a case before it runs, from its id, mode and tags."""
+
+    def expects_hang(self, name: str, mode: str, tags: Callable[[], list[str]]) -> bool: ...
+
+    def may_crash(self, name: str, mode: str, tags: Callable[[], list[str]]) -> bool: ...
+
+
+class Session:
+    """A backend and its ranks. The framework loads in the background until it is first needed."""
+
+    def __init__(
+        self,
+        backend: str,
+        device: str = "cpu",
+        modes: Sequence[str] = (),
+        timeout: float | None = None,
+        share_gpus: bool = False,
+        world: Rendezvous | None = None,
+    ) -> None:
+        self._option, self._device = backend.strip(), DeviceRequest.parse(device, share_gpus)
+        self._modes, self._timeout_given = modes, timeout is not None
+        self._timeout = timeout = DEFAULT_TIMEOUT if timeout is None else timeout
+        self._slowest = 0.0  # of the cases that have finished, training runs aside
+        check_timeout(timeout)
+        self.known_failures: KnownFailures | None = None
+        self.ranks = Supervisor(self._option, self._device, timeout, world)
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.ranks.close()
+
+    @cached_property
+    def backend(self) -> BackendInfo:
+        loaded = self._loaded
+        return BackendInfo(
+            loaded.name,
+            loaded.version,
+            self._device.kind,
+            self._option,
+            loaded.split_rule,
+            loaded.modes,
+            loaded.writes_scripts,
+        )
+
+    @cached_property
+    def modes(self) -> list[str]:
+        """The modes to run."""
+        asked = [find_mode(mode, self._loaded.name, self._loaded.modes) for mode in self._modes]
+        return list(dict.fromkeys(asked or self._loaded.default_modes))
+
+    @property
+    def samples(self) -> dict[str, Sample]:
+        """By mode, the cases that it runs if not all. A mode that is asked for runs all."""
+        return {} if self._modes else self._loaded.sampled_modes
+
+    def wait_until_loaded(self) -> None:
+        """Raises if the backend is not there, or lacks the device or a mode."""
+        _ = self.modes
+
+    def run(self, case: Case, mode: str) -> CaseResult:
+        (result,) = self.run_all([case], mode)
+        return result
+
+    def run_all(self, cases: Iterable[Case], mode: str) -> Iterator[CaseResult]:
+        """Each case's result, as it comes. Cases of one world size should stand side by side."""
+        prepared = ([self._prepare(case) for case in batch] for batch in _batches(cases))
+        batch: list[_Trial] = next(prepared, [])
+        while batch:
+            # The next batch's data is made once, and while the ranks work on this one.
+            upcoming = cache(lambda: next(prepared, []))
+            for trial, verdict, seconds in self._check_all(batch, mode, upcoming):
+                yield self._record(trial, mode, verdict, seconds)
+            batch = upcoming()
+
+    def check(self, case: Case, mode: str, feed: Feed | None = None) -> Verdict:
+        """Run a case, on its own data unless a feed is given, and judge it."""
+        ((_, verdict, _),) = self._check_all([self._prepare(case, feed)], mode, lambda: None)
+        return verdict
+
+    def measure(
+        self, case: Case, mode: str, timing: Timing, feed: Feed | None = None
+    ) -> tuple[CaseResult, Timed | None]:
+        """Time a case in its ranks, and judge the last call. Only a pass gets a time."""
+        check_repeatable(case)
+        trial = replace(self._prepare(case, feed), timing=timing)
+        ((_, verdict, seconds),) = self._check_all([trial], mode, lambda: None)
+        timed = trial.timed[0] if trial.timed and verdict.status == Status.PASS else None
+        return self._record(trial, mode, verdict, seconds), timed
+
+    def check_prefix(self, case: Case, mode: str, feed: Feed, steps: int) -> Verdict:
+        """Run the first steps of a case on the same data, forward only."""
+        prefix = case.prefix(steps)
+        count = len(prefix.inputs)
+        return self.check(
+            prefix, mode, replace(feed, values=feed.values[:count], tensors=feed.tensors[:count])
+        )
+
+    def feed(self, case: Case, values: Sequence[Array] | None = None) -> Feed:
+        """A case's data for this backend. Given `values` take the place of the recipe's."""
+        made = make_feed(case, self.backend.split_rule, values)
+        return replace(made, conventions=self._loaded.conventions)
+
+    @property
+    def _loaded(self) -> Loaded:
+        return self.ranks.backend
+
+    def _prepare(self, case: Case, feed: Feed | None = None) -> _Trial:
+        rule, name = self.backend.split_rule, case_id(case)
+        try:
+            for tensor in case.fed_types + case.requested_types:
+                regions(tensor, rule)
+        except IndivisibleError as error:
+            reason = str(error).partition(";")[0]
+            return _Trial(case, name, Verdict(Status.UNSUPPORTED, reason, symptom="uneven split"))
+        return _Trial(case, name, feed or self.feed(case))
+
+    def _check_all(
+        self, batch: list[_Trial], mode: str, meanwhile: Callable[[], object]
+    ) -> Iterator[_Checked]:
+        """Judge trials of one world size. `meanwhile` is called whenever the ranks get work."""
+        yield from ((t, t.feed, 0.0) for t in batch if isinstance(t.feed, Verdict))
+        waiting = deque((trial, trial.feed) for trial in batch if isinstance(trial.feed, Feed))
+        refused: list[tuple[_Checked, Feed, int]] = []
+        while waiting:
+            try:
+                pool = self.ranks.pool_for(batch[0].case.world_size, mode)
+            except CannotRunError as error:
+                verdict = Verdict(Status.NOT_RUN, str(error), symptom="no ranks")
+                yield from ((trial, verdict, 0.0) for trial, _ in waiting)
+                break
+            jobs = [(trial.name, feed) for trial, feed in waiting]
+            pool.submit(jobs, self._timeout, batch[0].timing)
+            meanwhile()
+            while waiting:
+                (trial, feed), began = waiting.popleft(), time.perf_counter()
+                limit = self._limit(trial, mode)
+                replies = pool.collect(limit)
+                seconds = outcome.seconds(replies) or time.perf_counter() - began
+                failure = outcome.failure(replies, trial.case.involved, limit)
+                if failure is None:
+                    if not trial.case.training:
+                        self._slowest = max(self._slowest, seconds)
+                    if trial.timing:
+                        trial.timed.append(outcome.timed(replies))
+                    yield trial, judge(trial.case, feed, outcome.observation(replies)), seconds
+                    if self._may_crash(trial, mode):  # It may have written where it should not.
+                        self.ranks.stop()
+                        break
+                    continue
+                # An error can leave state behind, or a collective half done.
+                if spoilt := failure.status != Status.UNSUPPORTED:
+                    self.ranks.stop()
+                due = outcome.due_refusal(trial.case, feed, failure, replies)
+                # A refusal, also one that was due, says nothing of the steps that ran before it.
+                said_no = due.status == Status.PASS if due else not spoilt
+                if said_no and (steps := _steps_to_rerun(trial.case, outcome.steps_done(replies))):
+                    refused.append(((trial, due or failure, seconds), feed, steps))
+                else:
+                    yield trial, due or failure, seconds
+                if spoilt:
+                    break
+
+        for (trial, refusal, seconds), feed, steps in refused:  # now that the ranks are idle
+            yield trial, self._failure_before(trial.case, mode, feed, steps) or refusal, seconds
+
+    def _may_crash(self, trial: _Trial, mode: str) -> bool:
+        tags = partial(tags_of, trial.case, self.backend.split_rule)
+        return bool(self.known_failures and self.known_failures.may_crash(trial.name, mode, tags))
+
+    def _limit(self, trial: _Trial, mode: str) -> float:
+        tags = partial(tags_of, trial.case, self.backend.split_rule)
+        known = self.known_failures
+        if trial.case.training and not self._timeout_given:
+            return self._timeout * _TRAINING_PATIENCE
+        if self._timeout_given or not (known and known.expects_hang(trial.name, mode, tags)):
+            return self._timeout
+        return min(self._timeout, max(_EXPECTED_HANG_SECONDS, 3 * self._slowest))
+
+    def _failure_before(self, case: Case, mode: str, feed: Feed, steps: int) -> Verdict | None:
+        """A failure in the steps before a refusal, which outranks it."""
+        verdict = self.check_prefix(case, mode, feed, steps)
+        if not is_failure(verdict.status):
+            return None
+        note = f"that is after step {steps}; the backend refuses what follows"
+        return replace(verdict, details=(*verdict.details, note), steps=verdict.steps or steps)
+
+    def _record(self, trial: _Trial, mode: str, verdict: Verdict, seconds: float) -> CaseResult:
+        return CaseResult(
+            id=trial.name,
+            mode=mode,
+            suite=trial.case.suite,
+            status=verdict.status.value,
+            seconds=round(seconds, 6),
+            tags=tags_of(trial.case, self.backend.split_rule),
+            reason=verdict.reason,
+            details=list(verdict.details),
+            symptom=verdict.symptom,
+            indirect=verdict.indirect,
+            steps=verdict.steps,
+            excerpt=verdict.excerpt,
+        )
+
+
+def check_repeatable(case: Case) -> None:
+    if case.grad or case.drawn or case.overwritten or case.routine:
+        raise InputError(
+            f"{case_id(case)} cannot be repeated as it is; time cases with no grad=, no "
+            "inplace=1, no random op, no training and no loader"
+        )
+
+
+def check_timeout(seconds: float) -> None:
+    if not (math.isfinite(seconds) and 0 < seconds <= 1e6):
+        raise InputError(f"the timeout is {seconds:g}; give seconds above 0, up to 1000000")
+
+
+def find_mode(asked: str, backend: str, modes: Sequence[str]) -> str:
+    """A mode as the backend spells it."""
+    known = {mode.lower(): mode for mode in modes}
+    if asked.strip().lower() not in known:
+        raise InputError(f"backend {backend} has no mode {asked!r}; use {', '.join(known)}")
+    return known[asked.strip().lower()]
+
+
+def _steps_to_rerun(case: Case, done: int) -> int:
+    """The longest prefix that ran before a refusal, short of the whole case."""
+    return 0 if case.routine else max(min(done, len(case.steps) - (case.grad is None)), 0)
+
+
+def _batches(cases: Iterable[Case]) -> Iterator[list[Case]]:
+    """Runs of cases with one world size, of bounded length and bounded data."""
+    batch: list[Case] = []
+    elements = world = 0
+    for case in cases:
+        size = sum(value.type.size for value in case.values)
+        full = len(batch) == _BATCH_CASES or elements + size > _BATCH_ELEMENTS
+        if batch and (full or case.world_size != world):
+            yield batch
+            batch, elements = [], 0
+        batch.append(case)
+        elements, world = elements + size, case.world_size
+    if batch:
+        yield batch

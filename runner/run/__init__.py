@@ -1,0 +1,1 @@
+"""A whole run, from the selected cases to its results folder."""

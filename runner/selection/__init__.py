@@ -1,0 +1,1 @@
+"""Which cases run: ids, globs, filters, case files and samples."""

@@ -1,0 +1,146 @@
+"""From ids, globs and filters to the cases to run."""
+
+import fnmatch
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sbpcheck.fixtures.recipes import recipe_of
+from sbpcheck.oracle import InputError, Mesh
+from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.tags import TAGS, tags_of
+from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.selection.case_files import read_case_file
+from sbpcheck.suites.axes import Level
+from sbpcheck.suites.catalog import SUITES, listed, suites_starting
+
+LEVELS = {level.name.lower(): level for level in Level}
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What the user asked for, as typed. Each filter is a list of comma-separated lists."""
+
+    patterns: Sequence[str] = ()
+    files: Sequence[Path] = ()
+    suites: Sequence[str] = ()
+    meshes: Sequence[str] = ()
+    tags: Sequence[str] = ()
+    level: str = "standard"
+    seed: int = 0
+    max_ranks: int | None = None
+
+    def cases(self) -> list[Case]:
+        """Each selected case once, in the order asked for. Raises if there are none."""
+        suites = check_names("suite", split_names(self.suites), SUITES)
+        tags = set(check_names("tag", split_names(self.tags), TAGS))
+        meshes = [mesh for text in self.meshes for mesh in parse_meshes(text)]
+        check_names("level", [self._level], LEVELS)
+        if not 0 <= self.seed < 2**64:
+            raise InputError(f"the seed is {self.seed}; use 0 or more, up to 2**64 - 1")
+
+        if self.max_ranks is not None and self.max_ranks < 1:
+            raise InputError(f"--max-ranks is {self.max_ranks}; use 1 or more")
+
+        asked = [("", pattern) for pattern in self.patterns]
+        asked += [entry for path in self.files for entry in read_case_file(path)]
+        found: dict[str, Case] = {}
+        for place, pattern in asked or [("", "*")]:
+            try:
+                found |= self._expand(pattern.strip())
+            except InputError as error:
+                raise InputError(f"{place}: {error}" if place else str(error)) from None
+
+        cases = [case for case in found.values() if not suites or case.suite in suites]
+        present = dict.fromkeys(case.mesh for case in cases)
+        for mesh in meshes:
+            if cases and mesh not in present:
+                raise InputError(
+                    f"--mesh {mesh} matches no selected case; use one of "
+                    f"{' '.join(map(str, present))}, or give a whole id on that mesh"
+                )
+        cases = [case for case in cases if not meshes or case.mesh in meshes]
+        cases = [case for case in cases if not tags or tags <= set(tags_of(case))]
+        cases = [c for c in cases if self.max_ranks is None or c.world_size <= self.max_ranks]
+        if not cases:
+            raise InputError("no case matches all of the filters; drop one, or try --level full")
+        if self.seed:
+            return list(dict.fromkeys(replace(case, seed=case.seed or self.seed) for case in cases))
+        return cases
+
+    def whole_level(self, cases: Sequence[Case]) -> str:
+        """The level's name if `cases`, which were selected here, are all of it; or else ""."""
+        every_suite = set(split_names(self.suites) or SUITES) == set(SUITES)
+        unfiltered = every_suite and not (self.patterns or self.files)
+        return self._level if unfiltered and len(cases) == len(self._listed("*")) else ""
+
+    @property
+    def _level(self) -> str:
+        return self.level.strip().lower()
+
+    def _listed(self, glob: str) -> list[str]:
+        """Every listed id that the glob may match."""
+        wanted, possible = split_names(self.suites) or SUITES, suites_starting(glob)
+        return listed(LEVELS[self._level], [suite for suite in wanted if suite in possible])
+
+    def _expand(self, pattern: str) -> dict[str, Case]:
+        if not is_glob(pattern):
+            case = one_case(pattern)
+            return {case_id(case): case}
+        glob = compile_globs([pattern])
+        matches = {name: parse_id(name) for name in self._listed(pattern) if glob.match(name)}
+        if not matches:
+            raise InputError(
+                f"{pattern!r} matches no case at the {self._level} level"
+                f"{' of those suites' if self.suites else ''}; see them with `sbpcheck list`"
+            )
+        return matches
+
+
+def one_case(text: str) -> Case:
+    if is_glob(text):
+        raise InputError(f"{text!r} is a glob; give one id, such as `sbpcheck list` prints")
+    recipe_of(case := parse_id(text.strip()))
+    return case
+
+
+def is_glob(pattern: str) -> bool:
+    """A bracket does not make one: layouts are pasted with brackets."""
+    return "*" in pattern or "?" in pattern
+
+
+def compile_globs(globs: Iterable[str]) -> re.Pattern[str]:
+    """Matches what any of the globs does, in any letter case. `*` crosses `/`."""
+    return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)", re.IGNORECASE)
+
+
+def split_names(lists: Iterable[str]) -> list[str]:
+    """The names in options like `--suite cast,gather`. An empty list is a mistake."""
+    names = []
+    for text in lists:
+        names += [name.strip().lower() for name in text.split(",") if name.strip()] or [""]
+    return names
+
+
+def check_names(what: str, names: list[str], known: Collection[str]) -> list[str]:
+    for name in names:
+        if name not in known:
+            raise InputError(f"unknown {what} {name!r}; use one of {', '.join(known)}")
+    return names
+
+
+def parse_meshes(text: str) -> list[Mesh]:
+    """A list like `2x2,(2, 3),4@3,2,1,0`: a mesh takes as many commas as it needs."""
+    pieces, meshes = text.strip().removesuffix(",").split(","), []
+    while pieces:
+        for count in range(1, len(pieces) + 1):
+            try:
+                meshes.append(Mesh.parse(",".join(pieces[:count])))
+            except InputError:
+                if count == len(pieces) or not re.search(r"[@(\[]", pieces[0]):
+                    raise
+            else:
+                del pieces[:count]
+                break
+    return meshes

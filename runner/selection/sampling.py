@@ -1,0 +1,23 @@
+"""Which cases are in the sample of a mode."""
+
+import re
+from collections.abc import Callable
+
+from sbpcheck.oracle.cases.sample import Sample
+from sbpcheck.suites.axes import Draw, Level
+from sbpcheck.suites.catalog import VERSION, is_listed
+
+
+def without_seed(name: str) -> str:
+    """A case is expected to do the same on any data of its recipe."""
+    return re.sub(r"/seed=\d+$", "", name)
+
+
+def in_sample(sample: Sample, name: str, tags: Callable[[], list[str]]) -> bool:
+    """Stored expectations depend on each answer."""
+    name = without_seed(name)
+    return (
+        (sample.one_in > 0 and Draw(f"sample/{name}").one_in(sample.one_in))
+        or is_listed(name, Level.SMOKE, VERSION)
+        or bool(sample.tags and set(sample.tags).intersection(tags()))
+    )

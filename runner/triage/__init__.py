@@ -1,0 +1,1 @@
+"""From failures to causes: fuzzing, shrinking, diagnosis and evidence."""

@@ -1,0 +1,58 @@
+"""Putting a run's failures down to causes, each of which is a smallest case."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+from sbpcheck.oracle.judge.verdict import Status, is_failure
+from sbpcheck.ranks.session import Session
+from sbpcheck.reports.conditions import conditions, ops_of
+from sbpcheck.reports.groups import group_failures, members_by_group, size_of
+from sbpcheck.reports.results import CaseResult, FailureGroup
+from sbpcheck.triage.shrinking import Shrunk, shrink
+
+# Each try at a hang costs a timeout, and an adapter's mistake is in no case.
+_NOT_SHRUNK = (Status.HANG, Status.ADAPTER_ERROR)
+_FEWEST_TO_TELL = 3  # failures, whose shared features shrinking has not put to the test
+
+
+def find_causes(session: Session, cases: Sequence[CaseResult], seconds: float) -> dict[str, Shrunk]:
+    """Give a `cause` to as many failures that fail the gate as time allows. By that, each one's."""
+    deadline, found = time.monotonic() + seconds, dict[str, Shrunk]()
+    for case in cases:
+        case.cause = ""
+    failures = [
+        c for c in cases if c.surprise and is_failure(c.status) and c.status not in _NOT_SHRUNK
+    ]
+    queues = [sorted(alike, key=size_of) for alike in members_by_group(failures)] if seconds else []
+    while queues and (left := deadline - time.monotonic()) > 0:
+        first, *rest = queue = queues.pop(0)
+        shrunk = next((each for each in found.values() if each.explains(first)), None)
+        if not (shrunk := shrunk or shrink(session, first, min(left, seconds / 3))):
+            continue
+        shrunk = found.setdefault(f"{shrunk.smallest.mode} {shrunk.smallest.id}", shrunk)
+        for case in queue:
+            case.cause = shrunk.smallest.id if case is first or shrunk.explains(case) else ""
+        queues += filter(None, [[case for case in rest if not case.cause]])
+    return found
+
+
+def described_groups(
+    session: Session, cases: Sequence[CaseResult], found: dict[str, Shrunk]
+) -> list[FailureGroup]:
+    """The groups, each with what sets it apart from the cases of the same ops that pass."""
+    passing = defaultdict(list)
+    for case in cases:
+        if case.status == Status.PASS:
+            passing[case.mode, ops_of(case.id)].append(case)
+    groups = group_failures(cases, session.backend)
+    for group, alike in zip(groups, members_by_group(cases), strict=True):
+        if shrunk := found.get(f"{group.mode} {group.smallest}"):
+            ops = ops_of(group.smallest)
+            tried = [case for case in shrunk.passing if ops_of(case.id) == ops]
+            group.conditions = conditions(
+                [*alike, shrunk.smallest], tried + passing[group.mode, ops]
+            )
+        elif len(alike) >= _FEWEST_TO_TELL:
+            group.conditions = conditions(alike, passing[group.mode, ops_of(group.id)])
+    return groups

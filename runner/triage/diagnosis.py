@@ -1,0 +1,91 @@
+"""Running a group's smallest failure again: alone, after its forerunners, in parts, on one rank."""
+
+from collections.abc import Iterator, Sequence
+
+from sbpcheck.oracle import InputError
+from sbpcheck.oracle.cases.ids import parse_id
+from sbpcheck.oracle.judge.verdict import Status, is_failure
+from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.ranks.session import Session
+from sbpcheck.reports.results import CaseResult, FailureGroup
+
+_TRIES = 3
+_REPLAY_CASES, _REPLAY_SECONDS = 500, 10.0
+
+
+def diagnose(session: Session, group: FailureGroup, history: Sequence[CaseResult]) -> None:
+    """Fill in `rerun` and `findings`. `history` is what its ranks ran, up to the group's case."""
+    failure = history[-1]
+    # A hang costs a timeout each time, and a failure that is expected holds no news.
+    tries = 1 if failure.status == Status.HANG or failure.expected else _TRIES
+    repeats = sum(_fails_on_fresh_ranks(session, [failure]) for _ in range(tries))
+    if repeats == tries:
+        group.rerun = "repeats"
+        group.findings = list(_findings(session, failure))
+    elif (
+        not repeats
+        and len(replay := _replay(history)) > 1
+        and (_fails_on_fresh_ranks(session, replay))
+    ):
+        group.rerun = "order-dependent"
+        group.findings = [
+            f"order-dependent: it is not {failure.status} alone, but is after "
+            f"the {len(replay) - 1} cases that ran before it"
+        ]
+    else:
+        group.rerun = "flaky"
+        group.findings = [
+            f"flaky: alone on fresh ranks it is {failure.status} {repeats} of {tries} times"
+        ]
+
+
+def _fails_on_fresh_ranks(session: Session, results: Sequence[CaseResult]) -> bool:
+    """Whether the last of these cases gets its status again when they run again."""
+    session.ranks.stop()
+    last = results[-1]
+    again = session.run_all((parse_id(result.id) for result in results), last.mode)
+    return {result.id: result.status for result in again}[last.id] == last.status
+
+
+def _replay(history: Sequence[CaseResult]) -> Sequence[CaseResult]:
+    """The last case, after as many as time allows of those that its ranks had run before."""
+    last, start, seconds = history[-1], len(history) - 1, 0.0
+    world = parse_id(last.id).world_size
+    while start and len(history) - start <= _REPLAY_CASES and seconds < _REPLAY_SECONDS:
+        earlier = history[start - 1]
+        restarted = is_failure(earlier.status) and earlier.status != Status.WRONG
+        if restarted or (earlier.mode, parse_id(earlier.id).world_size) != (last.mode, world):
+            break
+        start, seconds = start - 1, seconds + earlier.seconds
+    return history[start:]
+
+
+def _findings(session: Session, failure: CaseResult) -> Iterator[str]:
+    """What parts and variants of a failed case show, on the same data."""
+    known_hang = failure.status == Status.HANG and failure.expected  # Each part may cost a timeout.
+    if failure.status == Status.ADAPTER_ERROR or known_hang:
+        return
+    case, mode = parse_id(failure.id), failure.mode
+    if case.routine:  # Its verdict names the step, and it shrinks by its options.
+        return
+    feed = session.feed(case)
+    for steps in range(1, len(case.steps) + bool(case.grad)):
+        verdict = session.check_prefix(case, mode, feed, steps)
+        if is_failure(verdict.status):
+            op = case.steps[steps - 1].op
+            yield f"already {verdict.status} after step {steps} ({op}): {verdict.reason}"
+            break
+
+    if alone := _on_one_rank(case):
+        status = session.check(alone, mode, session.feed(alone, feed.values)).status
+        if status == Status.PASS:
+            yield "right on one rank, so the sharding causes it"
+        elif is_failure(status):
+            yield f"fails on one rank too ({status}), so it takes no sharding"
+
+
+def _on_one_rank(case: Case) -> Case | None:
+    try:
+        return case.on_one_rank() if len(case.ranks) > 1 else None
+    except InputError:  # It names ranks.
+        return None

@@ -1,0 +1,94 @@
+"""The built-in backends: their expectations, the programs and pages behind those, and their gates.
+
+Whatever needs a framework is skipped without it. Each framework's tox environment runs its share.
+"""
+
+import importlib.metadata
+import importlib.util
+import re
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+from folders import FRAMEWORK_FAULTS, ROOT
+
+from sbpcheck.backends.registry import NAMES, shipped_expectations
+from sbpcheck.gate.reading import parse_expectations, read_expectations
+from sbpcheck.suites.axes import Level
+from sbpcheck.suites.catalog import VERSION, listed
+
+# DTensor's programs also run on plain tensors, and `test_dtensor.py` holds them.
+FAULTY = ["jax", "oneflow", "paddle", "mindspore"]
+ALONE = """
+import runpy, sys
+from sbpcheck.backends.isolation import enter_private_network
+if sys.argv.pop(1) != "jax":
+    enter_private_network()
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+@cache
+def expectations(name):
+    return read_expectations(shipped_expectations(name))
+
+
+def failures(name):
+    return [entry for entry in expectations(name).entries if entry.status != ("unsupported",)]
+
+
+def cause(entry):
+    return entry.reason.partition(":")[0]
+
+
+def rows(name):
+    page = (ROOT / "docs" / f"{name}.md").read_text()
+    return dict(re.findall(r"(?m)^\| `([\w-]+)` \|.*`(\w+/[^`]+)` \|$", page))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_expectations_are_current_and_hold_canonical_ids(name):
+    copy = parse_expectations(Path("copy"), shipped_expectations(name).read_text())
+    assert expectations(name) == copy
+    assert copy.suite == VERSION
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_backend_has_a_tox_environment_and_a_row_in_the_docs(name):
+    assert f"[testenv:{name}]" in (ROOT / "tox.ini").read_text()
+    assert f"\n| `{name}` |" in (ROOT / "docs" / "backends.md").read_text()
+
+
+def test_the_runner_the_judge_and_the_reports_name_no_backend():
+    folders = [ROOT / "runner", ROOT / "reports", ROOT / "oracle" / "judge"]
+    paths = [ROOT / "oracle/programs/judging.py", *(p for f in folders for p in f.rglob("*.py"))]
+    names = re.compile(rf"(?i)\b({'|'.join(NAMES)})\b")
+    assert {path.name: found for path in paths if (found := names.findall(path.read_text()))} == {}
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_each_cause_is_documented_with_a_listed_case(name):
+    assert set(map(cause, failures(name))) == rows(name).keys()
+    assert set(rows(name).values()) <= set(listed(Level.STANDARD))
+    for label, case in rows(name).items():
+        assert any(
+            not e.ids.texts or e.ids.match([case]) for e in failures(name) if cause(e) == label
+        )
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_each_cause_is_there_without_sbpcheck(name):
+    if not importlib.util.find_spec(name):
+        pytest.skip(f"it needs {name}")
+    version = importlib.metadata.version({"paddle": "paddlepaddle"}.get(name, name))
+    wanted = sorted({cause(e) for e in failures(name) if not e.version or version in e.version})
+    script = FRAMEWORK_FAULTS / f"{name}_faults.py"
+    assert "sbpcheck" not in re.sub(r'(?s)""".*?"""', "", script.read_text())
+    command = [sys.executable, "-c", ALONE, name, script, *wanted]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=script.parent, timeout=3000)
+    verdicts = dict(re.findall(r"(?m)^([\w-]+) (shows|absent|differs)$", done.stdout))
+    assert wanted
+    assert verdicts == dict.fromkeys(wanted, "shows"), done.stdout + done.stderr[-2000:]

@@ -1,0 +1,97 @@
+"""The docs' examples run, and their tables are current."""
+
+import re
+from pathlib import Path
+
+import ops_page
+import pytest
+from folders import ROOT
+from hypothesis import find
+
+from sbpcheck import backends, oracle, strategies
+from sbpcheck.fixtures.recipes import RECIPES
+from sbpcheck.gate.reading import parse_expectations
+from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.tags import TAGS
+from sbpcheck.oracle.judge.verdict import Status
+from sbpcheck.oracle.ops import OPS
+from sbpcheck.reports.results import (
+    BackendInfo,
+    CaseResult,
+    FailureGroup,
+    Gpu,
+    Hardware,
+    Results,
+    RunScope,
+)
+
+STORED = (Results, BackendInfo, Hardware, Gpu, RunScope, FailureGroup, CaseResult)
+PAGES = {path.stem: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+
+
+def block(page, language):
+    return re.search(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)[1]
+
+
+def test_the_readmes_python_example():
+    names = {}
+    exec(block("README", "python"), names)
+    assert len(names["shards"]) == 4
+
+
+def test_ci_runs_the_readmes_test_command():
+    command = (ROOT / ".ci" / "run").read_text().splitlines()[-1]
+    assert f"```sh\n{command}\n```" in PAGES["README"]
+
+
+def test_the_example_of_a_strategy():
+    names = {}
+    exec(block("searching", "python"), names)
+    assert find(names["strategies"].case_ids(max_steps=2, max_ranks=4), lambda name: "+" in name)
+
+
+def test_each_cause_of_dtensor_and_jax_has_its_smallest_case():
+    def causes(text):
+        return set(re.findall(r"(?m)^\| `([\w-]+)` \|.*`\w+/\d[^`]+`", text))
+
+    current = (
+        PAGES["dtensor-faults"].split("## Torch 2.14")[0] + PAGES["jax"].split("### jax 0.4")[0]
+    )
+    assert len(causes(current)) > 60
+    assert causes(current) <= causes(PAGES["faults"])
+
+
+def test_the_example_expectations():
+    assert len(parse_expectations(Path("example"), block("gate", "toml")).entries) == 2
+
+
+def test_the_page_of_ops_is_current():
+    assert PAGES["ops"] == ops_page.page(), "run `python tools/ops_page.py`"
+
+
+def test_ids_in_the_docs_are_canonical():
+    text = "\n".join(PAGES.values())
+    names = [
+        n
+        for n in re.findall(rf"\b(?:{'|'.join(OPS)})/\d[^\s`'\"]*", text)
+        if "*" not in n and "?" not in n and ":" in n
+    ]
+    assert len(names) > 5
+    assert [case_id(parse_id(name)) for name in names] == names
+
+
+@pytest.mark.parametrize(
+    ("page", "entries"),
+    [
+        ("cases", [f"| `{tag}` | {meaning} |" for tag, meaning in TAGS.items()]),
+        ("cases", [f"| `{recipe}` |" for recipe in RECIPES]),
+        ("running", [f"`{status}`" for status in Status]),
+        ("results", [f"`{name}`" for part in STORED for name in part.__struct_fields__]),
+        ("adapters", [f"`{name}`" for name in backends.Conventions.__struct_fields__]),
+        ("oracle", [f"`{name}" for name in oracle.__all__]),
+        ("adapters", backends.__all__),
+        ("searching", [f"`{name}(" for name in strategies.__all__]),
+    ],
+)
+def test_nothing_is_left_out(page, entries):
+    assert [entry for entry in entries if entry not in PAGES[page]] == []

@@ -1,0 +1,14 @@
+"""Cases of every op, from beyond the listed draws, for property tests."""
+
+from dataclasses import replace
+
+from hypothesis import strategies as st
+
+from sbpcheck.oracle.cases.ids import parse_id
+from sbpcheck.suites import matrices
+
+
+def cases_of(op):
+    numbers = st.integers(matrices.DRAWS, 10**6)
+    names = numbers.map(lambda number: matrices.draw(op, number)).filter(bool)
+    return st.builds(replace, names.map(parse_id), seed=st.integers(0, 3))

@@ -1,0 +1,106 @@
+"""Writes docs/ops.md from the oracle's definitions: `python tools/ops_page.py`."""
+
+import math
+import textwrap
+from collections import defaultdict
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from sbpcheck.fixtures.feeds import make_feed
+from sbpcheck.oracle import Layout
+from sbpcheck.oracle.cases.ids import parse_id
+from sbpcheck.oracle.cases.program_scenarios import PROGRAMS
+from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.ops.inference import signature
+from sbpcheck.oracle.ops.primitives.definition import entries
+from sbpcheck.oracle.programs.evaluation import evaluate
+
+PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
+INTRODUCTION = """\
+# Ops
+
+This page is generated from the oracle's definitions by `python tools/ops_page.py`.
+
+Tensor operands share a mesh and, indices aside, a dtype. Indices are `i32` or `i64`. Operands and
+arguments in brackets may be left out. [The oracle](oracle.md) explains the bounds, and the
+conventions for indices and starts that are out of range.
+
+A **signature** is a row of operand layouts that give the result's layout with no communication.
+Each table is for one mesh axis, and for the shapes and arguments of the op's example. An operand
+in `B` can also be cut up for free, to fit a row. Mesh axes combine freely, except where an op says
+otherwise or the result would mix reductions. The tests prove the rows by running each op on every
+shard alone.
+"""
+
+
+def paragraph(text):
+    return textwrap.fill(text, 100, break_long_words=False, break_on_hyphens=False) + "\n"
+
+
+def usage(op):
+    least = min(op.operand_counts)
+    operands = [name if n < least else f"[{name}]" for n, name in enumerate(op.operands)]
+    operands += ["..."] * (max(op.operand_counts) > len(op.operands))
+    arguments = [
+        f"{p.name}=" if p.required and not p.implied else f"[{p.name}=]" for p in op.parameters
+    ]
+    return " ".join([*operands, *arguments])
+
+
+def widest_bound(case):
+    """For the example's result: its bound over the size of its terms, in units of rounding."""
+    (*_, result), _ = evaluate(case, make_feed(case, "balanced"))
+    if not result.error.any():
+        return "The example is exact." if result.type.kind == "float" else ""
+    units = math.ceil(np.max(result.error / result.terms.size) * 2**24)
+    return f"In the example it is at most {units} u times the size of an element's terms."
+
+
+def signatures(op, case):
+    (step,) = case.steps
+    types = case.operand_types(step)
+    if not types or op.lays_out:
+        return
+    rows = defaultdict(list)
+    for row in product(*map(entries, types)):
+        operands = [x.laid_out(Layout([entry])) for x, entry in zip(types, row, strict=True)]
+        if result := signature(op.name, *operands, rule="balanced", **step.keywords):
+            rows[(*row[:-1], result[0])].append(row[-1])
+    yield f"| {' | '.join(op.operands[: len(types)])} | Result |"
+    yield "|---" * (len(types) + 1) + "|"
+    for (*first, result), last in rows.items():
+        cells = [*map(str, first), ", ".join(map(str, last)), str(result)]
+        yield f"| {' | '.join(cells)} |"
+    yield ""
+
+
+def section(op):
+    case = parse_id(op.text.example)
+    yield from (f"### {op.name}\n", f"    {op.name} {usage(op)}", f"    {op.text.example}\n")
+    yield paragraph(op.text.meaning)
+    yield paragraph(f"**Gradient.** {op.text.gradient}")
+    measured = "" if op.text.bound == "Exact." else widest_bound(case)
+    yield paragraph(f"**Bound.** {op.text.bound} {measured}")
+    yield from signatures(op, case)
+
+
+def page():
+    lines = [INTRODUCTION]
+    for suite in dict.fromkeys(op.suite for op in OPS.values()):
+        lines.append(f"## Suite `{suite}`\n")
+        lines += [line for op in OPS.values() if op.suite == suite for line in section(op)]
+    lines += ["## Named programs\n", "The first value of an option is its default.\n"]
+    lines += ["| Id | Options | Program |", "|---|---|---|"]
+    for name, program in PROGRAMS.items():
+        options = "; ".join(
+            f"`{key}=` {', '.join(values)}" for key, values in program.options.items()
+        )
+        lines.append(f"| `{name}` | {options} | {program.meaning} |")
+    lines.append("\nWith `move=1` the program ends on a 1-D mesh, which some backends refuse.\n")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.suites import (
     cast,
     chain,

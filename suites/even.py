@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.suites import cast, matrices
 from sbpcheck.suites.axes import ALL_DTYPES, Draw, Level, Matrix
 from sbpcheck.suites.filling import canonical, crossed, opening, usual_dtype

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
-from sbpcheck.fixtures.needs import growths
+from sbpcheck.fixtures.needs import headrooms
 from sbpcheck.fixtures.recipes import recipe_of
 from sbpcheck.oracle.cases.ids import case_id, parse_id
 from sbpcheck.oracle.cases.tags import tags_of
@@ -40,7 +40,7 @@ def legal(text: str) -> Case | None:
 def _too_coarse(case: Case) -> bool:
     """Whether 16-bit floats would round so often that no bound could tell a fault."""
     narrow = {dtype_name(value.type.dtype) for value in case.values} & {"f16", "bf16"}
-    if not narrow or all(growth.work in ("moves", "compares") for growth in growths(case)):
+    if not narrow or all(headroom.work in ("moves", "compares") for headroom in headrooms(case)):
         return False
     # A mean loss divides by the sum of its weights, which cancelling summands would blur.
     summed = any(weights.known_layout.axes(P, PAVG) for weights in case.fed_types[2:3])
@@ -57,7 +57,7 @@ def _unfair(case: Case) -> bool:
         few = case.values[1].type.size < 2 * case.mesh.size
         return few or bool({"empty", "empty_shard"}.intersection(tags_of(case)))
     # An integer that overflows changes which of the ranks holds the largest.
-    computes = any(growth.work not in ("moves", "compares") for growth in growths(case))
+    computes = any(headroom.work not in ("moves", "compares") for headroom in headrooms(case))
     compared = any({PMAX, PMIN}.intersection(tensor.known_layout) for tensor in case.fed_types)
     return case.data == "extremes" and computes and compared
 

@@ -7,8 +7,7 @@ from itertools import product
 from pathlib import Path
 
 from sbpcheck.oracle.cases.ids import case_id
-from sbpcheck.oracle.ops import OPS
-from sbpcheck.oracle.ops.records import loss
+from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.suites.axes import (
     ALL_DTYPES,
@@ -29,7 +28,13 @@ COVER = Path(__file__).with_name("cover.json")
 DRAWS = 500
 _REGROUPING = ("reshape", "reshape_like", "flatten", "matmul")
 # Their own suites cross their layouts on 2x2.
-_CROSSED = ("gather", "gather_along", "embedding", "reshape", *(op.name for op in loss.ALL))
+_CROSSED = (
+    "gather",
+    "gather_along",
+    "embedding",
+    "reshape",
+    *(n for n in OPS if OPS[n].suite == "loss"),
+)
 _SHAPES = (
     "4x8",
     "12x6",

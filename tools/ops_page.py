@@ -12,9 +12,9 @@ from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle import Layout
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.cases.program_scenarios import PROGRAMS
-from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.ops.inference import signature
 from sbpcheck.oracle.ops.primitives.definition import entries
+from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.programs.evaluation import evaluate
 
 PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
@@ -77,12 +77,12 @@ def signatures(op, case):
 
 
 def section(op):
-    case = parse_id(op.text.example)
-    yield from (f"### {op.name}\n", f"    {op.name} {usage(op)}", f"    {op.text.example}\n")
-    yield paragraph(op.text.meaning)
-    yield paragraph(f"**Gradient.** {op.text.gradient}")
-    measured = "" if op.text.bound == "Exact." else widest_bound(case)
-    yield paragraph(f"**Bound.** {op.text.bound} {measured}")
+    case = parse_id(op.doc.example)
+    yield from (f"### {op.name}\n", f"    {op.name} {usage(op)}", f"    {op.doc.example}\n")
+    yield paragraph(op.doc.meaning)
+    yield paragraph(f"**Gradient.** {op.doc.gradient}")
+    measured = "" if op.doc.bound == "Exact." else widest_bound(case)
+    yield paragraph(f"**Bound.** {op.doc.bound} {measured}")
     yield from signatures(op, case)
 
 

@@ -13,8 +13,8 @@ from mindspore.communication import GlobalComm, create_group, init
 from sbpcheck.backends.mindspore.calls import CALLS, Group
 from sbpcheck.backends.mindspore.cluster import join
 from sbpcheck.backends.protocol import Backend, UnsupportedError
-from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.ops.primitives.collectives import Groups
+from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.tensors.dtypes import dtype_name
 from sbpcheck.oracle.tensors.tensor import Sharded
 

@@ -13,9 +13,8 @@ from sbpcheck.oracle.judge.conventions import Conventions
 from sbpcheck.oracle.loader.batches import Samples
 from sbpcheck.oracle.loader.files import TokenFile
 from sbpcheck.oracle.loader.loading import Loading
-from sbpcheck.oracle.ops import OPS
-from sbpcheck.oracle.ops.primitives import PRIMITIVES
-from sbpcheck.oracle.ops.tape import Tape
+from sbpcheck.oracle.ops.registry import OPS, interpret
+from sbpcheck.oracle.ops.tape import TapeEngine
 from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.oracle.tensors.splits import regions
 from sbpcheck.oracle.tensors.tensor import Sharded
@@ -36,7 +35,7 @@ class Sim(Backend[Sharded]):
 
     def __init__(self) -> None:
         self._network = Network()
-        self._tape: Tape[Sharded] | None = None
+        self._recorder = TapeEngine[Sharded](lambda *call, **named: self.apply(*call, **named))
         # The seed and the number of draws since, of the global stream and of the generator's.
         self._streams = {False: (0, 0), True: (1, 0)}
 
@@ -62,12 +61,7 @@ class Sim(Backend[Sharded]):
         wanted: Sequence[int],
         cotangent: Sharded,
     ) -> tuple[list[Sharded], list[Sharded]]:
-        self._tape = tape = Tape(self.apply)
-        try:
-            outputs = program(inputs)
-        finally:
-            self._tape = None
-        return outputs, tape.gradients(outputs[-1], cotangent, [inputs[n] for n in wanted])
+        return self._recorder.backward(program, inputs, wanted, cotangent)
 
     def raw_collective(self, tensor: Sharded, kind: str, axis: int) -> Callable[[], object]:
         return benchmarking.raw_collective(self._network, tensor, kind, axis)
@@ -80,9 +74,8 @@ class Sim(Backend[Sharded]):
 
         Override it to plant a fault.
         """
-        if op in PRIMITIVES:
-            return engine.apply(self.split_rule, self._network, op, *operands, **arguments)
-        return OPS[op].define(self.apply, *operands, **arguments)
+        run_primitive = partial(engine.run, self.split_rule, self._network)
+        return interpret(self.apply, run_primitive, op, *operands, **arguments)
 
     def detach(self, tensor: Sharded) -> Sharded:
         return tensor
@@ -119,7 +112,7 @@ class Sim(Backend[Sharded]):
             seed, calls = self._streams[generator]
             self._streams[generator] = (seed, calls + 1)
             arguments["key"] = f"{seed}/{calls}"
-        result = (self._tape or self).apply(name, *operands, **arguments)
+        result = self._recorder.apply(name, *operands, **arguments)
         return self._overwrite(operands[0], result) if arguments.get("inplace") else result
 
     def _overwrite(self, target: Sharded, result: Sharded) -> Sharded:

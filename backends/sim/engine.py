@@ -8,16 +8,16 @@ import numpy as np
 from sbpcheck.backends.sim import collectives
 from sbpcheck.backends.sim.casts import redistribute
 from sbpcheck.backends.sim.network import Network
-from sbpcheck.oracle.ops.primitives import PRIMITIVES
-from sbpcheck.oracle.ops.primitives.cast import CAST
+from sbpcheck.oracle.ops.primitives.casts import CAST
 from sbpcheck.oracle.ops.primitives.collectives import COLLECTIVE
-from sbpcheck.oracle.ops.primitives.definition import Site
+from sbpcheck.oracle.ops.primitives.definition import Primitive, RankContext
 from sbpcheck.oracle.plans.fitting import fitted
 from sbpcheck.oracle.tensors.tensor import Sharded
 
 
-def apply(rule: str, network: Network, name: str, *operands: Sharded, **arguments: Any) -> Sharded:
-    op = PRIMITIVES[name]
+def run(
+    rule: str, network: Network, op: Primitive, *operands: Sharded, **arguments: Any
+) -> Sharded:
     with np.errstate(all="ignore"):  # inf - inf is NaN, as on any device
         if op is COLLECTIVE:
             return collectives.run(network, *operands, **arguments)
@@ -29,7 +29,7 @@ def apply(rule: str, network: Network, name: str, *operands: Sharded, **argument
             shards = {
                 rank: np.asarray(
                     op.local(
-                        Site(rank, rule, types, result, network.order),
+                        RankContext(rank, rule, types, result, network.order),
                         *(x.shards[rank] for x in ready),
                         **arguments,
                     )

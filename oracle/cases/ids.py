@@ -10,9 +10,9 @@ from sbpcheck.oracle.cases.program_scenarios import PROGRAMS
 from sbpcheck.oracle.cases.scenario_ids import scenario_case
 from sbpcheck.oracle.cases.training_scenarios import SCENARIOS
 from sbpcheck.oracle.errors import InputError
-from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.ops.arguments import Argument, parse_integer, parse_number, parse_tensor
 from sbpcheck.oracle.ops.definition import Op
+from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.programs.graph import DEFAULT_RECIPE, Case, Input, Step, Value, add_step
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh

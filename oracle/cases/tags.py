@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.oracle.tensors.layout import Split
 from sbpcheck.oracle.tensors.splits import UNEVEN_RULES, region_shape, regions

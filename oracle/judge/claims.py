@@ -51,13 +51,13 @@ def faults_of(
     shares = got.type.known_layout.parts(got.type.mesh, P, PAVG)
     if want.type.layout is None and shares.bit_count() > 1:
         # The backend chose summands, and may have made them by a division that rounds.
-        want = want.shared_out(shares)
+        want = want.divided_among(shares)
     held, undecided = regions(got.type, rule), False
     for ranks, value in sorted(reduced_groups(got), key=lambda group: min(group[0])):
         pick = partial(window, region=held[ranks[0]])
         if same(value, pick(want.value)):
             continue
-        undecided = want.blurred
+        undecided = want.too_wide
         if (rejected := want.rejects(value, pick)).any():
             reason, *details = describe_difference(
                 name, got, ranks, value, want, rejected, sources=sources, rule=rule

@@ -9,8 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from sbpcheck.oracle.ops.primitives.sampling import whole_numbers
-from sbpcheck.oracle.tensors.dtypes import Array, differs, precision, same, widen
+from sbpcheck.oracle.tensors.dtypes import Array, differs, precision, same, whole_numbers, widen
 from sbpcheck.oracle.tensors.splits import regions, window
 from sbpcheck.oracle.tensors.tensor import TensorType
 

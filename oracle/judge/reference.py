@@ -47,7 +47,7 @@ class Reference:
     # Whether a backend may hold it as summands, and do the next op's arithmetic on each of them.
     partial: bool = False
     # Of integers that may be summands: their absolute values added up, for when they become floats.
-    bulk: Array | None = None
+    summand_size: Array | None = None
 
     @staticmethod
     def of_input(value: Array, fed: Sharded, rule: str) -> "Reference":
@@ -64,9 +64,9 @@ class Reference:
                 window(size, region)[...] = each.size.sum(axis=0) / layout.parts(mesh, PAVG)
             window(grain, region)[...] = each.grain.min(axis=0)
         if fed.type.kind != "float":
-            return Reference(fed.type, value, bulk=size)
+            return Reference(fed.type, value, summand_size=size)
         terms = Terms(size, grain, np.zeros(value.shape))
-        return Reference(fed.type, value, terms, True).shared_out(layout.parts(mesh, PAVG))
+        return Reference(fed.type, value, terms, True).divided_among(layout.parts(mesh, PAVG))
 
     @staticmethod
     def settled(result: TensorType, value: Array, error: Array) -> "Reference":
@@ -87,8 +87,12 @@ class Reference:
         return self.terms or Terms.single(self.value)
 
     @property
-    def as_bulk(self) -> Array:
-        return np.abs(self.value.astype(np.float64)) if self.bulk is None else self.bulk
+    def as_summand_size(self) -> Array:
+        return (
+            np.abs(self.value.astype(np.float64))
+            if self.summand_size is None
+            else self.summand_size
+        )
 
     @property
     def error(self) -> Array:
@@ -98,9 +102,9 @@ class Reference:
         """After an op that only copies elements, or puts zeros in their place."""
         t = self.terms
         terms = t and Terms(move(t.size), move(t.grain), move(t.error))
-        return Reference(result, move(self.value), terms, self.partial, _bulk([self], move))
+        return Reference(result, move(self.value), terms, self.partial, _summand_size([self], move))
 
-    def shared_out(self, parts: int) -> "Reference":
+    def divided_among(self, parts: int) -> "Reference":
         """Allowing for a division by `parts`, and for the additions that undo it."""
         if self.type.kind != "float" or (parts == 1 and self.terms is None):
             return self
@@ -143,7 +147,7 @@ class Reference:
         return np.asarray(differs(got, want) & ~near & (error < np.inf))
 
     @property
-    def blurred(self) -> bool:
+    def too_wide(self) -> bool:
         """Whether the bounds are so wide that even a lost half of the terms would lie inside."""
         if self.terms is None or self.type.kind != "float":
             return False
@@ -158,7 +162,7 @@ def precise_dtype(dtype: DType) -> DType:
     return np.dtype(np.longdouble if dtype == np.float64 else np.float64)
 
 
-def meeting(*operands: Reference) -> Sequence[Reference]:
+def beside_partials(*operands: Reference) -> Sequence[Reference]:
     """The float operands of one op. Beside a partial, the others may be divided into summands."""
     if len(operands) == 1 or not any(operand.partial for operand in operands):
         return operands
@@ -166,7 +170,7 @@ def meeting(*operands: Reference) -> Sequence[Reference]:
     return [replace(x.divided(mesh.size, 2), partial=True) for x in operands]
 
 
-def reductions(*operands: Reference) -> int:
+def rank_additions(*operands: Reference) -> int:
     """How many more additions it takes to reduce a result, if the op worked on summands."""
     return operands[0].type.mesh.size - 1 if any(x.partial for x in operands) else 0
 
@@ -176,7 +180,9 @@ def exactly(
 ) -> Reference:
     """After an op that cannot round. With `sums`, it may leave its result as summands."""
     value = np.asarray(op(*(x.value for x in operands)))
-    return Reference(result, value, bulk=_bulk(operands, op, sums and result.mesh.size > 1))
+    return Reference(
+        result, value, summand_size=_summand_size(operands, op, sums and result.mesh.size > 1)
+    )
 
 
 def merged(
@@ -185,11 +191,11 @@ def merged(
     """After an op that only copies the elements of several operands."""
     if all(x.terms is None and not x.partial for x in operands):
         return exactly(result, operands, move)
-    operands = meeting(*operands)
+    operands = beside_partials(*operands)
     terms = [x.as_terms for x in operands]
     size, grain, error = (move(*(getattr(t, name) for t in terms)) for name in _FIELDS)
     joined = Reference(result, move(*(x.precise for x in operands)), partial=operands[0].partial)
-    return joined.rounded(Terms(size, grain, error), reductions(*operands))
+    return joined.rounded(Terms(size, grain, error), rank_additions(*operands))
 
 
 def summed(
@@ -198,7 +204,7 @@ def summed(
     """After an op that adds up to `most` of the operands' elements into each of its own."""
     if result.kind != "float":
         return exactly(result, operands, add, sums=True)
-    first, *others = operands = meeting(*operands)
+    first, *others = operands = beside_partials(*operands)
     if most <= 1 and not (others or first.terms or first.partial):  # It only moves elements.
         return Reference(result, np.asarray(add(first.value)), partial=result.mesh.size > 1)
     terms = [x.as_terms for x in operands]
@@ -208,17 +214,17 @@ def summed(
     size, error = add(*(t.size for t in terms)), add(*(t.error for t in terms))
     value = np.asarray(add(*(x.precise for x in operands)))
     total = Reference(result, value, partial=result.mesh.size > 1)
-    return total.rounded(Terms(size, grain, error), max(most - 1, 0) + reductions(*operands))
+    return total.rounded(Terms(size, grain, error), max(most - 1, 0) + rank_additions(*operands))
 
 
 _FIELDS = ("size", "grain", "error")
 
 
-def _bulk(
+def _summand_size(
     operands: Sequence[Reference], op: Callable[..., Array], always: bool = False
 ) -> Array | None:
-    if always or any(x.bulk is not None for x in operands):
-        return np.asarray(op(*(x.as_bulk for x in operands)))
+    if always or any(x.summand_size is not None for x in operands):
+        return np.asarray(op(*(x.as_summand_size for x in operands)))
     return None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from sbpcheck.oracle.errors import InputError
-from sbpcheck.oracle.ops.primitives.definition import Typed
+from sbpcheck.oracle.ops.tracing import Typed
 from sbpcheck.oracle.tensors.dtypes import Kind, bounds, dtype_name, float_info
 from sbpcheck.oracle.tensors.layout import Split
 from sbpcheck.oracle.tensors.tensor import Shape, TensorType, shape_name

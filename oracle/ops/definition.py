@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from sbpcheck.oracle.ops.arguments import Parameter
+from sbpcheck.oracle.ops.tracing import Operation
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import TensorType
 
@@ -34,16 +35,17 @@ Work: TypeAlias = Literal["moves", "compares", "adds", "multiplies", "rounds"]
 
 
 @dataclass(frozen=True)
-class Growth:
-    """What the data must leave room for. The data of released ids depends on this."""
+class Headroom:
+    """The arithmetic that inputs must leave spare bits for. Released ids' data depends on it."""
 
     work: Work
     terms: int = 1  # the most elements that the op adds into one
     gradient_terms: int = 1  # and its gradient
 
 
-def does(work: Work) -> Callable[..., Growth]:
-    return lambda *_operands, **_arguments: Growth(work)
+def only(work: Work) -> Callable[..., Headroom]:
+    """The headroom of an op that adds no elements together, or that rounds anyway."""
+    return lambda *_operands, **_arguments: Headroom(work)
 
 
 def _nothing(*_operands: TensorType, **_arguments: Any) -> Sequence[Any]:
@@ -51,7 +53,7 @@ def _nothing(*_operands: TensorType, **_arguments: Any) -> Sequence[Any]:
 
 
 @dataclass(frozen=True)
-class Text:
+class OpDoc:
     """An op's section of the manual."""
 
     meaning: str
@@ -61,22 +63,19 @@ class Text:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Op:
-    """What a case id can name. Each function takes the operands, then the arguments by name."""
+class Op(Operation):
+    """What a case id can name. Without a `gradient`, it has that of its definition."""
 
-    name: str
     suite: str
-    text: Text
+    doc: OpDoc
     operands: tuple[str, ...]
     counts: tuple[int, ...] = ()  # how many operands it may be given, if not just all
     parameters: tuple[Parameter, ...] = ()
-    # From `apply`, the result in terms of primitives and other ops; a tuple if there are several.
+    # From tracers, the result in terms of primitives and other ops; a tuple if there are several.
     # Its type, bound and signatures follow from this. Raises `InputError` for an illegal step.
     define: Callable[..., Any]
-    # As a primitive's. Without one, the gradient is that of the definition.
-    gradient: Callable[..., Sequence[Any]] | None = None
     constants: tuple[int, ...] = ()  # the float operands that get no gradient
-    growth: Callable[..., Growth]
+    headroom: Callable[..., Headroom]
     roles: Callable[..., Sequence[Role | None]] = _nothing
     tags: Callable[..., Iterable[str]] = _nothing
     # From a backend's conventions and its split rule, further arguments for `define`.

@@ -1,11 +1,11 @@
 """The reverse-mode tape that the oracle and `sim` share. The rules are the ops' own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic
 
-from sbpcheck.oracle.ops import OPS
-from sbpcheck.oracle.ops.primitives import PRIMITIVES
-from sbpcheck.oracle.ops.primitives.definition import Apply, T
+from sbpcheck.oracle.ops.primitives.arithmetic import add
+from sbpcheck.oracle.ops.registry import OPS, PRIMITIVES
+from sbpcheck.oracle.ops.tracing import Apply, T, trace
 
 
 class Tape(Generic[T]):
@@ -41,20 +41,54 @@ class Tape(Generic[T]):
             for x, share in zip(operands, shares, strict=True):
                 if share is not None and id(x) in varying:
                     met = found.get(id(x))
-                    found[id(x)] = share if met is None else self._apply("plus", met, share)
+                    found[id(x)] = share if met is None else trace(add, self._apply, met, share)
         return found
 
     def _shares(
         self, op: str, cotangent: T, value: Any, operands: Sequence[T], arguments: Mapping[str, Any]
     ) -> Sequence[T | None]:
         if rule := (PRIMITIVES.get(op) or OPS[op]).gradient:
-            return rule(self._apply, cotangent, value, *operands, **arguments)
+            shares: Sequence[T | None] = trace(
+                rule, self._apply, cotangent, value, *operands, **arguments
+            )
+            return shares
         # With no rule of its own, an op has the gradient of its definition.
         inner = Tape(self._apply)
-        result = OPS[op].define(inner.apply, *operands, **arguments)
+        result = trace(OPS[op].define, inner.apply, *operands, **arguments)
         found = inner._backward(result, cotangent, _variables(op, operands))
         # An operand that is given twice gets its whole gradient once.
         return [found.pop(id(x), None) for x in operands]
+
+
+class TapeEngine(Generic[T]):
+    """Gives an engine the `forward`, `backward` and `detach` of a backend."""
+
+    def __init__(self, apply: Apply[T]) -> None:
+        self._apply = apply
+        self._tape: Tape[T] | None = None
+
+    def apply(self, op: str, *operands: T, **arguments: Any) -> T:
+        return (self._tape.apply if self._tape else self._apply)(op, *operands, **arguments)
+
+    def forward(self, program: Callable[[Sequence[T]], list[T]], inputs: Sequence[T]) -> list[T]:
+        return program(inputs)
+
+    def backward(
+        self,
+        program: Callable[[Sequence[T]], list[T]],
+        inputs: Sequence[T],
+        wanted: Sequence[int],
+        cotangent: T,
+    ) -> tuple[list[T], list[T]]:
+        self._tape = tape = Tape(self._apply)
+        try:
+            outputs = program(inputs)
+        finally:
+            self._tape = None
+        return outputs, tape.gradients(outputs[-1], cotangent, [inputs[n] for n in wanted])
+
+    def detach(self, tensor: T) -> T:
+        return tensor
 
 
 def _last(value: Any) -> Any:

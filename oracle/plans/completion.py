@@ -13,9 +13,9 @@ from functools import cache
 from itertools import product
 
 from sbpcheck.oracle.errors import InputError
-from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.ops.inference import signature
-from sbpcheck.oracle.ops.primitives.definition import plain
+from sbpcheck.oracle.ops.primitives.definition import non_partial_entries
+from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.plans.collectives import Collective, of_cast
 from sbpcheck.oracle.plans.schedule import priced
 from sbpcheck.oracle.programs.graph import Input, Step, Value, add_step
@@ -104,7 +104,7 @@ class _Options:
         rows = []
         for axis in range(self.step.type.mesh.ndim):
             entries = [
-                [*plain(x), *{own[axis]} - {B}]
+                [*non_partial_entries(x), *{own[axis]} - {B}]
                 for x, own in zip(self._whole, partials, strict=True)
             ]
             crossed = (
@@ -155,7 +155,9 @@ def _partials(x: TensorType | None, mesh: Mesh) -> tuple[Entry, ...]:
 
 
 def _plain_types(x: TensorType) -> list[TensorType]:
-    return [x.laid_out(Layout(each)) for each in product(plain(x), repeat=x.mesh.ndim)]
+    return [
+        x.laid_out(Layout(each)) for each in product(non_partial_entries(x), repeat=x.mesh.ndim)
+    ]
 
 
 def _continued(draft: _Draft, number: int, options: _Options) -> Iterator[_Draft]:

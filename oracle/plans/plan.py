@@ -12,7 +12,7 @@ from sbpcheck.oracle.plans.schedule import collectives_of, priced
 from sbpcheck.oracle.plans.sketches import SketchFile, read_sketch
 from sbpcheck.oracle.programs.graph import Case, Input, Step, Value
 from sbpcheck.oracle.tensors.tensor import TensorType
-from sbpcheck.oracle.training.description import Field, Parameter, Spread, Training
+from sbpcheck.oracle.training.description import Field, Parameter, Training, Uniform
 from sbpcheck.oracle.training.optimizers import Sgd
 
 _MOST_ELEMENTS = 2**60  # A plan holds no data.
@@ -82,7 +82,7 @@ def _training(plan: Plan, trained: Sequence[str]) -> Training:
         if name not in trained:
             fields.append(Field(name, number))
         elif number in reached and not layout.partial_axes():
-            parameters.append(Parameter(name, number, Spread(), layout, layout))
+            parameters.append(Parameter(name, number, Uniform(), layout, layout))
         else:
             raise InputError(f"the parameter {name} is partial, or gets no gradient; unmark it")
     return Training(tuple(parameters), tuple(fields), last, Sgd(0.001))

@@ -6,10 +6,12 @@ from typing import Any
 
 from sbpcheck.oracle.errors import InputError, RefusalError
 from sbpcheck.oracle.judge.conventions import Conventions
-from sbpcheck.oracle.ops import OPS
-from sbpcheck.oracle.ops.inference import as_results
-from sbpcheck.oracle.ops.primitives import PRIMITIVES
+from sbpcheck.oracle.ops.primitives.casts import CAST
 from sbpcheck.oracle.ops.primitives.collectives import COLLECTIVE
+from sbpcheck.oracle.ops.primitives.definition import Primitive
+from sbpcheck.oracle.ops.registry import OPS, engine
+from sbpcheck.oracle.ops.tape import TapeEngine
+from sbpcheck.oracle.ops.tracing import as_results
 from sbpcheck.oracle.plans.collectives import Collective, of_call, of_cast
 from sbpcheck.oracle.plans.fitting import fitted
 from sbpcheck.oracle.programs.graph import Case, Step
@@ -17,7 +19,6 @@ from sbpcheck.oracle.tensors.splits import regions
 from sbpcheck.oracle.tensors.tensor import TensorType
 from sbpcheck.oracle.training.loop import Loop
 from sbpcheck.oracle.training.progress import unpack_feed
-from sbpcheck.oracle.training.taping import TapeEngine
 
 _LENIENT = Conventions(start="clamp")  # No convention changes what is sent.
 
@@ -32,7 +33,7 @@ class Outline:
 
 class DryRun(TapeEngine[Outline]):
     def __init__(self, rule: str) -> None:
-        super().__init__(self._op)
+        super().__init__(engine(self._run))
         self.rule, self.collectives = rule, list[Collective]()
         self.phase = "forward"
 
@@ -42,7 +43,7 @@ class DryRun(TapeEngine[Outline]):
             arguments |= op.conventions(_LENIENT, self.rule, *(x.type for x in operands))
         result = self.apply(step.op, *operands, **arguments)
         if arguments.get("inplace"):
-            self._op("cast", result, to=operands[0].type.layout)
+            self._run(CAST, result, to=operands[0].type.layout)
             return operands[0]
         return result
 
@@ -64,10 +65,8 @@ class DryRun(TapeEngine[Outline]):
         named = [replace(x, about=inputs[n].about) for n, x in zip(wanted, gradients, strict=True)]
         return outputs, named
 
-    def _op(self, name: str, *operands: Outline, **arguments: Any) -> Any:
-        if name not in PRIMITIVES:
-            return OPS[name].define(self._op, *operands, **arguments)
-        primitive, types = PRIMITIVES[name], tuple(x.type for x in operands)
+    def _run(self, primitive: Primitive, *operands: Outline, **arguments: Any) -> Outline:
+        types = tuple(x.type for x in operands)
         if primitive is COLLECTIVE:
             self.collectives += (replace(c, cause="called") for c in of_call(*types, **arguments))
             return Outline(types[0])
@@ -75,7 +74,7 @@ class DryRun(TapeEngine[Outline]):
         regions(result, self.rule)  # Raises if the rule refuses its split.
         for x, target in zip(operands, ready, strict=True):
             self._cast(x, target)
-        keeps_name = operands and (self.phase == "update" or name == "cast")
+        keeps_name = operands and (self.phase == "update" or primitive is CAST)
         return Outline(result, operands[0].about if keeps_name else "")
 
     def _cast(self, x: Outline, target: TensorType) -> None:

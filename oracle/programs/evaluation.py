@@ -1,17 +1,16 @@
 """What a case is fed, and the right results for that."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from sbpcheck.oracle.errors import InputError, UndecidableError, UndeclaredError
+from sbpcheck.oracle.errors import InputError, UndeclaredError
 from sbpcheck.oracle.judge.conventions import Conventions
 from sbpcheck.oracle.judge.reference import Reference
-from sbpcheck.oracle.ops import OPS
-from sbpcheck.oracle.ops.inference import as_results
-from sbpcheck.oracle.ops.primitives import PRIMITIVES
+from sbpcheck.oracle.ops.references import reference_of
+from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.ops.tape import Tape
 from sbpcheck.oracle.programs.graph import Case, Step
 from sbpcheck.oracle.tensors.dtypes import Array
@@ -64,19 +63,3 @@ def evaluate(
         inputs = [fed[case.inputs.index(number)] for number in case.differentiated]
         gradients = tape.gradients(outputs[-1], fed[-1], inputs)
         return outputs, gradients + case.updates(inputs, gradients, reference_of)
-
-
-def reference_of(name: str, *operands: Reference, **arguments: Any) -> Any:
-    """The oracle's way to apply an op or a primitive."""
-    if primitive := PRIMITIVES.get(name):
-        if name not in ("cast", "view") and any(
-            x.terms and x.type.kind != "float" for x in operands
-        ):
-            raise UndecidableError("an integer or a bool is decided by floats too close to call")
-        result = primitive.result(*(x.type for x in operands), **arguments)
-        return primitive.reference(result, *operands, **arguments)
-    made = OPS[name].define(reference_of, *operands, **arguments)
-    if not OPS[name].lays_out:
-        free = tuple(replace(x, type=replace(x.type, layout=None)) for x in as_results(made))
-        return free if isinstance(made, tuple) else free[0]
-    return made

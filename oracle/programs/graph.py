@@ -8,9 +8,10 @@ from typing import Any, TypeAlias, TypeVar
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.limits import MAX_DIMENSIONS, MAX_STEPS, element_limit
 from sbpcheck.oracle.loader.loading import LoaderRun
-from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.ops.arguments import Argument
+from sbpcheck.oracle.ops.calls import Calls
 from sbpcheck.oracle.ops.inference import result_types
+from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import TensorType, shape_name
@@ -233,8 +234,8 @@ class Case:
         self, inputs: Sequence[V], gradients: Sequence[V], apply: Callable[..., V]
     ) -> list[V]:
         """The differentiated inputs after a step of SGD, if the case takes one."""
-        pairs = zip(inputs, gradients, strict=True) if self.sgd else ()
-        return [apply("add", x, apply("mul", g, scalar=-self.sgd)) for x, g in pairs]
+        ops, pairs = Calls(apply), zip(inputs, gradients, strict=True) if self.sgd else ()
+        return [ops.add(x, ops.scale(g, -self.sgd)) for x, g in pairs]
 
     def prefix(self, steps: int) -> "Case":
         """The first `steps` steps, forward only."""

@@ -28,7 +28,7 @@ from sbpcheck.oracle.judge.randomness import Draws, Probe
 from sbpcheck.oracle.judge.reference import Reference
 from sbpcheck.oracle.judge.verdict import Status, Verdict
 from sbpcheck.oracle.loader.judging import loading_faults
-from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.programs.evaluation import Feed, evaluate
 from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.oracle.tensors.dtypes import Array, differs, same

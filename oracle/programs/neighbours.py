@@ -11,7 +11,7 @@ from sbpcheck.oracle.cases.ids import case_id
 from sbpcheck.oracle.cases.scenario_ids import simpler_scenarios
 from sbpcheck.oracle.cases.tags import tags_of
 from sbpcheck.oracle.errors import InputError
-from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.programs.editing import Draft
 from sbpcheck.oracle.programs.graph import DEFAULT_RECIPE, Case
 from sbpcheck.oracle.tensors.dtypes import DType, parse_dtype

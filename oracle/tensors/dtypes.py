@@ -110,3 +110,10 @@ def differs(a: Array, b: Array) -> Array:
 def same(a: Array, b: Array) -> bool:
     """Whether two arrays of one shape differ nowhere. Equal bytes are the quick way to know."""
     return (a.dtype == b.dtype and a.tobytes() == b.tobytes()) or not differs(a, b).any()
+
+
+def whole_numbers(drawn: Array) -> Array:
+    """As i64; or if they are large, as Python's integers, which neither round nor wrap."""
+    if np.abs(widen(drawn).astype(np.float64)).max(initial=0) < 2**52:
+        return np.asarray(widen(drawn).astype(np.int64))
+    return np.array([int(number) for number in widen(drawn).flat], object).reshape(drawn.shape)

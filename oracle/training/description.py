@@ -8,7 +8,7 @@ from sbpcheck.oracle.training.optimizers import Optimizer
 
 
 @dataclass(frozen=True)
-class Spread:
+class Uniform:
     """Floats that lie evenly within `width` of `centre`."""
 
     width: float = 1.0
@@ -21,7 +21,7 @@ class Variable:
 
     name: str
     number: int
-    start: Spread
+    start: Uniform
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import combinations, product
 from typing import Any
 
@@ -18,7 +17,10 @@ from sbpcheck.oracle.judge.claims import (
 )
 from sbpcheck.oracle.judge.reference import Reference, Terms
 from sbpcheck.oracle.judge.verdict import Verdict
-from sbpcheck.oracle.programs.evaluation import Feed, reference_of
+from sbpcheck.oracle.ops.calls import Calls
+from sbpcheck.oracle.ops.references import reference_of
+from sbpcheck.oracle.ops.tape import TapeEngine
+from sbpcheck.oracle.programs.evaluation import Feed
 from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.oracle.tensors.dtypes import Array, widen
 from sbpcheck.oracle.tensors.layout import Layout, Split
@@ -37,7 +39,6 @@ from sbpcheck.oracle.training.progress import (
     part_name,
     unpack_feed,
 )
-from sbpcheck.oracle.training.taping import TapeEngine
 
 # Machinery weighs and averages over ranks and microbatches in ways of its own.
 _AVERAGING_ROUNDINGS = 16
@@ -98,9 +99,10 @@ class Run:
 
     def _update_faults(self, gradients: Mapping[str, Reference]) -> Iterator[Verdict]:
         loop, before = self.loop, dict(self.loop.variables)
-        exact, loop.apply = loop.apply, self._with_inexact_settings
+        exact, inexact = loop.ops, Calls(self._with_inexact_settings)
+        loop.ops = inexact
         loop.update(gradients)
-        loop.apply = exact
+        loop.ops = exact
         for p in self.training.parameters:
             for at, part in enumerate(self.training.optimizer.state):
                 name, want = part_name(part, p.name), loop.state[p.name][at]
@@ -108,8 +110,8 @@ class Run:
                 loop.state[p.name][at] = self._own(name, want.type)
             want, own = loop.variables[p.name], loop.type_of(p).known_layout
             if state := loop.state[p.name]:  # Adam would magnify the bound of a small gradient.
-                move = partial(self.training.optimizer.moved, self._with_inexact_settings)
-                want = move(before[p.name], state, loop.steps_done)
+                optimizer = self.training.optimizer
+                want = optimizer.moved(inexact, before[p.name], state, loop.steps_done)
             yield from self._promised("parameter", p.name, want, p, own, before[p.name].value)
             loop.variables[p.name] = self._own(p.name, want.type)
         yield from self._hoarding_faults()

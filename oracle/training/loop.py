@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any, Generic, Protocol, TypeVar
 
+from sbpcheck.oracle.ops.calls import Calls
 from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
@@ -39,7 +40,7 @@ class Loop(Generic[V]):
         """`one` is the cotangent of the loss."""
         assert case.training is not None
         self.case, self.training, self.engine, self.one = case, case.training, engine, one
-        self.apply = engine.apply
+        self.ops = Calls(engine.apply)
         self.variables, self.state = dict(variables), dict[str, list[V]]()
         self.steps_done = 0
 
@@ -63,10 +64,10 @@ class Loop(Generic[V]):
             losses.append(loss)
             for parameter, gradient in zip(self.training.parameters, gradients, strict=True):
                 if self.training.zero > 1:  # The whole gradient is never kept.
-                    gradient = self.apply("cast", gradient, to=parameter.gradient)
+                    gradient = self.ops.cast(gradient, to=parameter.gradient)
                 totals[parameter.name] = self.added(totals.get(parameter.name), gradient)
         return self._times(self._sum(losses), 1 / self.training.loss_scale), {
-            p.name: self.unscaled(self.apply("cast", totals[p.name], to=p.gradient))
+            p.name: self.unscaled(self.ops.cast(totals[p.name], to=p.gradient))
             for p in self.training.parameters
         }
 
@@ -76,7 +77,7 @@ class Loop(Generic[V]):
         return [each.count / total if self.training.mean else 1 for each in microbatches]
 
     def added(self, total: V | None, gradient: V) -> V:
-        return gradient if total is None else self.apply("add", total, gradient)
+        return gradient if total is None else self.ops.add(total, gradient)
 
     def unscaled(self, gradient: V) -> V:
         return self._times(gradient, 1 / self.training.loss_scale)
@@ -88,21 +89,19 @@ class Loop(Generic[V]):
         for mesh, parameters in self.stages().items():
             own = self._sum([self.square(p, gradients[p.name]) for p in parameters])
             squares.append(self._sent(own, mesh, home))
-        return self.apply("sqrt", self._sum(squares))
+        return self.ops.sqrt(self._sum(squares))
 
     def square(self, parameter: Parameter, gradient: V) -> V:
         """Its sum of squares. The layout sees to it that a replica counts once."""
         whole = Layout.broadcast(self.type_of(parameter).mesh)
-        return self.apply(
-            "cast", self.apply("sum", self.apply("mul", gradient, gradient)), to=whole
-        )
+        return self.ops.cast(self.ops.sum(self.ops.mul(gradient, gradient)), to=whole)
 
     def clipped(self, gradients: Mapping[str, V], norm: V) -> dict[str, V]:
         home, limit = self.case.values[self.training.loss].type.mesh, self.training.clip
-        excess = self._times(self.apply("clamp", norm, low=limit), 1 / limit)
+        excess = self._times(self.ops.clamp(norm, low=limit), 1 / limit)
         divisors = {mesh: self._sent(excess, home, mesh) for mesh in self.stages()}
         return {
-            p.name: self.apply("div", gradients[p.name], divisors[self.type_of(p).mesh])
+            p.name: self.ops.div(gradients[p.name], divisors[self.type_of(p).mesh])
             for p in self.training.parameters
         }
 
@@ -114,13 +113,13 @@ class Loop(Generic[V]):
     def update_one(self, parameter: Parameter, gradient: V) -> None:
         name, own = parameter.name, self.type_of(parameter).known_layout
         value, gradient = (
-            self.apply("cast", x, to=parameter.state) for x in (self.variables[name], gradient)
+            self.ops.cast(x, to=parameter.state) for x in (self.variables[name], gradient)
         )
         value, state = self.training.optimizer.update(
-            self.apply, value, gradient, self.state.get(name, []), self.steps_done
+            self.ops, value, gradient, self.state.get(name, []), self.steps_done
         )
-        self.variables[name] = self.apply("cast", value, to=own)
-        self.state[name] = [self.apply("cast", part, to=parameter.state) for part in state]
+        self.variables[name] = self.ops.cast(value, to=own)
+        self.state[name] = [self.ops.cast(part, to=parameter.state) for part in state]
 
     def stages(self) -> dict[Mesh, list[Parameter]]:
         found: dict[Mesh, list[Parameter]] = {}
@@ -157,14 +156,14 @@ class Loop(Generic[V]):
         return self.case.compute(
             dict(zip(numbers, inputs, strict=True)),
             wanted,
-            lambda step, operands: self.apply(step.op, *operands, **step.keywords),
+            lambda step, operands: self.engine.apply(step.op, *operands, **step.keywords),
         )
 
     def _times(self, x: V, factor: float) -> V:
-        return x if factor == 1 else self.apply("mul", x, scalar=factor)
+        return x if factor == 1 else self.ops.scale(x, factor)
 
     def _sum(self, terms: Sequence[V]) -> V:
-        return reduce(partial(self.apply, "add"), terms)
+        return reduce(self.ops.add, terms)
 
     def _sent(self, x: V, source: Mesh, mesh: Mesh) -> V:
-        return x if mesh == source else self.apply("cast", x, to=Layout.broadcast(mesh), mesh=mesh)
+        return x if mesh == source else self.ops.replicate_on(x, mesh)

@@ -1,9 +1,11 @@
 """The optimizers, in terms of ops. Their state starts at zero."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
+
+from sbpcheck.oracle.ops.calls import Calls
 
 V = TypeVar("V")
 
@@ -23,16 +25,16 @@ class Sgd:
         return 1
 
     def update(
-        self, apply: Callable[..., V], x: V, gradient: V, state: Sequence[V], step: int
+        self, ops: Calls[V], x: V, gradient: V, state: Sequence[V], step: int
     ) -> tuple[V, list[V]]:
         """The parameter and its state after step number `step`. Before the first, it has none."""
         if state:
-            gradient = apply("add", apply("mul", state[0], scalar=self.momentum), gradient)
-        return self.moved(apply, x, [gradient], step), [gradient] if self.momentum else []
+            gradient = ops.add(ops.scale(state[0], self.momentum), gradient)
+        return self.moved(ops, x, [gradient], step), [gradient] if self.momentum else []
 
-    def moved(self, apply: Callable[..., V], x: V, state: Sequence[V], step: int) -> V:
+    def moved(self, ops: Calls[V], x: V, state: Sequence[V], step: int) -> V:
         """The parameter after a step, from the state after that step."""
-        return apply("add", x, apply("mul", state[0], scalar=-self.rate))
+        return ops.add(x, ops.scale(state[0], -self.rate))
 
     def __str__(self) -> str:
         momentum = f" with momentum {self.momentum:g}" if self.momentum else ""
@@ -54,21 +56,21 @@ class Adam:
         return 1 / (1 - max(self.betas))
 
     def update(
-        self, apply: Callable[..., V], x: V, gradient: V, state: Sequence[V], step: int
+        self, ops: Calls[V], x: V, gradient: V, state: Sequence[V], step: int
     ) -> tuple[V, list[V]]:
         moments = []
-        for n, term in enumerate([gradient, apply("mul", gradient, gradient)]):
-            moment = apply("mul", term, scalar=1 - self.betas[n])
+        for n, term in enumerate([gradient, ops.mul(gradient, gradient)]):
+            moment = ops.scale(term, 1 - self.betas[n])
             if state:
-                moment = apply("add", apply("mul", state[n], scalar=self.betas[n]), moment)
+                moment = ops.add(ops.scale(state[n], self.betas[n]), moment)
             moments.append(moment)
-        return self.moved(apply, x, moments, step), moments
+        return self.moved(ops, x, moments, step), moments
 
-    def moved(self, apply: Callable[..., V], x: V, state: Sequence[V], step: int) -> V:
+    def moved(self, ops: Calls[V], x: V, state: Sequence[V], step: int) -> V:
         first, second = (1 - beta**step for beta in self.betas)
-        spread = apply("mul", apply("sqrt", state[1]), scalar=1 / math.sqrt(second))
-        direction = apply("div", state[0], apply("add", spread, scalar=self.eps))
-        return apply("add", x, apply("mul", direction, scalar=-self.rate / first))
+        spread = ops.scale(ops.sqrt(state[1]), 1 / math.sqrt(second))
+        direction = ops.div(state[0], ops.shift(spread, self.eps))
+        return ops.add(x, ops.scale(direction, -self.rate / first))
 
     def __str__(self) -> str:
         return f"Adam at {self.rate:g}"

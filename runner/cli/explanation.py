@@ -13,7 +13,7 @@ from sbpcheck.oracle.cases.training_scenarios import SCENARIOS
 from sbpcheck.oracle.errors import RefusalError, UndecidableError, UndeclaredError
 from sbpcheck.oracle.judge.reference import Reference
 from sbpcheck.oracle.loader.judging import in_order
-from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.plans.traffic import cheapest_fit, least_bytes
 from sbpcheck.oracle.programs.evaluation import Feed, evaluate
 from sbpcheck.oracle.programs.graph import Case, Step

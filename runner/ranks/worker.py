@@ -18,7 +18,7 @@ from sbpcheck.oracle import Layout, Mesh, Sharded
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.judge.randomness import Probe, first_seed
 from sbpcheck.oracle.limits import benchmark_sizes
-from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.programs.graph import Step
 from sbpcheck.oracle.tensors.dtypes import Array
 from sbpcheck.oracle.tensors.tensor import Shape

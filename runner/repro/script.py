@@ -143,7 +143,7 @@ def _entries(layout: Layout) -> Iterator[int | str]:
 
 def _exact(want: Reference) -> str:
     if want.type.layout is None and want.type.mesh.size.bit_count() > 1:
-        want = want.shared_out(want.type.mesh.size)  # The backend may have made summands.
+        want = want.divided_among(want.type.mesh.size)  # The backend may have made summands.
     if not want.error.any():
         value = want.value.astype(want.type.dtype)
         dtype = "float32" if value.dtype.name == "bfloat16" else value.dtype.name

@@ -14,7 +14,7 @@ from sbpcheck.gate.reading import parse_expectations
 from sbpcheck.oracle.cases.ids import case_id, parse_id
 from sbpcheck.oracle.cases.tags import TAGS
 from sbpcheck.oracle.judge.verdict import Status
-from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.reports.results import (
     BackendInfo,
     CaseResult,

@@ -122,7 +122,7 @@ class IgnoredStrides(Sim):
 
 
 class DoubledGradient(Spoiler):
-    op = "take_grad"
+    op = "prims.index_add"
 
     def spoil(self, y, *_):
         return Sharded(y.type, {rank: 2 * shard for rank, shard in y.shards.items()})

@@ -549,18 +549,18 @@ def summands_of_a_product_travel_as_bf16(run, a, b):
 # A wrong backward behind a right forward
 
 
-@fault("take_grad", "embedding/*")
+@fault("prims.index_add", "embedding/*")
 def the_gradient_of_split_indices_is_not_reduced(run, rows, indices, **_):
     if indices.type.mesh.ndim == 2 and isinstance(indices.type.layout[1], Split):
-        y = run("take_grad", rows, indices, **_)
+        y = run("prims.index_add", rows, indices, **_)
         return relabelled(y, [y.type.layout[0], B]) if y.type.layout[1] == P else None
     return None
 
 
-@fault("shares", "max/*")
+@fault("prims.extreme_shares", "max/*")
 def a_tie_is_shared_within_a_rank_only(run, x, axes, largest):
     if one_split_axis(x, axes):
-        winners, shares = whole(run("shares", x, axes=axes, largest=largest)) > 0, []
+        winners, shares = whole(run("prims.extreme_shares", x, axes=axes, largest=largest)) > 0, []
         for block in blocks(x, axes[0]):
             own = np.take(winners, list(block), axes[0])
             shares.append(own / np.maximum(own.sum(axes, keepdims=True), 1))
@@ -568,7 +568,7 @@ def a_tie_is_shared_within_a_rank_only(run, x, axes, largest):
     return None
 
 
-@fault("expand", "mean/*")
+@fault("prims.broadcast_to", "mean/*")
 def a_partial_cotangent_is_spread_as_if_it_were_whole(run, g, shape):
     if has(g, P):
         first = g.shards[g.type.mesh.ranks[0]]

@@ -29,7 +29,7 @@ class ReplicaCountedTwice(Loop):
         mesh = gradient.type.mesh
         summed = gradient.type.resized(()).laid_out(Layout([P] * mesh.ndim))
         local = Sharded(summed, {rank: (x * x).sum() for rank, x in gradient.shards.items()})
-        return self.apply("cast", local, to=Layout.broadcast(mesh))
+        return self.ops.apply("cast", local, to=Layout.broadcast(mesh))
 
 
 @planted("train/global-norm", "step 1: rank 0 holds rows 0-2 of first.up.weight")
@@ -40,9 +40,11 @@ class NormForEachStage(Loop):
         clipped = {}
         for parameters in self.stages().values():
             squares = self._sum([self.square(p, gradients[p.name]) for p in parameters])
-            own = self.apply("clamp", self.apply("sqrt", squares), low=self.training.clip)
+            own = self.ops.apply("clamp", self.ops.apply("sqrt", squares), low=self.training.clip)
             excess = self._times(own, 1 / self.training.clip)
-            clipped |= {p.name: self.apply("div", gradients[p.name], excess) for p in parameters}
+            clipped |= {
+                p.name: self.ops.apply("div", gradients[p.name], excess) for p in parameters
+            }
         return clipped
 
 
@@ -50,7 +52,7 @@ class NormForEachStage(Loop):
 class SmallNormScaledUp(Loop):
     def clipped(self, gradients, norm):
         excess = self._times(norm, 1 / self.training.clip)
-        return {name: self.apply("div", x, excess) for name, x in gradients.items()}
+        return {name: self.ops.apply("div", x, excess) for name, x in gradients.items()}
 
 
 @planted(
@@ -124,9 +126,11 @@ class StatisticsOfOneRank(Sim):
             return super().apply(op, *operands, **arguments)
         x, *affine = operands
         spans = dict.fromkeys(region[0] for region in regions(x.type, self.split_rule).values())
-        parts = [self.apply("window", x, axis=0, span=span) for span in spans]
+        parts = [self.apply("prims.slice_along", x, axis=0, span=span) for span in spans]
         normalised = [Sim.apply(self, op, part, *affine) for part in parts]
-        return self.apply("cast", self.apply("join", *normalised, axis=0), to=x.type.layout)
+        return self.apply(
+            "cast", self.apply("prims.concatenate", *normalised, axis=0), to=x.type.layout
+        )
 
 
 @planted("data/gpt-loader", "rank 1 holds rows 2-3 of the batch in step 0")

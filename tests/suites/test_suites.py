@@ -7,7 +7,7 @@ from choose_cover import unmet
 from sbpcheck.fixtures.recipes import RECIPES, recipe_of
 from sbpcheck.oracle.cases.ids import case_id, parse_id
 from sbpcheck.oracle.cases.tags import tags_of
-from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.suites.axes import Level, layouts
 from sbpcheck.suites.catalog import SUITES, listed, suites_starting
 from sbpcheck.suites.forms import FORMS

@@ -1,28 +1,75 @@
-"""The primitives. Each has a type, a reference with its bound, signatures and a local kernel."""
+"""The primitives: the few operations that every op is written in.
 
-from sbpcheck.oracle.ops.primitives import (
-    arithmetic,
-    cast,
-    collectives,
-    elementwise,
-    indexing,
-    reductions,
-    sampling,
-    shapes,
+Each is a `Primitive` with a result type, a reference with its bound, signatures, a local kernel
+and a gradient. Definitions call its typed wrapper, as in `prims.mul(a, b)`.
+"""
+
+from sbpcheck.oracle.ops.primitives.arithmetic import add, div, matmul, mul, neg, scale, shift, sub
+from sbpcheck.oracle.ops.primitives.broadcasting import broadcast_to, reduce_sum
+from sbpcheck.oracle.ops.primitives.casts import cast
+from sbpcheck.oracle.ops.primitives.collectives import collective
+from sbpcheck.oracle.ops.primitives.conversions import astype
+from sbpcheck.oracle.ops.primitives.elementwise import absolute, clamp, erf, exp, log, power, tanh
+from sbpcheck.oracle.ops.primitives.extremes import argmax, reduce_extreme
+from sbpcheck.oracle.ops.primitives.indexing import (
+    index_add,
+    resolve_indices,
+    scatter_add,
+    take,
+    take_along_axis,
 )
-from sbpcheck.oracle.ops.primitives.definition import Primitive
+from sbpcheck.oracle.ops.primitives.marks import inexact, maybe_partial, reduced, settled
+from sbpcheck.oracle.ops.primitives.sampling import index_of, randint, sample_classes
+from sbpcheck.oracle.ops.primitives.shapes import (
+    concatenate,
+    constant,
+    full,
+    reshape,
+    slice_along,
+    transpose,
+    update_slice,
+)
 
-PRIMITIVES: dict[str, Primitive] = {
-    primitive.name: primitive
-    for family in (
-        arithmetic,
-        cast,
-        collectives,
-        sampling,
-        elementwise,
-        indexing,
-        shapes,
-        reductions,
-    )
-    for primitive in family.ALL
-}
+__all__ = [
+    "absolute",
+    "add",
+    "argmax",
+    "astype",
+    "broadcast_to",
+    "cast",
+    "clamp",
+    "collective",
+    "concatenate",
+    "constant",
+    "div",
+    "erf",
+    "exp",
+    "full",
+    "index_add",
+    "index_of",
+    "inexact",
+    "log",
+    "matmul",
+    "maybe_partial",
+    "mul",
+    "neg",
+    "power",
+    "randint",
+    "reduce_extreme",
+    "reduce_sum",
+    "reduced",
+    "reshape",
+    "resolve_indices",
+    "sample_classes",
+    "scale",
+    "scatter_add",
+    "settled",
+    "shift",
+    "slice_along",
+    "sub",
+    "take",
+    "take_along_axis",
+    "tanh",
+    "transpose",
+    "update_slice",
+]

@@ -2,22 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 
-from sbpcheck.oracle.judge.reference import Reference, Terms, exactly, meeting, reductions
-from sbpcheck.oracle.ops.primitives.definition import (
-    Apply,
-    Primitive,
-    SignatureTable,
-    Site,
-    T,
-    entries,
-    like,
-    tabled,
+from sbpcheck.oracle.judge.reference import (
+    Reference,
+    Terms,
+    beside_partials,
+    exactly,
+    rank_additions,
 )
-from sbpcheck.oracle.ops.primitives.shapes import aligned, constant, unbroadcast
+from sbpcheck.oracle.ops.primitives.broadcasting import aligned, unbroadcast
+from sbpcheck.oracle.ops.primitives.definition import (
+    Primitive,
+    RankContext,
+    SignatureTable,
+    entries,
+    from_table,
+    same_type,
+)
+from sbpcheck.oracle.ops.primitives.shapes import constant, transpose
+from sbpcheck.oracle.ops.tracing import Tracer
 from sbpcheck.oracle.tensors.dtypes import Array
 from sbpcheck.oracle.tensors.layout import PAVG, B, Entry, P, Split
 from sbpcheck.oracle.tensors.tensor import TensorType
@@ -27,18 +32,6 @@ _LINEAR_IN_A: _Table = {(P, B): P, (PAVG, B): PAVG}
 _LINEAR_IN_B: _Table = {(B, P): P, (B, PAVG): PAVG}
 # A reciprocal, which some devices get only to within 2 units in the last place, and a product.
 _DIVISION_ROUNDINGS = 4
-
-
-def scaled(apply: Apply[T], x: T, factor: float) -> T:
-    return apply("times", x, constant(apply, x, factor))
-
-
-def shifted(apply: Apply[T], x: T, term: float) -> T:
-    return apply("plus", x, constant(apply, x, term))
-
-
-def minus(apply: Apply[T], a: T, b: T) -> T:
-    return apply("plus", a, apply("negate", b))
 
 
 def _broadcast(a: TensorType, b: TensorType) -> TensorType:
@@ -56,37 +49,54 @@ def _elementwise(partials: _Table) -> Callable[[TensorType, TensorType], Signatu
     return table
 
 
-def _plus_reference(result: TensorType, a: Reference, b: Reference) -> Reference:
+def _add_reference(result: TensorType, a: Reference, b: Reference) -> Reference:
     if result.kind != "float":
         return exactly(result, [a, b], np.add)
-    a, b = meeting(a, b)
+    a, b = beside_partials(a, b)
     s, t = a.as_terms, b.as_terms
     terms = Terms(s.size + t.size, np.minimum(s.grain, t.grain), s.error + t.error)
     total = Reference(result, np.asarray(a.precise + b.precise), partial=a.partial)
-    return total.rounded(terms, 1 + reductions(a, b))
+    return total.rounded(terms, 1 + rank_additions(a, b))
 
 
-PLUS = Primitive(
-    name="plus",
+ADD = Primitive(
+    name="prims.add",
     result=_broadcast,
-    reference=_plus_reference,
-    signature=tabled(
+    reference=_add_reference,
+    signature=from_table(
         _elementwise({(P, P): P, (PAVG, PAVG): PAVG, (PAVG, B): PAVG, (B, PAVG): PAVG})
     ),
-    local=lambda _site, a, b: a + b,
-    gradient=lambda apply, g, _y, a, b: [unbroadcast(apply, g, a), unbroadcast(apply, g, b)],
+    local=lambda _context, a, b: a + b,
+    gradient=lambda g, _y, a, b: [unbroadcast(g, a), unbroadcast(g, b)],
 )
 
-NEGATE = Primitive(
-    name="negate",
-    result=like,
+
+def shift(x: Tracer, term: float) -> Tracer:
+    return add(x, constant(x, term))
+
+
+def add(a: Tracer, b: Tracer) -> Tracer:
+    return ADD.bind(a, b)
+
+
+NEG = Primitive(
+    name="prims.neg",
+    result=same_type,
     reference=lambda result, x: replace(x, type=result, value=np.asarray(-x.value)),
-    signature=tabled(
+    signature=from_table(
         lambda x: {(e,): e for e in entries(x) if isinstance(e, Split) or e in (B, P, PAVG)}
     ),
-    local=lambda _site, x: -x,
-    gradient=lambda apply, g, _y, _x: [apply("negate", g)],
+    local=lambda _context, x: -x,
+    gradient=lambda g, _y, _x: [neg(g)],
 )
+
+
+def sub(a: Tracer, b: Tracer) -> Tracer:
+    return add(a, neg(b))
+
+
+def neg(x: Tracer) -> Tracer:
+    return NEG.bind(x)
 
 
 def _multiplied(
@@ -99,29 +109,39 @@ def _multiplied(
     """After `multiply`, which adds up that many products. They may be multiplied out."""
     if result.kind != "float":
         return exactly(result, [a, b], multiply, sums=terms > 1)
-    a, b = meeting(a, b)
+    a, b = beside_partials(a, b)
     s, t = a.as_terms, b.as_terms
     error = multiply(s.error, t.size + t.error) + multiply(s.size, t.error)
     grain = np.full(result.shape, s.grain.min(initial=np.inf) * t.grain.min(initial=np.inf))
     value = np.asarray(multiply(a.precise, b.precise))
     product = Reference(result, value, partial=a.partial or (terms > 1 and result.mesh.size > 1))
-    return product.rounded(Terms(multiply(s.size, t.size), grain, error), terms + reductions(a, b))
+    return product.rounded(
+        Terms(multiply(s.size, t.size), grain, error), terms + rank_additions(a, b)
+    )
 
 
-TIMES = Primitive(
-    name="times",
+MUL = Primitive(
+    name="prims.mul",
     result=_broadcast,
     reference=lambda result, a, b: _multiplied(result, a, b, np.multiply, 1),
-    signature=tabled(_elementwise(_LINEAR_IN_A | _LINEAR_IN_B)),
-    local=lambda _site, a, b: a * b,
-    gradient=lambda apply, g, _y, a, b: [
-        unbroadcast(apply, apply("times", g, b), a),
-        unbroadcast(apply, apply("times", g, a), b),
+    signature=from_table(_elementwise(_LINEAR_IN_A | _LINEAR_IN_B)),
+    local=lambda _context, a, b: a * b,
+    gradient=lambda g, _y, a, b: [
+        unbroadcast(mul(g, b), a),
+        unbroadcast(mul(g, a), b),
     ],
 )
 
 
-def _over_reference(result: TensorType, a: Reference, b: Reference) -> Reference:
+def scale(x: Tracer, factor: float) -> Tracer:
+    return mul(x, constant(x, factor))
+
+
+def mul(a: Tracer, b: Tracer) -> Tracer:
+    return MUL.bind(a, b)
+
+
+def _div_reference(result: TensorType, a: Reference, b: Reference) -> Reference:
     t, divisor = a.as_terms, np.abs(b.precise).astype(np.float64)
     size, least = t.size / divisor, divisor - b.error
     error = np.where(least > 0, (t.error + size * b.error) / least, np.inf)
@@ -131,26 +151,30 @@ def _over_reference(result: TensorType, a: Reference, b: Reference) -> Reference
         np.where(divisor == 0, 0, size), np.zeros(size.shape), np.where(certain, 0, error)
     )
     quotient = Reference(result, np.asarray(a.precise / b.precise), partial=a.partial)
-    return quotient.rounded(terms, _DIVISION_ROUNDINGS + reductions(a))
+    return quotient.rounded(terms, _DIVISION_ROUNDINGS + rank_additions(a))
 
 
-def _over_gradient(apply: Apply[T], g: T, y: T, a: T, b: T) -> list[T]:
-    share = apply("over", g, b)
-    against = apply("negate", apply("times", share, y))
-    return [unbroadcast(apply, share, a), unbroadcast(apply, against, b)]
+def _div_gradient(g: Tracer, y: Tracer, a: Tracer, b: Tracer) -> list[Tracer]:
+    share = div(g, b)
+    against = neg(mul(share, y))
+    return [unbroadcast(share, a), unbroadcast(against, b)]
 
 
-OVER = Primitive(
-    name="over",
+DIV = Primitive(
+    name="prims.div",
     result=_broadcast,
-    reference=_over_reference,
-    signature=tabled(_elementwise(_LINEAR_IN_A)),
-    local=lambda _site, a, b: a / b,
-    gradient=_over_gradient,
+    reference=_div_reference,
+    signature=from_table(_elementwise(_LINEAR_IN_A)),
+    local=lambda _context, a, b: a / b,
+    gradient=_div_gradient,
 )
 
 
-def _product_table(a: TensorType, _b: TensorType) -> SignatureTable:
+def div(a: Tracer, b: Tracer) -> Tracer:
+    return DIV.bind(a, b)
+
+
+def _matmul_table(a: TensorType, _b: TensorType) -> SignatureTable:
     rows, columns = Split(a.ndim - 2), Split(a.ndim - 1)
     return {
         (B, B): B,
@@ -163,65 +187,31 @@ def _product_table(a: TensorType, _b: TensorType) -> SignatureTable:
     }
 
 
-def _product_local(site: Site, a: Array, b: Array) -> Array:
-    total = np.zeros(site.shape, a.dtype)
-    for k in site.order(a.shape[-1]):
+def _matmul_local(context: RankContext, a: Array, b: Array) -> Array:
+    total = np.zeros(context.shape, a.dtype)
+    for k in context.order(a.shape[-1]):
         total += a[..., :, k, None] * b[..., None, k, :]
     return total
 
 
-def _transposed(apply: Apply[T], x: T) -> T:
+def _transposed(x: Tracer) -> Tracer:
     last = x.type.ndim - 1
-    return apply("permute", x, perm=(*range(last - 1), last, last - 1))
+    return transpose(x, perm=(*range(last - 1), last, last - 1))
 
 
 # Of matrices whose batch dimensions are equal.
-PRODUCT = Primitive(
-    name="product",
+MATMUL = Primitive(
+    name="prims.matmul",
     result=lambda a, b: a.resized((*a.shape[:-1], b.shape[-1])),
     reference=lambda result, a, b: _multiplied(result, a, b, np.matmul, a.type.shape[-1]),
-    signature=tabled(_product_table),
-    local=_product_local,
-    gradient=lambda apply, g, _y, a, b: [
-        apply("product", g, _transposed(apply, b)),
-        apply("product", _transposed(apply, a), g),
+    signature=from_table(_matmul_table),
+    local=_matmul_local,
+    gradient=lambda g, _y, a, b: [
+        matmul(g, _transposed(b)),
+        matmul(_transposed(a), g),
     ],
 )
 
-# What an op's definition knows of every sound way to compute it, at one of its values:
-#   loose: from here on backends use other formulas, so no arithmetic counts as exact;
-#   whole: it is reduced before it is used;
-#   settled: it is reduced, and later products are not multiplied out over its terms;
-#   partial: it may be held as summands, whose addition its bound has allowed for.
-Mark = Literal["loose", "whole", "settled", "partial"]
 
-
-def mark(apply: Apply[T], x: T, known: Mark) -> T:
-    return apply("mark", x, known=known)
-
-
-def _mark_reference(result: TensorType, x: Reference, *, known: Mark) -> Reference:
-    if known == "loose":
-        return replace(x, type=result, terms=replace(x.as_terms, grain=np.zeros(result.shape)))
-    if known == "partial":
-        return replace(x, type=result, partial=result.mesh.size > 1)
-    if known == "settled":
-        return Reference.settled(result, x.value, x.error)
-    # Summands that nothing has rounded yet may still round when they are added up.
-    unreduced = x.partial and x.terms is not None and x.type.mesh.size > 1 and not x.error.any()
-    whole = replace(x, type=result, partial=False)
-    return whole.rounded(whole.as_terms, reductions(x)) if unreduced else whole
-
-
-MARK = Primitive(
-    name="mark",
-    result=like,
-    reference=_mark_reference,
-    signature=lambda x, **_: x.layout,
-    local=lambda _site, x, **_: x,
-    gradient=lambda apply, g, _y, _x, *, known: [
-        g if known == "loose" else mark(apply, g, "loose")
-    ],
-)
-
-ALL = (PLUS, NEGATE, TIMES, OVER, PRODUCT, MARK)
+def matmul(a: Tracer, b: Tracer) -> Tracer:
+    return MATMUL.bind(a, b)

@@ -8,6 +8,7 @@ import numpy as np
 
 from sbpcheck.oracle.judge.reference import Reference, summed
 from sbpcheck.oracle.ops.primitives.definition import Primitive
+from sbpcheck.oracle.ops.tracing import Tracer
 from sbpcheck.oracle.tensors.dtypes import Array, widen
 from sbpcheck.oracle.tensors.tensor import TensorType
 
@@ -72,7 +73,9 @@ def _reference(
         return buffers
 
     if by == "sum":
-        return replace(summed(result, [x], run, max(map(len, groups))), partial=False, bulk=None)
+        return replace(
+            summed(result, [x], run, max(map(len, groups))), partial=False, summand_size=None
+        )
     if by:
         return Reference.settled(result, run(x.value), run(x.error, _FOLDS["max"]))
     return x.moved(result, run)
@@ -83,11 +86,13 @@ def _no_kernel(*_: Any, **__: Any) -> Array:
 
 
 COLLECTIVE = Primitive(
-    name="collective",
+    name="prims.collective",
     result=lambda x, **_: x,
     reference=_reference,
     signature=lambda *_, **__: None,
     local=_no_kernel,
 )
 
-ALL = (COLLECTIVE,)
+
+def collective(x: Tracer, *, kind: str, groups: Groups, by: str, **members: int) -> Tracer:
+    return COLLECTIVE.bind(x, kind=kind, groups=groups, by=by, **members)

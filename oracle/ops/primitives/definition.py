@@ -1,12 +1,13 @@
 """What it takes to define a primitive: one of the few operations that every op is written in."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from sbpcheck.oracle.judge.reference import Reference
+from sbpcheck.oracle.ops.tracing import Operation
 from sbpcheck.oracle.tensors.dtypes import Array
 from sbpcheck.oracle.tensors.layout import B, Entry, Layout, Split, partials_of
 from sbpcheck.oracle.tensors.splits import Region, region_shape, regions
@@ -18,20 +19,8 @@ SignatureTable: TypeAlias = Mapping[tuple[Entry, ...], Entry]
 Order: TypeAlias = Callable[[int], Array]
 
 
-class Typed(Protocol):
-    """A tensor of any engine: the oracle's references, `sim`'s shards, or a bare type."""
-
-    @property
-    def type(self) -> TensorType: ...
-
-
-T = TypeVar("T", bound=Typed)
-# `apply(name, *operands, **arguments)`: how a definition runs ops and primitives on its engine.
-Apply: TypeAlias = Callable[..., T]
-
-
 @dataclass(frozen=True)
-class Site:
+class RankContext:
     """Where a local kernel runs: one rank, and the types of the operands and the result."""
 
     rank: int
@@ -50,24 +39,21 @@ class Site:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Primitive:
-    """Each function takes the operands, then the arguments by name."""
+class Primitive(Operation):
+    """Its name starts with `prims.`, so that no op has the same one. Only `cast` is both."""
 
-    name: str
     # The result's type from the operands' types.
     result: Callable[..., TensorType]
     # The right global value, from the result's type and the operands' references.
     reference: Callable[..., Reference]
     # The layout that the operands' types give with no communication under the split `rule=`.
     signature: Callable[..., Layout | None]
-    # Under a signature, one rank's shard of the result, from its site and its own shards.
+    # Under a signature, one rank's shard of the result, from its context and its own shards.
     local: Callable[..., Array]
-    # From `apply`, the cotangent, the result and the operands: each operand's gradient, or None.
-    gradient: Callable[..., Sequence[Any]] | None = None
     refuses: bool = False  # whether the local kernel may raise, and so on some ranks only
 
 
-def tabled(table: Callable[..., SignatureTable]) -> Callable[..., Layout | None]:
+def from_table(table: Callable[..., SignatureTable]) -> Callable[..., Layout | None]:
     """The signature of a table that holds on each mesh axis, whatever the others do."""
 
     def signature(*operands: TensorType, rule: str, **arguments: Any) -> Layout | None:
@@ -85,16 +71,16 @@ def splits(x: TensorType, but: Iterable[int] = ()) -> list[Split]:
     return [Split(dim) for dim in range(x.ndim) if dim not in but]
 
 
-def plain(x: TensorType, but: Iterable[int] = ()) -> list[Entry]:
+def non_partial_entries(x: TensorType, but: Iterable[int] = ()) -> list[Entry]:
     """B, and the splits of all but some dimensions."""
     return [B, *splits(x, but)]
 
 
 def entries(x: TensorType, but: Iterable[int] = ()) -> list[Entry]:
     """Every entry that `x` can have, except for splits of some dimensions."""
-    return [*plain(x, but), *partials_of(x.dtype)]
+    return [*non_partial_entries(x, but), *partials_of(x.dtype)]
 
 
-def like(x: TensorType, *_operands: TensorType, **_arguments: Any) -> TensorType:
+def same_type(x: TensorType, *_operands: TensorType, **_arguments: Any) -> TensorType:
     """The type of a result with the dtype and shape of the first operand."""
     return x.resized(x.shape)

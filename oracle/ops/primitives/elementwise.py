@@ -2,24 +2,22 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from sbpcheck.oracle.judge.reference import Reference, Terms, precise_dtype, reductions
-from sbpcheck.oracle.ops.primitives.arithmetic import minus, scaled
+from sbpcheck.oracle.judge.reference import Reference, Terms
+from sbpcheck.oracle.ops.primitives.arithmetic import div, mul, neg, scale, sub
 from sbpcheck.oracle.ops.primitives.definition import (
-    Apply,
     Primitive,
     SignatureTable,
-    T,
-    like,
+    from_table,
+    same_type,
     splits,
-    tabled,
 )
 from sbpcheck.oracle.ops.primitives.shapes import constant
-from sbpcheck.oracle.tensors.dtypes import Array, DType, bounds, kind_of, precision, widen
+from sbpcheck.oracle.ops.tracing import Tracer
+from sbpcheck.oracle.tensors.dtypes import Array, DType, bounds, kind_of, widen
 from sbpcheck.oracle.tensors.layout import PMAX, PMIN, B, Entry
 from sbpcheck.oracle.tensors.tensor import TensorType
 
@@ -28,11 +26,11 @@ from sbpcheck.oracle.tensors.tensor import TensorType
 ROUNDINGS = {"exp": 4, "log": 4, "power": 4, "erf": 16, "tanh": 16}
 
 
-def _table(*partials: Entry) -> Callable[..., SignatureTable]:
+def elementwise_table(*partials: Entry) -> Callable[..., SignatureTable]:
     return lambda x, **_: {(entry,): entry for entry in (B, *splits(x), *partials)}
 
 
-def _spread(function: Callable[[Array], Array], x: Reference) -> tuple[Array, Array]:
+def value_and_error(function: Callable[[Array], Array], x: Reference) -> tuple[Array, Array]:
     """A monotonic function's value, and how far its operand's error can move that."""
     value = function(x.precise)
     if not x.error.any():
@@ -51,23 +49,29 @@ def _function(
     """A function that rounds. `size` gives what its error is relative to."""
 
     def reference(result: TensorType, x: Reference, **arguments: Any) -> Reference:
-        value, error = _spread(lambda array: function(array, **arguments), x)
-        scale = np.nan_to_num(size(x.precise, value, **arguments).astype(np.float64), posinf=0)
+        value, error = value_and_error(lambda array: function(array, **arguments), x)
+        relative_to = np.nan_to_num(
+            size(x.precise, value, **arguments).astype(np.float64), posinf=0
+        )
         y = Reference(result, value)
         # What underflows in the reference still has a size, or it would count as an exact zero.
-        scale = np.where((scale == 0) & (name == "exp"), np.finfo(np.float64).tiny, scale)
-        error = y.rounded(Terms(scale, np.zeros(scale.shape), error), ROUNDINGS[name]).error
+        relative_to = np.where(
+            (relative_to == 0) & (name == "exp"), np.finfo(np.float64).tiny, relative_to
+        )
+        error = y.rounded(
+            Terms(relative_to, np.zeros(relative_to.shape), error), ROUNDINGS[name]
+        ).error
         if pole_at_zero(**arguments):  # There, as in the slope of a zero norm, anything goes.
             pole = np.abs(x.precise) <= x.error
             value, error = np.where(pole, 0, value), np.where(pole, np.inf, error)
         return Reference.settled(result, value, error)
 
     return Primitive(
-        name=name,
-        result=like,
+        name=f"prims.{name}",
+        result=same_type,
         reference=reference,
-        signature=tabled(_table()),
-        local=lambda _site, x, **arguments: function(widen(x), **arguments).astype(x.dtype),
+        signature=from_table(elementwise_table()),
+        local=lambda _context, x, **arguments: function(widen(x), **arguments).astype(x.dtype),
         gradient=gradient,
     )
 
@@ -86,37 +90,63 @@ def _erf(x: Array) -> Array:
     return np.array([precise(number) for number in x.flat], x.dtype).reshape(x.shape)
 
 
-def _power(x: Array, over: int, under: int = 1) -> Array:
+def _power(x: Array, numerator: int, denominator: int = 1) -> Array:
     """|x| to the power of a fraction, with the sign of x where the power is whole and odd."""
-    size = np.abs(x) ** (x.dtype.type(over) / under)
-    return np.asarray(np.copysign(size, x) if under == 1 and over % 2 else size)
+    size = np.abs(x) ** (x.dtype.type(numerator) / denominator)
+    return np.asarray(np.copysign(size, x) if denominator == 1 and numerator % 2 else size)
 
 
-def _power_size(x: Array, y: Array, over: int, under: int = 1) -> Array:
+def _power_size(x: Array, y: Array, numerator: int, denominator: int = 1) -> Array:
     """A root's exponent is itself rounded, unless it is a half."""
-    stretch = np.abs(np.log(np.where(y > 0, y, 1))) / ROUNDINGS["power"] if under > 2 else 0
+    stretch = np.abs(np.log(np.where(y > 0, y, 1))) / ROUNDINGS["power"] if denominator > 2 else 0
     return np.asarray(np.abs(y) * (1 + stretch))
 
 
-def _power_gradient(apply: Apply[T], g: T, _y: T, x: T, *, over: int, under: int = 1) -> list[T]:
-    slope = x if (over, under) == (2, 1) else apply("power", x, over=over - under, under=under)
-    return [apply("times", g, scaled(apply, slope, over / under))]
+def _power_gradient(
+    g: Tracer, _y: Tracer, x: Tracer, *, numerator: int, denominator: int = 1
+) -> list[Tracer]:
+    slope = (
+        x if (numerator, denominator) == (2, 1) else power(x, numerator - denominator, denominator)
+    )
+    return [mul(g, scale(slope, numerator / denominator))]
 
 
-def _erf_gradient(apply: Apply[T], g: T, _y: T, x: T) -> list[T]:
-    bell = apply("exp", apply("negate", apply("power", x, over=2)))
-    return [apply("times", g, scaled(apply, bell, 2 / math.sqrt(math.pi)))]
+def _erf_gradient(g: Tracer, _y: Tracer, x: Tracer) -> list[Tracer]:
+    bell = exp(neg(power(x, 2)))
+    return [mul(g, scale(bell, 2 / math.sqrt(math.pi)))]
 
 
-def _tanh_gradient(apply: Apply[T], g: T, y: T, _x: T) -> list[T]:
-    return [apply("times", g, minus(apply, constant(apply, y, 1), apply("power", y, over=2)))]
+def _tanh_gradient(g: Tracer, y: Tracer, _x: Tracer) -> list[Tracer]:
+    return [mul(g, sub(constant(y, 1), power(y, 2)))]
 
 
-EXP = _function("exp", np.exp, lambda apply, g, y, _x: [apply("times", g, y)])
-LOG = _function("log", np.log, lambda apply, g, _y, x: [apply("over", g, x)])
-POWER = _function("power", _power, _power_gradient, _power_size, lambda over, **_: over < 0)
+EXP = _function("exp", np.exp, lambda g, y, _x: [mul(g, y)])
+LOG = _function("log", np.log, lambda g, _y, x: [div(g, x)])
+POWER = _function(
+    "power", _power, _power_gradient, _power_size, lambda numerator, **_: numerator < 0
+)
 ERF = _function("erf", _erf, _erf_gradient, lambda x, _y: np.ones_like(x))
 TANH = _function("tanh", np.tanh, _tanh_gradient, lambda x, _y: np.ones_like(x))
+
+
+def exp(x: Tracer) -> Tracer:
+    return EXP.bind(x)
+
+
+def log(x: Tracer) -> Tracer:
+    return LOG.bind(x)
+
+
+def erf(x: Tracer) -> Tracer:
+    return ERF.bind(x)
+
+
+def tanh(x: Tracer) -> Tracer:
+    return TANH.bind(x)
+
+
+def power(x: Tracer, numerator: int, denominator: int = 1) -> Tracer:
+    return POWER.bind(x, numerator=numerator, denominator=denominator)
 
 
 def _ends(dtype: DType, low: float | None, high: float | None) -> tuple[Array, Array]:
@@ -129,123 +159,73 @@ def _ends(dtype: DType, low: float | None, high: float | None) -> tuple[Array, A
     )
 
 
-def _clip(x: Array, dtype: DType, low: float | None, high: float | None) -> Array:
+def _clamp(x: Array, dtype: DType, low: float | None, high: float | None) -> Array:
     least, most = (widen(end) for end in _ends(dtype, low, high))
     return np.asarray(np.minimum(np.maximum(widen(x), least), most))
 
 
-def _clip_reference(result: TensorType, x: Reference, **ends: float | None) -> Reference:
+def _clamp_reference(result: TensorType, x: Reference, **ends: float | None) -> Reference:
     if result.kind != "float":
-        return Reference(result, _clip(x.value, result.dtype, **ends))
-    return Reference.settled(result, *_spread(lambda a: _clip(a, result.dtype, **ends), x))
+        return Reference(result, _clamp(x.value, result.dtype, **ends))
+    return Reference.settled(result, *value_and_error(lambda a: _clamp(a, result.dtype, **ends), x))
 
 
-CLIP = Primitive(
-    name="clip",
-    result=like,
-    reference=_clip_reference,
-    signature=tabled(_table(PMAX, PMIN)),
-    local=lambda _site, x, **ends: _clip(x, x.dtype, **ends).astype(x.dtype),
-    gradient=lambda apply, g, _y, x, **ends: [apply("times", g, apply("inside", x, **ends))],
+CLAMP = Primitive(
+    name="prims.clamp",
+    result=same_type,
+    reference=_clamp_reference,
+    signature=from_table(elementwise_table(PMAX, PMIN)),
+    local=lambda _context, x, **ends: _clamp(x, x.dtype, **ends).astype(x.dtype),
+    gradient=lambda g, _y, x, **ends: [mul(g, clamp_slope(x, **ends))],
 )
 
 
-def _inside(x: Array, dtype: DType, low: float | None, high: float | None) -> Array:
+def clamp(x: Tracer, *, low: float | None, high: float | None) -> Tracer:
+    return CLAMP.bind(x, low=low, high=high)
+
+
+def _slope(x: Array, dtype: DType, low: float | None, high: float | None) -> Array:
     least, most = (widen(end) for end in _ends(dtype, low, high))
     return np.asarray((least < widen(x)) & (widen(x) < most)).astype(np.float64)
 
 
-def _inside_reference(result: TensorType, x: Reference, **ends: float | None) -> Reference:
+def _slope_reference(result: TensorType, x: Reference, **ends: float | None) -> Reference:
     """On a kink, or within rounding of one, any slope from 0 to 1 is right."""
     least, most = (np.abs(x.precise - widen(end)) for end in _ends(result.dtype, **ends))
     near = np.minimum(least, most) <= x.error
     return Reference.settled(
-        result, np.where(near, 0.5, _inside(x.value, result.dtype, **ends)), near / 2
+        result, np.where(near, 0.5, _slope(x.value, result.dtype, **ends)), near / 2
     )
 
 
 # 1 where a clamp leaves its operand alone, and 0 elsewhere.
-INSIDE = Primitive(
-    name="inside",
-    result=like,
-    reference=_inside_reference,
-    signature=tabled(_table()),
-    local=lambda _site, x, **ends: _inside(x, x.dtype, **ends).astype(x.dtype),
+CLAMP_SLOPE = Primitive(
+    name="prims.clamp_slope",
+    result=same_type,
+    reference=_slope_reference,
+    signature=from_table(elementwise_table()),
+    local=lambda _context, x, **ends: _slope(x, x.dtype, **ends).astype(x.dtype),
 )
 
-ABS = Primitive(
-    name="abs",
-    result=like,
+
+def clamp_slope(x: Tracer, *, low: float | None, high: float | None) -> Tracer:
+    return CLAMP_SLOPE.bind(x, low=low, high=high)
+
+
+ABSOLUTE = Primitive(
+    name="prims.absolute",
+    result=same_type,
     reference=lambda result, x: Reference.settled(result, np.abs(x.value), x.error),
-    signature=tabled(_table()),
-    local=lambda _site, x: np.abs(x),
-    gradient=lambda apply, g, _y, x: [
-        apply(
-            "times",
+    signature=from_table(elementwise_table()),
+    local=lambda _context, x: np.abs(x),
+    gradient=lambda g, _y, x: [
+        mul(
             g,
-            minus(
-                apply, apply("inside", x, low=0, high=None), apply("inside", x, low=None, high=0)
-            ),
+            sub(clamp_slope(x, low=0, high=None), clamp_slope(x, low=None, high=0)),
         )
     ],
 )
 
 
-def _convert(x: Array, dtype: DType) -> Array:
-    if kind_of(dtype) == "float" and kind_of(x.dtype) != "float" and dtype.itemsize == 2:
-        x = x.astype(np.float64)
-    return widen(x).astype(dtype)
-
-
-def _convert_reference(result: TensorType, x: Reference, *, dtype: DType) -> Reference:
-    source = x.type
-    if source.kind == "float" and result.kind != "float":
-        return _truncated(result, x)
-    if result.kind != "float":
-        bulk = None if result.kind == "bool" else x.bulk
-        return Reference(result, _convert(x.value, dtype), bulk=bulk)
-    if x.bulk is not None:
-        # Summands that wrap are no larger than the dtype, and as floats would not wrap back.
-        size = np.minimum(x.bulk, source.mesh.size * 2.0 ** (8 * source.dtype.itemsize))
-        x = replace(x, terms=Terms(size, np.ones(size.shape), np.zeros(size.shape)), partial=True)
-    # Libraries go from a wide dtype to 16 bits by way of f32, which rounds twice.
-    twice = dtype.itemsize == 2 and (source.dtype.itemsize == 8 or source.dtype == np.int32)
-    if x.terms is None and not twice:
-        return Reference(result, _convert(x.value, dtype), partial=x.partial)
-    value = widen(x.value).astype(precise_dtype(dtype))
-    terms = x.terms or Terms.single(value.astype(np.float64))
-    if source.dtype == np.int64:  # Its lowest bits may be gone from `value`.
-        terms = replace(terms, grain=np.minimum(terms.grain, 1))
-    roundings = 1 + twice * 2.0 ** (precision(dtype) - 24) + reductions(x)
-    return Reference(result, value, partial=x.partial).rounded(terms, roundings)
-
-
-def _truncated(result: TensorType, x: Reference) -> Reference:
-    """Floats as integers or bools. Where the dtype cannot hold them, devices differ."""
-    value = x.precise
-    if result.kind == "bool":
-        return Reference.settled(result, value != 0, (x.error > 0) & (np.abs(value) <= x.error))
-    low, high = bounds(result.dtype)
-    fits = (value - x.error > low - 1.0) & (value + x.error < high + 1.0)
-    whole, error = _spread(np.trunc, x)
-    whole = np.where(fits, whole, 0).astype(result.dtype)
-    return Reference.settled(result, whole, np.where(fits, error, np.inf))
-
-
-def _convert_table(x: TensorType, *, dtype: DType) -> SignatureTable:
-    floats = x.kind == kind_of(dtype) == "float"
-    return _table(PMAX, PMIN)(x) if floats else _table()(x)
-
-
-CONVERT = Primitive(
-    name="convert",
-    result=lambda x, *, dtype: replace(like(x), dtype=dtype),
-    reference=_convert_reference,
-    signature=tabled(_convert_table),
-    local=lambda _site, x, *, dtype: _convert(x, dtype),
-    gradient=lambda apply, g, _y, x, **_: [
-        apply("convert", g, dtype=x.type.dtype) if x.type.kind == "float" else None
-    ],
-)
-
-ALL = (EXP, LOG, POWER, ERF, TANH, CLIP, INSIDE, ABS, CONVERT)
+def absolute(x: Tracer) -> Tracer:
+    return ABSOLUTE.bind(x)

@@ -10,18 +10,17 @@ from sbpcheck.oracle.errors import RefusalError, UndeclaredError
 from sbpcheck.oracle.judge.conventions import Outside
 from sbpcheck.oracle.judge.reference import Reference, summed
 from sbpcheck.oracle.ops.primitives.definition import (
-    Apply,
     Order,
     Primitive,
+    RankContext,
     SignatureTable,
-    Site,
-    T,
-    like,
-    plain,
+    from_table,
+    non_partial_entries,
+    same_type,
     splits,
-    tabled,
 )
 from sbpcheck.oracle.ops.primitives.shapes import constant
+from sbpcheck.oracle.ops.tracing import Tracer
 from sbpcheck.oracle.tensors.dtypes import Array, index
 from sbpcheck.oracle.tensors.layout import PAVG, PMAX, B, Entry, P, Split, partials_of
 from sbpcheck.oracle.tensors.tensor import Shape, TensorType
@@ -49,14 +48,21 @@ def _resolve(indices: Array, length: int, outside: Outside, skip: int | None = N
     return np.where(skipped, -1, np.clip(found, 0, length - 1))
 
 
-RESOLVE = Primitive(
-    name="resolve",
-    result=lambda indices, **_: replace(like(indices), dtype=np.dtype(np.int64)),
+RESOLVE_INDICES = Primitive(
+    name="prims.resolve_indices",
+    result=lambda indices, **_: replace(same_type(indices), dtype=np.dtype(np.int64)),
     reference=lambda result, indices, **how: Reference(result, _resolve(indices.value, **how)),
-    signature=tabled(lambda indices, **_: {(entry,): entry for entry in plain(indices)}),
-    local=lambda _site, indices, **how: _resolve(indices, **how),
+    signature=from_table(
+        lambda indices, **_: {(entry,): entry for entry in non_partial_entries(indices)}
+    ),
+    local=lambda _context, indices, **how: _resolve(indices, **how),
     refuses=True,
 )
+
+
+def resolve_indices(indices: Tracer, *, length: int, outside: Outside, skip: int | None) -> Tracer:
+    """Indices in range, with the backend's convention applied to the others."""
+    return RESOLVE_INDICES.bind(indices, length=length, outside=outside, skip=skip)
 
 
 def _own(indices: Array, rows: range) -> Array:
@@ -104,18 +110,24 @@ def _take_table(x: TensorType, indices: TensorType, *, axis: int) -> SignatureTa
 
 
 TAKE = Primitive(
-    name="take",
+    name="prims.take",
     result=lambda x, i, *, axis: x.resized((*x.shape[:axis], *i.shape, *x.shape[axis + 1 :])),
     reference=lambda result, x, i, *, axis: _looked_up(
         x.moved(result, lambda array: _take(array, i.value, axis))
     ),
-    signature=tabled(_take_table),
-    local=lambda site, x, i, *, axis: _take(x, _own(i, site.region(site.operands[0])[axis]), axis),
-    gradient=lambda apply, g, _y, x, i, *, axis: [
-        apply("take_grad", g, i, axis=axis, shape=x.type.shape),
+    signature=from_table(_take_table),
+    local=lambda context, x, i, *, axis: _take(
+        x, _own(i, context.region(context.operands[0])[axis]), axis
+    ),
+    gradient=lambda g, _y, x, i, *, axis: [
+        index_add(g, i, axis=axis, shape=x.type.shape),
         None,
     ],
 )
+
+
+def take(x: Tracer, indices: Tracer, *, axis: int) -> Tracer:
+    return TAKE.bind(x, indices, axis=axis)
 
 
 def _add_rows(
@@ -128,7 +140,7 @@ def _add_rows(
     return np.delete(total, -1, axis)
 
 
-def _take_grad_table(
+def _index_add_table(
     rows: TensorType, indices: TensorType, *, axis: int, shape: Shape
 ) -> SignatureTable:
     return {
@@ -138,15 +150,22 @@ def _take_grad_table(
     }
 
 
-TAKE_GRAD = Primitive(
-    name="take_grad",
+INDEX_ADD = Primitive(
+    name="prims.index_add",
     result=lambda rows, _i, *, axis, shape: rows.resized(shape),
     reference=lambda result, rows, i, *, axis, shape: summed(
         result, [rows], lambda a: _add_rows(shape, a, i.value, axis), _most_repeats(i.value)
     ),
-    signature=tabled(_take_grad_table),
-    local=lambda site, rows, i, *, axis, shape: _add_rows(site.shape, rows, i, axis, site.order),
+    signature=from_table(_index_add_table),
+    local=lambda context, rows, i, *, axis, shape: _add_rows(
+        context.shape, rows, i, axis, context.order
+    ),
 )
+
+
+def index_add(rows: Tracer, indices: Tracer, *, axis: int, shape: Shape) -> Tracer:
+    """Zeros of `shape`, with each row added where `take` would have found it."""
+    return INDEX_ADD.bind(rows, indices, axis=axis, shape=shape)
 
 
 def _positions(indices: Array, axis: int) -> Any:
@@ -154,7 +173,7 @@ def _positions(indices: Array, axis: int) -> Any:
     return tuple(indices if d == axis else at for d, at in enumerate(np.indices(indices.shape)))
 
 
-def _pick(x: Array, indices: Array, axis: int) -> Array:
+def _take_along(x: Array, indices: Array, axis: int) -> Array:
     return np.asarray(_padded(x, axis)[_positions(indices, axis)])
 
 
@@ -163,7 +182,7 @@ def _shared_splits(x: TensorType, indices: TensorType, axis: int) -> list[Split]
     return [s for s in splits(x, but=[axis]) if x.shape[s.dim] == indices.shape[s.dim]]
 
 
-def _pick_table(x: TensorType, indices: TensorType, *, axis: int) -> SignatureTable:
+def _take_along_table(x: TensorType, indices: TensorType, *, axis: int) -> SignatureTable:
     return {
         (B, B): B,
         **{(partial, B): partial for partial in partials_of(x.dtype)},
@@ -173,20 +192,28 @@ def _pick_table(x: TensorType, indices: TensorType, *, axis: int) -> SignatureTa
     }
 
 
-def _pick_gradient(apply: Apply[T], g: T, _y: T, x: T, indices: T, *, axis: int) -> list[T | None]:
-    return [apply("scatter", constant(apply, x, 0, x.type.shape), indices, g, axis=axis), None]
+def _take_along_gradient(
+    g: Tracer, _y: Tracer, x: Tracer, indices: Tracer, *, axis: int
+) -> list[Tracer | None]:
+    return [scatter_add(constant(x, 0, x.type.shape), indices, g, axis=axis), None]
 
 
-PICK = Primitive(
-    name="pick",
+TAKE_ALONG_AXIS = Primitive(
+    name="prims.take_along_axis",
     result=lambda x, i, *, axis: x.resized(i.shape),
     reference=lambda result, x, i, *, axis: _looked_up(
-        x.moved(result, lambda array: _pick(array, i.value, axis))
+        x.moved(result, lambda array: _take_along(array, i.value, axis))
     ),
-    signature=tabled(_pick_table),
-    local=lambda site, x, i, *, axis: _pick(x, _own(i, site.region(site.operands[0])[axis]), axis),
-    gradient=_pick_gradient,
+    signature=from_table(_take_along_table),
+    local=lambda context, x, i, *, axis: _take_along(
+        x, _own(i, context.region(context.operands[0])[axis]), axis
+    ),
+    gradient=_take_along_gradient,
 )
+
+
+def take_along_axis(x: Tracer, indices: Tracer, *, axis: int) -> Tracer:
+    return TAKE_ALONG_AXIS.bind(x, indices, axis=axis)
 
 
 def _scatter(
@@ -215,17 +242,23 @@ def _scatter_table(x: TensorType, indices: TensorType, _: TensorType, *, axis: i
     }
 
 
-def _scatter_local(site: Site, x: Array, indices: Array, updates: Array, *, axis: int) -> Array:
-    return _scatter(x, _own(indices, site.region(site.result)[axis]), updates, axis, site.order)
+def _scatter_local(
+    context: RankContext, x: Array, indices: Array, updates: Array, *, axis: int
+) -> Array:
+    return _scatter(
+        x, _own(indices, context.region(context.result)[axis]), updates, axis, context.order
+    )
 
 
-SCATTER = Primitive(
-    name="scatter",
-    result=like,
+SCATTER_ADD = Primitive(
+    name="prims.scatter_add",
+    result=same_type,
     reference=_scatter_reference,
-    signature=tabled(_scatter_table),
+    signature=from_table(_scatter_table),
     local=_scatter_local,
-    gradient=lambda apply, g, _y, _x, i, _u, *, axis: [g, None, apply("pick", g, i, axis=axis)],
+    gradient=lambda g, _y, _x, i, _u, *, axis: [g, None, take_along_axis(g, i, axis=axis)],
 )
 
-ALL = (RESOLVE, TAKE, TAKE_GRAD, PICK, SCATTER)
+
+def scatter_add(x: Tracer, indices: Tracer, updates: Tracer, *, axis: int) -> Tracer:
+    return SCATTER_ADD.bind(x, indices, updates, axis=axis)

@@ -11,9 +11,23 @@ import numpy as np
 
 from sbpcheck.oracle.errors import PropertyError, RefusalError
 from sbpcheck.oracle.judge.reference import Reference
-from sbpcheck.oracle.ops.primitives.definition import Primitive, Site, like, plain, tabled
+from sbpcheck.oracle.ops.primitives.definition import (
+    Primitive,
+    RankContext,
+    from_table,
+    non_partial_entries,
+    same_type,
+)
+from sbpcheck.oracle.ops.tracing import Apply, Tracer
 from sbpcheck.oracle.tensors import pseudorandom
-from sbpcheck.oracle.tensors.dtypes import Array, bounds, dtype_name, float_info, widen
+from sbpcheck.oracle.tensors.dtypes import (
+    Array,
+    bounds,
+    dtype_name,
+    float_info,
+    whole_numbers,
+    widen,
+)
 from sbpcheck.oracle.tensors.layout import B, Layout, Split
 from sbpcheck.oracle.tensors.splits import regions
 from sbpcheck.oracle.tensors.tensor import TensorType
@@ -32,14 +46,7 @@ def _check_range(out: TensorType, low: int, high: int) -> None:
         )
 
 
-def whole_numbers(drawn: Array) -> Array:
-    """As i64; or if they are large, as Python's integers, which neither round nor wrap."""
-    if np.abs(widen(drawn).astype(np.float64)).max(initial=0) < 2**52:
-        return np.asarray(widen(drawn).astype(np.int64))
-    return np.array([int(number) for number in widen(drawn).flat], object).reshape(drawn.shape)
-
-
-def _draw_reference(
+def _randint_reference(
     result: TensorType, *, out: TensorType, low: int, high: int, drawn: Array | None, **_: Any
 ) -> Reference:
     _check_range(out, low, high)
@@ -69,11 +76,13 @@ def _at_most(numbers: Array, out: TensorType, low: int, high: int) -> Array:
     return np.asarray(np.nextafter(rounded, towards.astype(out.dtype)))
 
 
-def _draw_local(site: Site, *, out: TensorType, low: int, high: int, key: str, **_: Any) -> Array:
+def _randint_local(
+    context: RankContext, *, out: TensorType, low: int, high: int, key: str, **_: Any
+) -> Array:
     """Each element depends on the key and on its global position alone."""
     _check_range(out, low, high)
-    position = np.zeros(site.shape, np.uint64)
-    for dim, span in enumerate(site.region(site.result)):
+    position = np.zeros(context.shape, np.uint64)
+    for dim, span in enumerate(context.region(context.result)):
         along = np.arange(span.start, span.stop, dtype=np.uint64).reshape(
             -1, *[1] * (out.ndim - dim - 1)
         )
@@ -83,18 +92,24 @@ def _draw_local(site: Site, *, out: TensorType, low: int, high: int, key: str, *
         pseudorandom.at(f"{key}/{half}", position.ravel()).astype(object) for half in "ul"
     )
     return _at_most((upper * 2**64 + lower) % (high - low) + low, out, low, high).reshape(
-        site.shape
+        context.shape
     )
 
 
-DRAW = Primitive(
-    name="draw",
+RANDINT = Primitive(
+    name="prims.randint",
     result=lambda *, out, **_: out,
-    reference=_draw_reference,
+    reference=_randint_reference,
     signature=lambda *, out, **_: out.layout,
-    local=_draw_local,
+    local=_randint_local,
     refuses=True,
 )
+
+
+def randint(
+    apply: Apply[Any], *, out: TensorType, low: int, high: int, key: str, drawn: Array | None
+) -> Tracer:
+    return RANDINT.bind_on(apply, out=out, low=low, high=high, key=key, drawn=drawn)
 
 
 def _class_blocks(weight: TensorType, rule: str) -> Iterator[range]:
@@ -165,16 +180,16 @@ def _sample_signature(weight: TensorType, labels: TensorType, **_: Any) -> Layou
 
 
 def _sample_local(
-    site: Site, _w: Array, labels: Array, *, samples: int, key: str, **_: Any
+    context: RankContext, _w: Array, labels: Array, *, samples: int, key: str, **_: Any
 ) -> Array:
-    weight = site.operands[0]
-    _check_room(weight, labels, samples, site.rule)
-    return _fill(labels, site.region(weight)[0], site.shape[0], key).astype(labels.dtype)
+    weight = context.operands[0]
+    _check_room(weight, labels, samples, context.rule)
+    return _fill(labels, context.region(weight)[0], context.shape[0], key).astype(labels.dtype)
 
 
 # The sampled classes: each rank's distinct positive ones, and random others of its own.
-SAMPLE = Primitive(
-    name="sample",
+SAMPLE_CLASSES = Primitive(
+    name="prims.sample_classes",
     result=lambda _weight, labels, *, samples, **_: labels.resized((samples,)),
     reference=_sample_reference,
     signature=_sample_signature,
@@ -183,18 +198,28 @@ SAMPLE = Primitive(
 )
 
 
-def _locate(wanted: Array, among: Array) -> Array:
+def sample_classes(
+    weight: Tracer, labels: Tracer, *, samples: int, split_rule: str, key: str, drawn: Array | None
+) -> Tracer:
+    return SAMPLE_CLASSES.bind(
+        weight, labels, samples=samples, split_rule=split_rule, key=key, drawn=drawn
+    )
+
+
+def _index_of(wanted: Array, among: Array) -> Array:
     order = np.argsort(among)
     return np.asarray(order[np.searchsorted(among, wanted, sorter=order)], wanted.dtype)
 
 
 # For each element of the first operand, its position in the second.
-LOCATE = Primitive(
-    name="locate",
-    result=like,
-    reference=lambda result, x, among: Reference(result, _locate(x.value, among.value)),
-    signature=tabled(lambda x, _among: {(entry, B): entry for entry in plain(x)}),
-    local=lambda _site, x, among: _locate(x, among),
+INDEX_OF = Primitive(
+    name="prims.index_of",
+    result=same_type,
+    reference=lambda result, x, among: Reference(result, _index_of(x.value, among.value)),
+    signature=from_table(lambda x, _among: {(entry, B): entry for entry in non_partial_entries(x)}),
+    local=lambda _context, x, among: _index_of(x, among),
 )
 
-ALL = (DRAW, SAMPLE, LOCATE)
+
+def index_of(x: Tracer, among: Tracer) -> Tracer:
+    return INDEX_OF.bind(x, among)

@@ -9,28 +9,21 @@ import numpy as np
 
 from sbpcheck.oracle.judge.reference import Reference, Terms, merged
 from sbpcheck.oracle.ops.primitives.definition import (
-    Apply,
     Primitive,
     SignatureTable,
-    T,
     entries,
-    like,
+    from_table,
+    same_type,
     splits,
-    tabled,
 )
+from sbpcheck.oracle.ops.tracing import Tracer
 from sbpcheck.oracle.tensors.dtypes import Array, index
 from sbpcheck.oracle.tensors.layout import B, Entry, Layout, Split
 from sbpcheck.oracle.tensors.splits import IndivisibleError, regions
 from sbpcheck.oracle.tensors.tensor import Shape, TensorType
 
 
-def constant(apply: Apply[T], of: T, value: float, shape: Shape = ()) -> T:
-    """A replicated constant with the dtype and mesh of another tensor."""
-    out = of.type.resized(shape).laid_out(Layout.broadcast(of.type.mesh))
-    return apply("constant", out=out, value=value)
-
-
-def _constant_reference(result: TensorType, *, out: TensorType, value: float) -> Reference:
+def _full_reference(result: TensorType, *, out: TensorType, value: float) -> Reference:
     if result.kind != "float" or float(np.array(float(value)).astype(out.dtype)) == value:
         return Reference(result, _full(result.shape, out, value))
     # A backend may or may not round it to the dtype before it is used.
@@ -42,13 +35,23 @@ def _full(shape: Shape, out: TensorType, value: float) -> Array:
     return np.full(shape, np.array(float(value) if out.kind == "float" else value), out.dtype)
 
 
-CONSTANT = Primitive(
-    name="constant",
+FULL = Primitive(
+    name="prims.full",
     result=lambda *, out, value: out,
-    reference=_constant_reference,
+    reference=_full_reference,
     signature=lambda *, out, **_: out.layout,
-    local=lambda site, *, out, value: _full(site.shape, out, value),
+    local=lambda context, *, out, value: _full(context.shape, out, value),
 )
+
+
+def full(like: Tracer, value: float, *, out: TensorType) -> Tracer:
+    return FULL.bind_on(like.apply, out=out, value=value)
+
+
+def constant(like: Tracer, value: float, shape: Shape = ()) -> Tracer:
+    """A replicated constant with the dtype and mesh of another tensor."""
+    whole = Layout.broadcast(like.type.mesh)
+    return full(like, value, out=like.type.resized(shape).laid_out(whole))
 
 
 def _flat_indices(tensor: TensorType, rule: str) -> Iterator[object]:
@@ -65,7 +68,7 @@ def _flat_indices(tensor: TensorType, rule: str) -> Iterator[object]:
         yield (first, runs) if all(region) else None
 
 
-def _view_signature(x: TensorType, *, rule: str, shape: Shape) -> Layout | None:
+def _reshape_signature(x: TensorType, *, rule: str, shape: Shape) -> Layout | None:
     """A layout in which each rank holds the elements that it has. No table can say that."""
     result, held = x.resized(shape), list(_flat_indices(x, rule))
     cuts: list[Entry] = [*splits(result), B]
@@ -80,62 +83,38 @@ def _view_signature(x: TensorType, *, rule: str, shape: Shape) -> Layout | None:
     return None
 
 
-VIEW = Primitive(
-    name="view",
+RESHAPE = Primitive(
+    name="prims.reshape",
     result=lambda x, *, shape: x.resized(shape),
     reference=lambda result, x, *, shape: x.moved(result, lambda array: array.reshape(shape)),
-    signature=_view_signature,
-    local=lambda site, x, **_: x.reshape(site.shape),
-    gradient=lambda apply, g, _y, x, **_: [apply("view", g, shape=x.type.shape)],
+    signature=_reshape_signature,
+    local=lambda context, x, **_: x.reshape(context.shape),
+    gradient=lambda g, _y, x, **_: [reshape(g, shape=x.type.shape)],
 )
 
 
-def _permute_table(x: TensorType, *, perm: Shape) -> SignatureTable:
+def reshape(x: Tracer, *, shape: Shape) -> Tracer:
+    return RESHAPE.bind(x, shape=shape)
+
+
+def _transpose_table(x: TensorType, *, perm: Shape) -> SignatureTable:
     return {(e,): Split(perm.index(e.dim)) if isinstance(e, Split) else e for e in entries(x)}
 
 
-PERMUTE = Primitive(
-    name="permute",
+TRANSPOSE = Primitive(
+    name="prims.transpose",
     result=lambda x, *, perm: x.resized(tuple(x.shape[dim] for dim in perm)),
     reference=lambda result, x, *, perm: x.moved(result, lambda array: array.transpose(perm)),
-    signature=tabled(_permute_table),
-    local=lambda _site, x, *, perm: x.transpose(perm),
-    gradient=lambda apply, g, _y, _x, *, perm: [
-        apply("permute", g, perm=tuple(map(perm.index, range(len(perm)))))
+    signature=from_table(_transpose_table),
+    local=lambda _context, x, *, perm: x.transpose(perm),
+    gradient=lambda g, _y, _x, *, perm: [
+        transpose(g, perm=tuple(map(perm.index, range(len(perm)))))
     ],
 )
 
 
-def aligned(x: TensorType, shape: Shape, dim: int) -> Entry:
-    """The entry that `x` needs for its broadcast to `shape` to be split along `dim`."""
-    own = dim - (len(shape) - x.ndim)
-    return Split(own) if own >= 0 and x.shape[own] == shape[dim] else B
-
-
-def _expand_table(x: TensorType, *, shape: Shape) -> SignatureTable:
-    table: dict[tuple[Entry, ...], Entry] = {
-        (aligned(x, shape, dim),): Split(dim) for dim in range(len(shape))
-    }
-    return table | {(entry,): entry for entry in entries(x, but=range(x.ndim))}
-
-
-def unbroadcast(apply: Apply[T], cotangent: T, x: T) -> T:
-    """The gradient of an operand that was broadcast."""
-    shape = cotangent.type.shape
-    if shape == x.type.shape:
-        return cotangent
-    axes = tuple(dim for dim in range(len(shape)) if aligned(x.type, shape, dim) == B)
-    return apply("view", apply("total", cotangent, axes=axes), shape=x.type.shape)
-
-
-EXPAND = Primitive(
-    name="expand",
-    result=lambda x, *, shape: x.resized(shape),
-    reference=lambda result, x, *, shape: x.moved(result, lambda a: np.broadcast_to(a, shape)),
-    signature=tabled(_expand_table),
-    local=lambda site, x, **_: np.broadcast_to(x, site.shape).copy(),
-    gradient=lambda apply, g, _y, x, **_: [unbroadcast(apply, g, x)],
-)
+def transpose(x: Tracer, *, perm: Shape) -> Tracer:
+    return TRANSPOSE.bind(x, perm=perm)
 
 
 def _along_table(x: TensorType, *others: TensorType, axis: int, **_: Any) -> SignatureTable:
@@ -151,56 +130,64 @@ def _with_length(x: TensorType, axis: int, length: int) -> TensorType:
     return x.resized((*x.shape[:axis], length, *x.shape[axis + 1 :]))
 
 
-WINDOW = Primitive(
-    name="window",
+SLICE_ALONG = Primitive(
+    name="prims.slice_along",
     result=lambda x, *, axis, span: _with_length(x, axis, len(span)),
     reference=lambda result, x, *, axis, span: x.moved(result, lambda a: a[_at(axis, span)]),
-    signature=tabled(_along_table),
-    local=lambda _site, x, *, axis, span: x[_at(axis, span)],
-    gradient=lambda apply, g, _y, x, **where: [
-        apply("paste", constant(apply, x, 0, x.type.shape), g, **where)
-    ],
+    signature=from_table(_along_table),
+    local=lambda _context, x, *, axis, span: x[_at(axis, span)],
+    gradient=lambda g, _y, x, **where: [update_slice(constant(x, 0, x.type.shape), g, **where)],
 )
 
 
-def _paste(x: Array, update: Array, axis: int, span: range) -> Array:
+def slice_along(x: Tracer, *, axis: int, span: range) -> Tracer:
+    return SLICE_ALONG.bind(x, axis=axis, span=span)
+
+
+def _updated(x: Array, update: Array, axis: int, span: range) -> Array:
     pasted = x.copy()
     pasted[_at(axis, span)] = update
     return pasted
 
 
-PASTE = Primitive(
-    name="paste",
-    result=like,
+UPDATE_SLICE = Primitive(
+    name="prims.update_slice",
+    result=same_type,
     reference=lambda result, *both, **where: merged(
-        result, both, lambda x, update: _paste(x, update, **where)
+        result, both, lambda x, update: _updated(x, update, **where)
     ),
-    signature=tabled(_along_table),
-    local=lambda _site, x, update, **where: _paste(x, update, **where),
-    gradient=lambda apply, g, _y, _x, update, **where: [
-        apply("paste", g, constant(apply, g, 0, update.type.shape), **where),
-        apply("window", g, **where),
+    signature=from_table(_along_table),
+    local=lambda _context, x, update, **where: _updated(x, update, **where),
+    gradient=lambda g, _y, _x, update, **where: [
+        update_slice(g, constant(g, 0, update.type.shape), **where),
+        slice_along(g, **where),
     ],
 )
 
 
-def _join_gradient(apply: Apply[T], g: T, _y: T, *parts: T, axis: int) -> Sequence[T]:
+def update_slice(x: Tracer, update: Tracer, *, axis: int, span: range) -> Tracer:
+    return UPDATE_SLICE.bind(x, update, axis=axis, span=span)
+
+
+def _concatenate_gradient(g: Tracer, _y: Tracer, *parts: Tracer, axis: int) -> Sequence[Tracer]:
     shares, start = [], 0
     for part in parts:
         span = range(start, start := start + part.type.shape[axis])
-        shares.append(apply("window", g, axis=axis, span=span))
+        shares.append(slice_along(g, axis=axis, span=span))
     return shares
 
 
-JOIN = Primitive(
-    name="join",
+CONCATENATE = Primitive(
+    name="prims.concatenate",
     result=lambda *parts, axis: _with_length(parts[0], axis, sum(x.shape[axis] for x in parts)),
     reference=lambda result, *parts, axis: merged(
         result, parts, lambda *arrays: np.concatenate(arrays, axis)
     ),
-    signature=tabled(_along_table),
-    local=lambda _site, *parts, axis: np.concatenate(parts, axis),
-    gradient=_join_gradient,
+    signature=from_table(_along_table),
+    local=lambda _context, *parts, axis: np.concatenate(parts, axis),
+    gradient=_concatenate_gradient,
 )
 
-ALL = (CONSTANT, VIEW, PERMUTE, EXPAND, WINDOW, PASTE, JOIN)
+
+def concatenate(*parts: Tracer, axis: int) -> Tracer:
+    return CONCATENATE.bind(*parts, axis=axis)

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from sbpcheck.oracle.ops.arguments import Parameter, optional
-from sbpcheck.oracle.ops.definition import Op, Text, does
-from sbpcheck.oracle.ops.primitives import cast
+from sbpcheck.oracle.ops.definition import Op, OpDoc, only
+from sbpcheck.oracle.ops.primitives import casts
 from sbpcheck.oracle.tensors.layout import B, Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import TensorType
 
 
 def _tags(x: TensorType, *, to: Layout, mesh: Mesh | None = None, **_: Any) -> Iterator[str]:
-    if cast.new_partials(x, x.laid_out(to, mesh)):
+    if casts.new_partials(x, x.laid_out(to, mesh)):
         yield "new_partial"
     if x.layout is None:
         return
@@ -24,14 +24,14 @@ def _tags(x: TensorType, *, to: Layout, mesh: Mesh | None = None, **_: Any) -> I
         Layout(entry if size > 1 else B for entry, size in zip(layout, x.mesh.shape, strict=True))
         for layout in (x.layout, to)
     )
-    if cast.CAST.signature(x.laid_out(source), to=target) is None:
+    if casts.CAST.signature(x.laid_out(source), to=target) is None:
         yield "moves_data"
 
 
 CAST = Op(
     name="cast",
     suite="cast",
-    text=Text(
+    doc=OpDoc(
         meaning="The same global value in the layout `to=`, on the mesh `mesh=` or on its own. "
         "On each mesh axis it is free from any entry to itself, from `B` to any entry, from a "
         "split to any partial, and between `P` and `Pavg`. A split that stays must also keep its "
@@ -48,11 +48,9 @@ CAST = Op(
         Parameter("mesh", Mesh.parse, example="4", required=False, default=lambda x: x.mesh),
         optional("gradto", Layout.parse, "B"),
     ),
-    define=lambda apply, x, **arguments: apply("cast", x, **arguments),  # the primitive
-    growth=does("moves"),
+    define=casts.CAST.bind,  # The op is the primitive.
+    headroom=only("moves"),
     tags=_tags,
     lays_out=True,
     aliases=True,
 )
-
-ALL = (CAST,)

@@ -6,10 +6,11 @@ from typing import Any
 
 from sbpcheck.oracle.errors import InputError, RefusalError
 from sbpcheck.oracle.limits import MAX_RANKS
+from sbpcheck.oracle.ops import primitives as prims
 from sbpcheck.oracle.ops.arguments import Parameter, choice, flag, optional, parse_integer
-from sbpcheck.oracle.ops.definition import Growth, Op, Text, does
+from sbpcheck.oracle.ops.definition import Headroom, Op, OpDoc, only
 from sbpcheck.oracle.ops.primitives.collectives import Groups
-from sbpcheck.oracle.ops.primitives.definition import Apply, T
+from sbpcheck.oracle.ops.tracing import Tracer
 from sbpcheck.oracle.tensors.layout import Layout, Split
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import TensorType, shape_name
@@ -71,13 +72,13 @@ def check_new_groups(
         raise RefusalError(fault)
 
 
-def _new_group(apply: Apply[T], x: T, *, groups: Groups, checked: bool = False, **how: Any) -> T:
+def _new_group(x: Tracer, *, groups: Groups, checked: bool = False, **how: Any) -> Tracer:
     _check_buffers(x.type)
     if how.get("bare") and any(len(group) != 1 for group in groups):
         raise InputError("bare=1 passes one rank in the place of a list; name groups of one")
     if checked:  # Not while types are worked out: a call that must be refused is a legal case.
         check_new_groups(x.type.mesh.size, groups, **how)
-    return apply("cast", x, to=x.type.layout)
+    return prims.cast(x, to=x.type.known_layout)
 
 
 def _tags(x: TensorType, *, groups: Groups, **_: Any) -> Iterator[str]:
@@ -88,7 +89,7 @@ def _tags(x: TensorType, *, groups: Groups, **_: Any) -> Iterator[str]:
 NEW_GROUP = Op(
     name="new_group",
     suite="collective",
-    text=Text(
+    doc=OpDoc(
         meaning="Every rank creates each of `groups=`, and x stays as it is. Groups are rank lists "
         "with `:` between them, and `empty` has no ranks. `called=` is a name for them all. "
         "These must be refused: an empty group, a duplicate or out-of-range rank, one name for "
@@ -107,7 +108,7 @@ NEW_GROUP = Op(
     ),
     define=_new_group,
     constants=(0,),
-    growth=does("moves"),
+    headroom=only("moves"),
     tags=_tags,
     # Only a member of both groups can tell that a name is reused.
     involves=lambda groups, **_: set(groups[0]).intersection(*groups),
@@ -138,10 +139,10 @@ def _check_groups(x: TensorType, groups: Groups, slots: bool, members: dict[str,
         raise InputError("a member cannot send to itself; use another peer=")
 
 
-def _growth(x: TensorType, *, groups: Groups, by: str = "", **_: Any) -> Growth:
+def _headroom(x: TensorType, *, groups: Groups, by: str = "", **_: Any) -> Headroom:
     if by == "sum":
-        return Growth("adds", max(map(len, groups)))
-    return Growth("compares" if by else "moves")
+        return Headroom("adds", max(map(len, groups)))
+    return Headroom("compares" if by else "moves")
 
 
 def _members(groups: Groups, root: int = 0, peer: int | None = None, **_: Any) -> list[int]:
@@ -149,18 +150,18 @@ def _members(groups: Groups, root: int = 0, peer: int | None = None, **_: Any) -
 
 
 def _collective(name: str, meaning: str, *parameters: Parameter, slots: bool = False) -> Op:
-    def define(apply: Apply[T], x: T, *, groups: Groups, by: str = "", **members: int) -> T:
+    def define(x: Tracer, *, groups: Groups, by: str = "", **members: int) -> Tracer:
         _check_buffers(x.type)
         _check_groups(x.type, groups, slots, members)
         if by == "sum" and x.type.kind == "bool":
             raise InputError("bools have no sum; use by=max or by=min")
-        return apply("collective", x, kind=name, groups=groups, by=by, **members)
+        return prims.collective(x, kind=name, groups=groups, by=by, **members)
 
     example = "".join(f"/{p.name}={p.example}" for p in parameters)
     return Op(
         name=name,
         suite="collective",
-        text=Text(
+        doc=OpDoc(
             meaning=meaning,
             gradient="None.",
             bound="That of a sum, or exact." if _BY in parameters else "Exact.",
@@ -170,37 +171,36 @@ def _collective(name: str, meaning: str, *parameters: Parameter, slots: bool = F
         parameters=(_GROUPS, *parameters),
         define=define,
         constants=(0,),
-        growth=_growth,
+        headroom=_headroom,
         tags=_tags,
         involves=_members,
         lays_out=True,
     )
 
 
-ALL = (
-    NEW_GROUP,
-    _collective(
-        "all_reduce",
-        "Row r of x is the buffer of rank r, so x is `S0` on a whole world. In each of the "
-        "disjoint `groups=`, every member gets the sum, max or min (`by=`) of the members' "
-        "buffers. In all collectives, members are counted from 0 in rising order of rank, and what "
-        "is not said to change stays as it is, outside the groups too.",
-        _BY,
-    ),
-    _collective(
-        "all_gather",
-        "A buffer has a slot for each member, along axis 1 of x. Slot j of every member becomes "
-        "slot j of member j.",
-        slots=True,
-    ),
-    _collective(
-        "reduce_scatter",
-        "Slot i of member i becomes the reduction of every member's slot i.",
-        _BY,
-        slots=True,
-    ),
-    _collective("all_to_all", "Slot j of member i becomes slot i of member j.", slots=True),
-    _collective("broadcast", "Every member gets the buffer of member `root=`.", _ROOT),
-    _collective("reduce", "Member `root=` gets the reduction of the members' buffers.", _BY, _ROOT),
-    _collective("send", "Member `peer=` gets the buffer of member `root=`.", _ROOT, _PEER),
+ALL_REDUCE = _collective(
+    "all_reduce",
+    "Row r of x is the buffer of rank r, so x is `S0` on a whole world. In each of the "
+    "disjoint `groups=`, every member gets the sum, max or min (`by=`) of the members' "
+    "buffers. In all collectives, members are counted from 0 in rising order of rank, and what "
+    "is not said to change stays as it is, outside the groups too.",
+    _BY,
 )
+ALL_GATHER = _collective(
+    "all_gather",
+    "A buffer has a slot for each member, along axis 1 of x. Slot j of every member becomes "
+    "slot j of member j.",
+    slots=True,
+)
+REDUCE_SCATTER = _collective(
+    "reduce_scatter",
+    "Slot i of member i becomes the reduction of every member's slot i.",
+    _BY,
+    slots=True,
+)
+ALL_TO_ALL = _collective("all_to_all", "Slot j of member i becomes slot i of member j.", slots=True)
+BROADCAST = _collective("broadcast", "Every member gets the buffer of member `root=`.", _ROOT)
+REDUCE = _collective(
+    "reduce", "Member `root=` gets the reduction of the members' buffers.", _BY, _ROOT
+)
+SEND = _collective("send", "Member `peer=` gets the buffer of member `root=`.", _ROOT, _PEER)

@@ -5,6 +5,7 @@ from typing import Any
 
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.judge.conventions import Conventions, Outside
+from sbpcheck.oracle.ops import primitives as prims
 from sbpcheck.oracle.ops.arguments import AXIS, INPLACE, Parameter, flag, optional, parse_integer
 from sbpcheck.oracle.ops.checks import (
     axis_of,
@@ -14,10 +15,8 @@ from sbpcheck.oracle.ops.checks import (
     need_one_dtype,
     need_shape,
 )
-from sbpcheck.oracle.ops.definition import Growth, Indexes, Op, Text
-from sbpcheck.oracle.ops.primitives.arithmetic import mark
-from sbpcheck.oracle.ops.primitives.definition import Apply, T
-from sbpcheck.oracle.ops.primitives.shapes import constant
+from sbpcheck.oracle.ops.definition import Headroom, Indexes, Op, OpDoc
+from sbpcheck.oracle.ops.tracing import Tracer
 from sbpcheck.oracle.tensors.dtypes import Array
 from sbpcheck.oracle.tensors.layout import Layout, Split, partials_of
 from sbpcheck.oracle.tensors.tensor import TensorType, shape_name
@@ -38,13 +37,13 @@ def outside_of(op: str) -> Callable[..., dict[str, Any]]:
 
 
 def resolved(
-    apply: Apply[T], x: T, indices: T, axis: int, outside: Outside, skip: int | None = None
-) -> T:
+    x: Tracer, indices: Tracer, axis: int, outside: Outside, skip: int | None = None
+) -> Tracer:
     """Checked indices along an axis of x, with the convention for those out of range applied."""
     need_indices(indices)
     if x.type.shape[axis] == 0 and indices.type.size:
         raise InputError(f"axis {axis} is empty, so no index is in range; use empty indices")
-    return apply("resolve", indices, length=x.type.shape[axis], outside=outside, skip=skip)
+    return prims.resolve_indices(indices, length=x.type.shape[axis], outside=outside, skip=skip)
 
 
 def index_tags(
@@ -59,15 +58,15 @@ def _roles(x: TensorType, *_: TensorType, axis: int = 0, **__: Any) -> list[Inde
     return [None, Indexes(x.shape[axis], x.mesh)]
 
 
-def _gather(apply: Apply[T], x: T, indices: T, *, axis: int, outside: Outside = UNDECLARED) -> T:
+def _gather(x: Tracer, indices: Tracer, *, axis: int, outside: Outside = UNDECLARED) -> Tracer:
     axis = axis_of(x.type.ndim, axis)
-    return apply("take", x, resolved(apply, x, indices, axis, outside), axis=axis)
+    return prims.take(x, resolved(x, indices, axis, outside), axis=axis)
 
 
 GATHER = Op(
     name="gather",
     suite="gather",
-    text=Text(
+    doc=OpDoc(
         meaning="numpy's `take`: the dimensions of the indices take the place of `axis=`.",
         gradient="Each slice of the cotangent is added at its index.",
         bound=_ADDED_ROWS,
@@ -76,14 +75,14 @@ GATHER = Op(
     operands=("x", "indices"),
     parameters=(AXIS,),
     define=_gather,
-    growth=lambda _x, indices, **_: Growth("moves", gradient_terms=max(indices.size, 1)),
+    headroom=lambda _x, indices, **_: Headroom("moves", gradient_terms=max(indices.size, 1)),
     roles=_roles,
     tags=index_tags,
     conventions=outside_of("gather"),
 )
 
 
-def _along(x: T, indices: T, axis: int) -> int:
+def _along(x: Tracer, indices: Tracer, axis: int) -> int:
     axis, have, want = axis_of(x.type.ndim, axis), x.type.shape, indices.type.shape
     if len(have) != len(want) or any(
         asked > length
@@ -98,10 +97,10 @@ def _along(x: T, indices: T, axis: int) -> int:
 
 
 def _gather_along(
-    apply: Apply[T], x: T, indices: T, *, axis: int, outside: Outside = UNDECLARED
-) -> T:
+    x: Tracer, indices: Tracer, *, axis: int, outside: Outside = UNDECLARED
+) -> Tracer:
     axis = _along(x, indices, axis)
-    return apply("pick", x, resolved(apply, x, indices, axis, outside), axis=axis)
+    return prims.take_along_axis(x, resolved(x, indices, axis, outside), axis=axis)
 
 
 def _along_tags(
@@ -115,7 +114,7 @@ def _along_tags(
 GATHER_ALONG = Op(
     name="gather_along",
     suite="gather",
-    text=Text(
+    doc=OpDoc(
         meaning="torch's `gather`: each index takes the place of its own coordinate on `axis=`. "
         "Along another axis the indices may be shorter than x, and then no split of it is free.",
         gradient="Each element of the cotangent is added where it was taken from.",
@@ -125,7 +124,7 @@ GATHER_ALONG = Op(
     operands=("x", "indices"),
     parameters=(AXIS,),
     define=_gather_along,
-    growth=lambda _x, i, *, axis: Growth("moves", gradient_terms=max(i.shape[axis], 1)),
+    headroom=lambda _x, i, *, axis: Headroom("moves", gradient_terms=max(i.shape[axis], 1)),
     roles=_roles,
     tags=_along_tags,
     conventions=outside_of("gather_along"),
@@ -133,26 +132,25 @@ GATHER_ALONG = Op(
 
 
 def _scatter_add(
-    apply: Apply[T],
-    x: T,
-    indices: T,
-    updates: T,
+    x: Tracer,
+    indices: Tracer,
+    updates: Tracer,
     *,
     axis: int,
     outside: Outside = UNDECLARED,
     **_: Any,
-) -> T:
+) -> Tracer:
     axis = _along(x, indices, axis)
     need_kind(x, "int", "float")
     need_one_dtype(x, updates)
     need_shape(updates, "the updates", indices.type.shape)
-    return apply("scatter", x, resolved(apply, x, indices, axis, outside), updates, axis=axis)
+    return prims.scatter_add(x, resolved(x, indices, axis, outside), updates, axis=axis)
 
 
 SCATTER_ADD = Op(
     name="scatter_add",
     suite="gather",
-    text=Text(
+    doc=OpDoc(
         meaning="x with each update added where `gather_along` would take it from.",
         gradient="The cotangent for x, and its `gather_along` for the updates.",
         bound="That of a sum, of an element and the updates that land on it.",
@@ -161,7 +159,7 @@ SCATTER_ADD = Op(
     operands=("x", "indices", "updates"),
     parameters=(AXIS, INPLACE),
     define=_scatter_add,
-    growth=lambda _x, i, _u, *, axis, **_: Growth("adds", terms=i.shape[axis] + 1),
+    headroom=lambda _x, i, _u, *, axis, **_: Headroom("adds", terms=i.shape[axis] + 1),
     roles=_roles,
     tags=_along_tags,
     conventions=outside_of("scatter_add"),
@@ -169,46 +167,42 @@ SCATTER_ADD = Op(
 
 
 def _embedding(
-    apply: Apply[T],
-    table: T,
-    indices: T,
+    table: Tracer,
+    indices: Tracer,
     *,
     padding: int | None = None,
     outside: Outside = UNDECLARED,
     **_: Any,
-) -> T:
+) -> Tracer:
     need_kind(table, "float")
     if table.type.ndim != 2:
         raise InputError(f"the table is {table.type.ndim}-d; use a 2-d one")
     rows = table.type.shape[0]
     if padding is not None and not -rows <= padding < rows:
         raise InputError(f"padding={padding} is no row of {rows}; use {-rows} to {rows - 1}")
-    return _gather(apply, table, indices, axis=0, outside=outside)
+    return _gather(table, indices, axis=0, outside=outside)
 
 
 def _embedding_gradient(
-    apply: Apply[T],
-    g: T,
-    _y: T,
-    table: T,
-    indices: T,
+    g: Tracer,
+    _y: Tracer,
+    table: Tracer,
+    indices: Tracer,
     *,
     padding: int | None = None,
     scale: int = 0,
     outside: Outside = UNDECLARED,
-) -> list[T | None]:
+) -> list[Tracer | None]:
     rows, width = table.type.shape
-    found = resolved(apply, table, indices, 0, outside)
+    found = resolved(table, indices, 0, outside)
     if padding is not None:
-        found = resolved(apply, table, found, 0, Outside(negative="zero"), skip=padding % rows)
-    total = apply(
-        "take_grad", mark(apply, g, "loose") if scale else g, found, axis=0, shape=(rows, width)
-    )
+        found = resolved(table, found, 0, Outside(negative="zero"), skip=padding % rows)
+    total = prims.index_add(prims.inexact(g) if scale else g, found, axis=0, shape=(rows, width))
     if not scale:
         return [total, None]
-    ones = constant(apply, table, 1, (*indices.type.shape, 1))
-    uses = apply("take_grad", ones, found, axis=0, shape=(rows, 1))
-    return [apply("over", total, apply("clip", uses, low=1, high=None)), None]
+    ones = prims.constant(table, 1, (*indices.type.shape, 1))
+    uses = prims.index_add(ones, found, axis=0, shape=(rows, 1))
+    return [prims.div(total, prims.clamp(uses, low=1, high=None)), None]
 
 
 def _embedding_roles(
@@ -221,7 +215,7 @@ def _embedding_roles(
 EMBEDDING = Op(
     name="embedding",
     suite="gather",
-    text=Text(
+    doc=OpDoc(
         meaning="The rows of a 2-d float table at the indices. The row `padding=` is looked up "
         "like any other.",
         gradient="As `gather`'s, with none for the row `padding=`. With `scale=1`, each row's is "
@@ -233,7 +227,7 @@ EMBEDDING = Op(
     parameters=(optional("padding", parse_integer, "0"), flag("scale")),
     define=_embedding,
     gradient=_embedding_gradient,
-    growth=lambda _t, i, **_: Growth("moves", gradient_terms=max(i.size, 1)),
+    headroom=lambda _t, i, **_: Headroom("moves", gradient_terms=max(i.size, 1)),
     roles=_embedding_roles,
     tags=index_tags,
     conventions=outside_of("embedding"),
@@ -241,15 +235,14 @@ EMBEDDING = Op(
 
 
 def _partial_fc_sample(
-    apply: Apply[T],
-    weight: T,
-    labels: T,
+    weight: Tracer,
+    labels: Tracer,
     *,
     samples: int,
     split_rule: str = "balanced",
     key: str = "",
     drawn: Array | None = None,
-) -> tuple[T, T, T]:
+) -> tuple[Tracer, Tracer, Tracer]:
     need_kind(weight, "float")
     need_indices(labels)
     spec = weight.type
@@ -263,17 +256,18 @@ def _partial_fc_sample(
             f"samples={samples} cannot be shared out; use a multiple of {parts}, the number of "
             f"ranks that split the classes, from {parts} to {spec.shape[0]}"
         )
-    resolved(apply, weight, labels, 0, Outside("refuse", "refuse"))
-    everywhere = apply("cast", labels, to=Layout.broadcast(spec.mesh))
-    how = {"samples": samples, "split_rule": split_rule, "key": key, "drawn": drawn}
-    sampled = apply("sample", weight, everywhere, **how)
-    return apply("locate", labels, sampled), sampled, apply("take", weight, sampled, axis=0)
+    resolved(weight, labels, 0, Outside("refuse", "refuse"))
+    everywhere = prims.cast(labels, to=Layout.broadcast(spec.mesh))
+    sampled = prims.sample_classes(
+        weight, everywhere, samples=samples, split_rule=split_rule, key=key, drawn=drawn
+    )
+    return prims.index_of(labels, sampled), sampled, prims.take(weight, sampled, axis=0)
 
 
 PARTIAL_FC_SAMPLE = Op(
     name="partial_fc_sample",
     suite="gather",
-    text=Text(
+    doc=OpDoc(
         meaning="From a weight with a row for each class: the mapped labels, `samples=` sampled "
         "labels, and the sampled weight. Each of the p ranks that split the classes keeps its "
         "distinct positive ones, and fills up to `samples` / p with random others of its own. A "
@@ -287,15 +281,13 @@ PARTIAL_FC_SAMPLE = Op(
     operands=("weight", "labels"),
     parameters=(Parameter("samples", parse_integer, example="8"),),
     define=_partial_fc_sample,
-    gradient=lambda apply, g, results, weight, _labels, **_: [
-        apply("take_grad", g, results[1], axis=0, shape=weight.type.shape),
+    gradient=lambda g, results, weight, _labels, **_: [
+        prims.index_add(g, results[1], axis=0, shape=weight.type.shape),
         None,
     ],
-    growth=lambda *_, **__: Growth("moves"),
+    headroom=lambda *_, **__: Headroom("moves"),
     roles=_roles,
     tags=index_tags,
     conventions=lambda _declared, rule, *_: {"split_rule": rule},
     drawn=1,
 )
-
-ALL = (GATHER, GATHER_ALONG, EMBEDDING, SCATTER_ADD, PARTIAL_FC_SAMPLE)

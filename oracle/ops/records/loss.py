@@ -6,13 +6,13 @@ from typing import Any
 
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.judge.conventions import Outside
+from sbpcheck.oracle.ops import primitives as prims
 from sbpcheck.oracle.ops.arguments import Parameter, choice, optional, parse_integer, parse_number
 from sbpcheck.oracle.ops.checks import axis_of, axis_tags, need_kind, need_one_dtype, need_shape
-from sbpcheck.oracle.ops.definition import Indexes, Op, Role, Text, does
-from sbpcheck.oracle.ops.primitives.arithmetic import mark, minus, scaled
-from sbpcheck.oracle.ops.primitives.definition import Apply, T
-from sbpcheck.oracle.ops.primitives.shapes import constant
+from sbpcheck.oracle.ops.definition import Indexes, Op, OpDoc, Role, only
 from sbpcheck.oracle.ops.records.gather import UNDECLARED, index_tags, outside_of, resolved
+from sbpcheck.oracle.ops.records.reduce import mean_all, sum_all
+from sbpcheck.oracle.ops.tracing import Tracer
 from sbpcheck.oracle.tensors.tensor import TensorType
 
 IGNORED = -100
@@ -20,37 +20,35 @@ _REDUCTION = choice("reduction", "mean", "sum", "none")
 _LAST_AXIS = Parameter("axis", parse_integer, example="-1", implied="-1")
 
 
-def _sum_along(apply: Apply[T], x: T, axis: int) -> T:
-    return mark(apply, apply("total", x, axes=(axis,)), "whole")
+def _sum_along(x: Tracer, axis: int) -> Tracer:
+    return prims.reduced(prims.reduce_sum(x, axes=(axis,)))
 
 
-def _sum_all(apply: Apply[T], x: T) -> T:
-    return apply("view", apply("total", x, axes=tuple(range(x.type.ndim))), shape=())
+def _sum_all(x: Tracer) -> Tracer:
+    return prims.reshape(prims.reduce_sum(x, axes=tuple(range(x.type.ndim))), shape=())
 
 
-def _below_largest(apply: Apply[T], x: T, axis: int) -> T:
+def _below_largest(x: Tracer, axis: int) -> Tracer:
     need_kind(x, "float")
-    x = mark(apply, mark(apply, x, "settled"), "loose")
-    return minus(apply, x, apply("extreme", x, axes=(axis,), largest=True))
+    x = prims.inexact(prims.settled(x))
+    return prims.sub(x, prims.reduce_extreme(x, axes=(axis,), largest=True))
 
 
-def _softmax(apply: Apply[T], x: T, *, axis: int) -> T:
+def _softmax(x: Tracer, *, axis: int) -> Tracer:
     axis = axis_of(x.type.ndim, axis)
-    powers = apply("exp", _below_largest(apply, x, axis))
-    return apply("over", powers, _sum_along(apply, powers, axis))
+    powers = prims.exp(_below_largest(x, axis))
+    return prims.div(powers, _sum_along(powers, axis))
 
 
-def _softmax_gradient(apply: Apply[T], g: T, y: T, x: T, *, axis: int) -> list[T]:
-    weighted = apply("times", g, y)
-    return [
-        minus(apply, weighted, apply("times", y, _sum_along(apply, weighted, axis % x.type.ndim)))
-    ]
+def _softmax_gradient(g: Tracer, y: Tracer, x: Tracer, *, axis: int) -> list[Tracer]:
+    weighted = prims.mul(g, y)
+    return [prims.sub(weighted, prims.mul(y, _sum_along(weighted, axis % x.type.ndim)))]
 
 
 SOFTMAX = Op(
     name="softmax",
     suite="loss",
-    text=Text(
+    doc=OpDoc(
         meaning="exp(x - m) over its sum along `axis=`, where m is the largest x there.",
         gradient="y (g - sum(g y)), for the result y and the cotangent g.",
         bound="That of this formula. The error of x - m grows with the size of the logits.",
@@ -60,28 +58,28 @@ SOFTMAX = Op(
     parameters=(_LAST_AXIS,),
     define=_softmax,
     gradient=_softmax_gradient,
-    growth=does("rounds"),
+    headroom=only("rounds"),
     roles=lambda _x, **_: ["logits"],
     tags=lambda x, *, axis: axis_tags(x, [axis]),
 )
 
 
-def _log_softmax(apply: Apply[T], x: T, *, axis: int) -> T:
+def _log_softmax(x: Tracer, *, axis: int) -> Tracer:
     axis = axis_of(x.type.ndim, axis)
-    below = _below_largest(apply, x, axis)
-    total = _sum_along(apply, apply("exp", below), axis)
-    return mark(apply, minus(apply, below, apply("log", total)), "settled")
+    below = _below_largest(x, axis)
+    total = _sum_along(prims.exp(below), axis)
+    return prims.settled(prims.sub(below, prims.log(total)))
 
 
-def _log_softmax_gradient(apply: Apply[T], g: T, y: T, x: T, *, axis: int) -> list[T]:
-    total = _sum_along(apply, mark(apply, g, "loose"), axis % x.type.ndim)
-    return [minus(apply, g, apply("times", apply("exp", y), total))]
+def _log_softmax_gradient(g: Tracer, y: Tracer, x: Tracer, *, axis: int) -> list[Tracer]:
+    total = _sum_along(prims.inexact(g), axis % x.type.ndim)
+    return [prims.sub(g, prims.mul(prims.exp(y), total))]
 
 
 LOG_SOFTMAX = replace(
     SOFTMAX,
     name="log_softmax",
-    text=Text(
+    doc=OpDoc(
         meaning="x - m - log(sum(exp(x - m))) along `axis=`, where m is the largest x there.",
         gradient="g - exp(y) sum(g), for the result y and the cotangent g.",
         bound="That of this formula, which scales with x and m, and not with the result.",
@@ -92,6 +90,10 @@ LOG_SOFTMAX = replace(
 )
 
 
+def log_softmax(x: Tracer, *, axis: int) -> Tracer:
+    return LOG_SOFTMAX.bind(x, axis=axis)
+
+
 def _class_axis(x: TensorType) -> int:
     if x.ndim == 0:
         raise InputError("a 0-d tensor has no classes; use a shape like 8x10, batch by classes")
@@ -99,16 +101,15 @@ def _class_axis(x: TensorType) -> int:
 
 
 def _nll(
-    apply: Apply[T],
-    x: T,
-    targets: T,
-    weight: T | None = None,
+    x: Tracer,
+    targets: Tracer,
+    weight: Tracer | None = None,
     *,
     reduction: str,
     ignore: int = IGNORED,
     smoothing: float = 0,
     outside: Outside = UNDECLARED,
-) -> T:
+) -> Tracer:
     need_kind(x, "float")
     axis, shape = _class_axis(x.type), x.type.shape
     classes, rows = shape[axis], (*shape[:axis], *shape[axis + 1 :])
@@ -122,31 +123,25 @@ def _nll(
         )
 
     # Rounding x as if it were added up first allows for a backend that works on its summands.
-    x, ones = mark(apply, mark(apply, x, "loose"), "whole"), constant(apply, x, 1, (classes,))
-    found = resolved(apply, x, targets, axis, outside, skip=ignore)
-    found = apply("view", found, shape=(*shape[:axis], 1, *shape[axis + 1 :]))
+    x, ones = prims.reduced(prims.inexact(x)), prims.constant(x, 1, (classes,))
+    found = resolved(x, targets, axis, outside, skip=ignore)
+    found = prims.reshape(found, shape=(*shape[:axis], 1, *shape[axis + 1 :]))
     # An ignored target picks zero.
-    counted = mark(apply, apply("take", ones, found, axis=0), "whole")
-    weights, loss = counted, mark(apply, apply("pick", x, found, axis=axis), "whole")
+    counted = prims.reduced(prims.take(ones, found, axis=0))
+    weights, loss = counted, prims.reduced(prims.take_along_axis(x, found, axis=axis))
     if weight is not None:
-        weight = mark(apply, mark(apply, weight, "loose"), "whole")
-        weights = mark(apply, apply("take", weight, found, axis=0), "whole")
-        loss = apply("times", loss, weights)
-        x = apply("times", x, apply("view", weight, shape=(classes, *[1] * len(rows[1:]))))
+        weight = prims.reduced(prims.inexact(weight))
+        weights = prims.reduced(prims.take(weight, found, axis=0))
+        loss = prims.mul(loss, weights)
+        x = prims.mul(x, prims.reshape(weight, shape=(classes, *[1] * len(rows[1:]))))
     if smoothing:
-        spread = apply("times", _sum_along(apply, x, axis), counted)
-        loss = apply(
-            "plus", scaled(apply, loss, 1 - smoothing), scaled(apply, spread, smoothing / classes)
-        )
-    loss = apply("negate", loss)
+        spread = prims.mul(_sum_along(x, axis), counted)
+        loss = prims.add(prims.scale(loss, 1 - smoothing), prims.scale(spread, smoothing / classes))
+    loss = prims.neg(loss)
     if reduction == "none":
-        return apply("view", loss, shape=rows)
-    total = _sum_all(apply, loss)
-    return (
-        total
-        if reduction == "sum"
-        else apply("over", mark(apply, total, "whole"), _sum_all(apply, weights))
-    )
+        return prims.reshape(loss, shape=rows)
+    total = _sum_all(loss)
+    return total if reduction == "sum" else prims.div(prims.reduced(total), _sum_all(weights))
 
 
 def _loss_roles(x: TensorType, *_: TensorType, ignore: int = IGNORED, **__: Any) -> list[Role]:
@@ -164,7 +159,7 @@ def _loss_tags(x: TensorType, targets: TensorType, *weight: TensorType, **_: Any
 NLL = Op(
     name="nll",
     suite="loss",
-    text=Text(
+    doc=OpDoc(
         meaning="For each target t, -w[t] x[t], with the classes along axis 1 (0 for a 1-d x) "
         f"and optional class weights w. A target equal to `ignore=`, by default {IGNORED}, gives "
         "0. "
@@ -183,21 +178,21 @@ NLL = Op(
     ),
     define=_nll,
     constants=(2,),
-    growth=does("rounds"),
+    headroom=only("rounds"),
     roles=_loss_roles,
     tags=_loss_tags,
     conventions=outside_of("nll"),
 )
 
 
-def _cross_entropy(apply: Apply[T], x: T, *others: T, **arguments: Any) -> T:
-    return apply("nll", apply("log_softmax", x, axis=_class_axis(x.type)), *others, **arguments)
+def _cross_entropy(x: Tracer, *others: Tracer, **arguments: Any) -> Tracer:
+    return NLL.bind(log_softmax(x, axis=_class_axis(x.type)), *others, **arguments)
 
 
 CROSS_ENTROPY = replace(
     NLL,
     name="cross_entropy",
-    text=Text(
+    doc=OpDoc(
         meaning="The `nll` of the `log_softmax` of the logits along the classes.",
         gradient="That of those two ops, for the logits alone.",
         bound="That of those two ops.",
@@ -209,18 +204,20 @@ CROSS_ENTROPY = replace(
 )
 
 
-def _mse(apply: Apply[T], x: T, target: T, *, reduction: str) -> T:
+def _mse(x: Tracer, target: Tracer, *, reduction: str) -> Tracer:
     need_kind(x, "float")
     need_one_dtype(x, target)
     need_shape(target, "the target", x.type.shape)
-    squares = apply("power", minus(apply, mark(apply, x, "loose"), target), over=2)
-    return squares if reduction == "none" else apply(reduction, squares)
+    squares = prims.power(prims.sub(prims.inexact(x), target), 2)
+    if reduction == "none":
+        return squares
+    return sum_all(squares) if reduction == "sum" else mean_all(squares)
 
 
 MSE = Op(
     name="mse",
     suite="loss",
-    text=Text(
+    doc=OpDoc(
         meaning="(x - target) squared; or the sum or the mean of that over all elements.",
         gradient="That of this formula, for both operands.",
         bound="That of this formula.",
@@ -229,7 +226,5 @@ MSE = Op(
     operands=("x", "target"),
     parameters=(_REDUCTION,),
     define=_mse,
-    growth=does("rounds"),
+    headroom=only("rounds"),
 )
-
-ALL = (CROSS_ENTROPY, NLL, MSE, LOG_SOFTMAX, SOFTMAX)

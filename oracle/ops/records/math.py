@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from sbpcheck.oracle.errors import InputError
+from sbpcheck.oracle.ops import primitives as prims
 from sbpcheck.oracle.ops.arguments import (
     DTYPE,
     INPLACE,
@@ -25,36 +26,33 @@ from sbpcheck.oracle.ops.checks import (
     need_one_dtype,
     need_shape,
 )
-from sbpcheck.oracle.ops.definition import Growth, Op, Role, Text, Work, does
-from sbpcheck.oracle.ops.primitives.arithmetic import mark, scaled, shifted
-from sbpcheck.oracle.ops.primitives.definition import Apply, T
-from sbpcheck.oracle.ops.primitives.shapes import constant
+from sbpcheck.oracle.ops.definition import Headroom, Op, OpDoc, Role, Work, only
+from sbpcheck.oracle.ops.tracing import Tracer
 from sbpcheck.oracle.tensors.dtypes import DType, dtype_name, kind_of
 from sbpcheck.oracle.tensors.tensor import Shape, TensorType, shape_name
 
 
-def _binary(primitive: str) -> Callable[..., Any]:
+def _binary(primitive: Callable[[Tracer, Tracer], Tracer]) -> Callable[..., Any]:
     def define(
-        apply: Apply[T],
-        x: T,
-        y: T | None = None,
+        x: Tracer,
+        y: Tracer | None = None,
         *,
         scalar: float | None = None,
         traced: int = 0,
         **_: Any,
-    ) -> T:
+    ) -> Tracer:
         need_kind(x, "int", "float")
         if (y is None) == (scalar is None):
             raise InputError("it needs a second operand or scalar=, and not both; give it one")
         if scalar is not None:
             need_fit(x, "scalar", scalar)
-            y = constant(apply, x, scalar)
+            y = prims.constant(x, scalar)
         elif traced:
             raise InputError("traced=1 is for a scalar; drop it, or use scalar=")
         assert y is not None
         need_one_dtype(x, y)
         broadcast_shape(x.type.shape, y.type.shape)
-        return apply(primitive, x, y)
+        return primitive(x, y)
 
     return define
 
@@ -71,16 +69,18 @@ def _digits(scalar: float) -> int:
     return max(top, bottom) + 1
 
 
-def _binary_growth(work: Work) -> Callable[..., Growth]:
-    def growth(
+def _binary_headroom(work: Work) -> Callable[..., Headroom]:
+    def headroom(
         x: TensorType, y: TensorType | None = None, *, scalar: float = 0, **_: Any
-    ) -> Growth:
+    ) -> Headroom:
         if y is not None:
-            return Growth(work, terms=2 if work == "adds" else 1, gradient_terms=_copies(x, y))
+            return Headroom(work, terms=2 if work == "adds" else 1, gradient_terms=_copies(x, y))
         digits = _digits(scalar)
-        return Growth("rounds") if x.kind == "float" and digits > 256 else Growth("adds", digits)
+        return (
+            Headroom("rounds") if x.kind == "float" and digits > 256 else Headroom("adds", digits)
+        )
 
-    return growth
+    return headroom
 
 
 def _binary_tags(x: TensorType, y: TensorType | None = None, **_: Any) -> Iterator[str]:
@@ -91,7 +91,7 @@ def _binary_tags(x: TensorType, y: TensorType | None = None, **_: Any) -> Iterat
 ADD = Op(
     name="add",
     suite="math",
-    text=Text(
+    doc=OpDoc(
         meaning="x + y with numpy's broadcasting, or x + `scalar=`.",
         gradient="The cotangent, summed over the copies that broadcasting made.",
         bound="That of a sum.",
@@ -100,15 +100,20 @@ ADD = Op(
     operands=("x", "y"),
     counts=(1, 2),
     parameters=(SCALAR, INPLACE, TRACED),
-    define=_binary("plus"),
-    growth=_binary_growth("adds"),
+    define=_binary(prims.add),
+    headroom=_binary_headroom("adds"),
     tags=_binary_tags,
 )
+
+
+def add(x: Tracer, y: Tracer) -> Tracer:
+    return ADD.bind(x, y)
+
 
 MUL = Op(
     name="mul",
     suite="math",
-    text=Text(
+    doc=OpDoc(
         meaning="x times y with numpy's broadcasting, or x times `scalar=`.",
         gradient="The cotangent times the other operand, summed over broadcast copies.",
         bound="That of a product.",
@@ -117,23 +122,23 @@ MUL = Op(
     operands=("x", "y"),
     counts=(1, 2),
     parameters=(SCALAR, INPLACE, TRACED),
-    define=_binary("times"),
-    growth=_binary_growth("multiplies"),
+    define=_binary(prims.mul),
+    headroom=_binary_headroom("multiplies"),
     tags=_binary_tags,
 )
 
 
-def _div(apply: Apply[T], x: T, y: T) -> T:
+def _div(x: Tracer, y: Tracer) -> Tracer:
     need_kind(x, "float")
     need_one_dtype(x, y)
     broadcast_shape(x.type.shape, y.type.shape)
-    return apply("over", mark(apply, x, "loose"), mark(apply, y, "settled"))
+    return prims.div(prims.inexact(x), prims.settled(y))
 
 
 DIV = Op(
     name="div",
     suite="math",
-    text=Text(
+    doc=OpDoc(
         meaning="Floats x over y, with numpy's broadcasting.",
         gradient="That of this formula, summed over broadcast copies.",
         bound="That of a reciprocal and a product.",
@@ -141,20 +146,20 @@ DIV = Op(
     ),
     operands=("x", "y"),
     define=_div,
-    growth=does("rounds"),
+    headroom=only("rounds"),
     tags=_binary_tags,
 )
 
 
-def _sqrt(apply: Apply[T], x: T) -> T:
+def _sqrt(x: Tracer) -> Tracer:
     need_kind(x, "float")
-    return apply("power", mark(apply, x, "settled"), over=1, under=2)
+    return prims.power(prims.settled(x), 1, 2)
 
 
 SQRT = Op(
     name="sqrt",
     suite="math",
-    text=Text(
+    doc=OpDoc(
         meaning="The square root of floats that are not negative.",
         gradient="That of this formula.",
         bound="That of a power.",
@@ -162,26 +167,26 @@ SQRT = Op(
     ),
     operands=("x",),
     define=_sqrt,
-    growth=does("rounds"),
+    headroom=only("rounds"),
     roles=lambda _x: ["positive"],
 )
 
 
-def along(apply: Apply[T], line: T, ndim: int, axis: int) -> T:
+def along(line: Tracer, ndim: int, axis: int) -> Tracer:
     """A 1-d tensor, ready to broadcast along one axis of `ndim`."""
-    return apply("view", line, shape=(*line.type.shape, *[1] * (ndim - axis - 1)))
+    return prims.reshape(line, shape=(*line.type.shape, *[1] * (ndim - axis - 1)))
 
 
-def _bias_add(apply: Apply[T], x: T, bias: T, *, axis: int = -1) -> T:
+def _bias_add(x: Tracer, bias: Tracer, *, axis: int = -1) -> Tracer:
     axis = axis_of(x.type.ndim, axis)
     need_shape(bias, "the bias", (x.type.shape[axis],))
-    return apply("add", x, along(apply, bias, x.type.ndim, axis))
+    return add(x, along(bias, x.type.ndim, axis))
 
 
 BIAS_ADD = Op(
     name="bias_add",
     suite="math",
-    text=Text(
+    doc=OpDoc(
         meaning="x plus a 1-d bias along `axis=`, by default the last.",
         gradient="The cotangent; for the bias, summed over the other axes.",
         bound="That of a sum.",
@@ -190,12 +195,12 @@ BIAS_ADD = Op(
     operands=("x", "bias"),
     parameters=(optional("axis", parse_integer, "1", default=-1),),
     define=_bias_add,
-    growth=lambda x, bias, **_: Growth("adds", 2, max(x.size // max(bias.size, 1), 1)),
+    headroom=lambda x, bias, **_: Headroom("adds", 2, max(x.size // max(bias.size, 1), 1)),
     tags=lambda x, _bias, axis=None: axis_tags(x, [x.ndim - 1 if axis is None else axis]),
 )
 
 
-def _matmul(apply: Apply[T], a: T, b: T) -> T:
+def _matmul(a: Tracer, b: Tracer) -> Tracer:
     need_kind(a, "int", "float")
     need_one_dtype(a, b)
     left, right = a.type.shape, b.type.shape
@@ -206,25 +211,25 @@ def _matmul(apply: Apply[T], a: T, b: T) -> T:
         )
     batch = broadcast_shape(left[:-2], right[:-2])
 
-    def stack(x: T, matrix: Shape) -> T:
-        x = apply("view", x, shape=matrix) if x.type.ndim == 1 else x
+    def stack(x: Tracer, matrix: Shape) -> Tracer:
+        x = prims.reshape(x, shape=matrix) if x.type.ndim == 1 else x
         shape = (*batch, *x.type.shape[-2:])
-        return x if x.type.shape == shape else apply("expand", x, shape=shape)
+        return x if x.type.shape == shape else prims.broadcast_to(x, shape=shape)
 
-    product = apply("product", stack(a, (1, *left)), stack(b, (*right, 1)))
+    product = prims.matmul(stack(a, (1, *left)), stack(b, (*right, 1)))
     shape = (*batch, *left[-2:-1], *right[-1:] * (len(right) > 1))
-    return product if product.type.shape == shape else apply("view", product, shape=shape)
+    return product if product.type.shape == shape else prims.reshape(product, shape=shape)
 
 
-def _matmul_growth(a: TensorType, b: TensorType) -> Growth:
+def _matmul_headroom(a: TensorType, b: TensorType) -> Headroom:
     inner = max(a.shape[-1], 1)
-    return Growth("multiplies", inner, max(a.size // inner, b.size // inner, 1))
+    return Headroom("multiplies", inner, max(a.size // inner, b.size // inner, 1))
 
 
 MATMUL = Op(
     name="matmul",
     suite="math",
-    text=Text(
+    doc=OpDoc(
         meaning="numpy's `matmul`, of vectors, matrices and stacks of them.",
         gradient="The cotangent times the other operand's transpose.",
         bound="That of a sum of products.",
@@ -232,7 +237,7 @@ MATMUL = Op(
     ),
     operands=("a", "b"),
     define=_matmul,
-    growth=_matmul_growth,
+    headroom=_matmul_headroom,
     tags=lambda a, b: [
         *axis_tags(a, [a.ndim - 1]),
         *["broadcast"] * (a.shape[:-2] != b.shape[:-2]),
@@ -240,22 +245,20 @@ MATMUL = Op(
 )
 
 
-def _clamp(
-    apply: Apply[T], x: T, *, low: float | None = None, high: float | None = None, **_: Any
-) -> T:
+def _clamp(x: Tracer, *, low: float | None = None, high: float | None = None, **_: Any) -> Tracer:
     need_kind(x, "int", "float")
     ends = {name: end for name, end in (("low", low), ("high", high)) if end is not None}
     if not ends or (low is not None and high is not None and low > high):
         raise InputError("it needs low=, high= or both, with low at most high; add or swap them")
     for name, end in ends.items():
         need_fit(x, name, end)
-    return apply("clip", x, low=low, high=high)
+    return prims.clamp(x, low=low, high=high)
 
 
 CLAMP = Op(
     name="clamp",
     suite="math",
-    text=Text(
+    doc=OpDoc(
         meaning="x, held between `low=` and `high=`, either of which may be left out.",
         gradient="The cotangent where x lies between them. On a bound, any slope from 0 to 1.",
         bound="Exact.",
@@ -264,36 +267,41 @@ CLAMP = Op(
     operands=("x",),
     parameters=(optional("low", parse_number, "-1"), optional("high", parse_number, "1"), INPLACE),
     define=_clamp,
-    growth=does("compares"),
+    headroom=only("compares"),
     roles=lambda x, **_: ["small"],
 )
+
+
+def _relu(x: Tracer, **_: Any) -> Tracer:
+    return CLAMP.bind(x, low=0)
+
 
 RELU = Op(
     name="relu",
     suite="math",
-    text=Text("A `clamp` with `low=0`.", "As `clamp`'s.", "Exact.", "relu/2/f32:4x6:S0"),
+    doc=OpDoc("A `clamp` with `low=0`.", "As `clamp`'s.", "Exact.", "relu/2/f32:4x6:S0"),
     operands=("x",),
     parameters=(INPLACE,),
-    define=lambda apply, x, **_: apply("clamp", x, low=0),
-    growth=does("compares"),
+    define=_relu,
+    headroom=only("compares"),
 )
 
 
-def _gelu(apply: Apply[T], x: T, *, approximate: str) -> T:
+def _gelu(x: Tracer, *, approximate: str) -> Tracer:
     need_kind(x, "float")
-    x = mark(apply, mark(apply, x, "settled"), "loose")
+    x = prims.inexact(prims.settled(x))
     if approximate == "tanh":
-        cubic = apply("plus", x, scaled(apply, apply("power", x, over=3), 0.044715))
-        step = apply("tanh", scaled(apply, cubic, math.sqrt(2 / math.pi)))
+        cubic = prims.add(x, prims.scale(prims.power(x, 3), 0.044715))
+        step = prims.tanh(prims.scale(cubic, math.sqrt(2 / math.pi)))
     else:
-        step = apply("erf", scaled(apply, x, math.sqrt(0.5)))
-    return apply("times", scaled(apply, x, 0.5), shifted(apply, step, 1))
+        step = prims.erf(prims.scale(x, math.sqrt(0.5)))
+    return prims.mul(prims.scale(x, 0.5), prims.shift(step, 1))
 
 
 GELU = Op(
     name="gelu",
     suite="math",
-    text=Text(
+    doc=OpDoc(
         meaning="x (1 + erf(x / sqrt 2)) / 2. With `approximate=tanh`, "
         "tanh(sqrt(2 / pi) (x + 0.044715 x^3)) takes the place of the erf.",
         gradient="That of this formula.",
@@ -304,7 +312,7 @@ GELU = Op(
     operands=("x",),
     parameters=(choice("approximate", "none", "tanh"),),
     define=_gelu,
-    growth=does("rounds"),
+    headroom=only("rounds"),
 )
 
 
@@ -317,7 +325,7 @@ def _astype_roles(x: TensorType, *, dtype: DType) -> list[Role | None]:
 ASTYPE = Op(
     name="astype",
     suite="math",
-    text=Text(
+    doc=OpDoc(
         meaning="x as `dtype=`. Floats round to the nearest float and towards zero to an integer, "
         "integers wrap, and all but 0 is true. A float that the integer dtype cannot hold may "
         "become anything.",
@@ -328,8 +336,8 @@ ASTYPE = Op(
     ),
     operands=("x",),
     parameters=(DTYPE,),
-    define=lambda apply, x, *, dtype: apply("convert", x, dtype=dtype),
-    growth=lambda x, *, dtype: Growth(
+    define=lambda x, *, dtype: prims.astype(x, dtype=dtype),
+    headroom=lambda x, *, dtype: Headroom(
         "adds" if x.kind == "float" and kind_of(dtype) == "int" else "compares"
     ),
     roles=_astype_roles,
@@ -337,20 +345,16 @@ ASTYPE = Op(
 )
 
 
-def _fill(apply: Apply[T], x: T, *, scalar: float, **_: Any) -> T:
+def _fill(x: Tracer, *, scalar: float, **_: Any) -> Tracer:
     need_fit(x, "scalar", scalar)
     out = x.type.laid_out(x.type.layout.reduced()) if x.type.layout else None
-    return (
-        apply("constant", out=out, value=scalar)
-        if out
-        else constant(apply, x, scalar, x.type.shape)
-    )
+    return prims.full(x, scalar, out=out) if out else prims.constant(x, scalar, x.type.shape)
 
 
 FILL = Op(
     name="fill",
     suite="math",
-    text=Text(
+    doc=OpDoc(
         meaning="A tensor like x whose global value is `scalar=` everywhere.",
         gradient="None.",
         bound="Exact, but for rounding the scalar to the dtype.",
@@ -360,7 +364,5 @@ FILL = Op(
     parameters=(Parameter("scalar", parse_number, example="2"), INPLACE, TRACED),
     define=_fill,
     constants=(0,),
-    growth=does("moves"),
+    headroom=only("moves"),
 )
-
-ALL = (ADD, MUL, DIV, SQRT, BIAS_ADD, MATMUL, RELU, GELU, CLAMP, ASTYPE, FILL)

@@ -5,15 +5,16 @@ from typing import Any
 
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.judge.randomness import judge_draws
+from sbpcheck.oracle.ops import primitives as prims
 from sbpcheck.oracle.ops.arguments import Parameter, flag, parse_integer, parse_tensor
-from sbpcheck.oracle.ops.definition import Op, Text, does
-from sbpcheck.oracle.ops.primitives.definition import Apply, T
+from sbpcheck.oracle.ops.definition import Op, OpDoc, only
+from sbpcheck.oracle.ops.tracing import Apply, Tracer
 from sbpcheck.oracle.tensors.dtypes import Array
 from sbpcheck.oracle.tensors.tensor import TensorType
 
 
 def _randint(
-    apply: Apply[T],
+    apply: Apply[Any],
     *,
     low: int,
     high: int,
@@ -21,12 +22,12 @@ def _randint(
     key: str = "",
     drawn: Array | None = None,
     **_: Any,
-) -> T:
+) -> Tracer:
     if not all(-(2**63) <= end < 2**63 for end in (low, high)):
         raise InputError("no framework takes ends past i64; use -2**63 to 2**63 - 1")
     plain = out.laid_out(out.known_layout.reduced())
-    numbers = apply("draw", out=plain, low=low, high=high, key=key, drawn=drawn)
-    return numbers if plain == out else apply("cast", numbers, to=out.layout)
+    numbers = prims.randint(apply, out=plain, low=low, high=high, key=key, drawn=drawn)
+    return numbers if plain == out else prims.cast(numbers, to=out.known_layout)
 
 
 def _tags(*, low: int, high: int, out: TensorType, generator: int = 0) -> Iterator[str]:
@@ -37,7 +38,7 @@ def _tags(*, low: int, high: int, out: TensorType, generator: int = 0) -> Iterat
 RANDINT = Op(
     name="randint",
     suite="randint",
-    text=Text(
+    doc=OpDoc(
         meaning="Independent, uniform whole numbers from `low=` up to but not including `high=`, "
         "as the tensor `out=`. They come from the global seed, or with `generator=1` from a "
         "generator object. An empty range, and one that the dtype cannot hold, must be refused. "
@@ -54,11 +55,9 @@ RANDINT = Op(
         flag("generator"),
     ),
     define=_randint,
-    growth=does("moves"),
+    headroom=only("moves"),
     tags=_tags,
     lays_out=True,
     drawn=0,
     judge_draws=judge_draws,
 )
-
-ALL = (RANDINT,)

@@ -8,13 +8,12 @@ import numpy as np
 
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.judge.conventions import Conventions
+from sbpcheck.oracle.ops import primitives as prims
 from sbpcheck.oracle.ops.arguments import flag, integers, optional, parse_integer
 from sbpcheck.oracle.ops.checks import axes_of, axis_tags, need_kind
-from sbpcheck.oracle.ops.definition import Growth, Op, Rare, Text, Work, does
-from sbpcheck.oracle.ops.primitives.arithmetic import mark
-from sbpcheck.oracle.ops.primitives.definition import Apply, T
-from sbpcheck.oracle.ops.primitives.reductions import count
-from sbpcheck.oracle.ops.primitives.shapes import constant
+from sbpcheck.oracle.ops.definition import Headroom, Op, OpDoc, Rare, Work, only
+from sbpcheck.oracle.ops.primitives.broadcasting import count
+from sbpcheck.oracle.ops.tracing import Tracer
 from sbpcheck.oracle.tensors.dtypes import DType, parse_dtype
 from sbpcheck.oracle.tensors.tensor import Shape, TensorType
 
@@ -24,47 +23,45 @@ _PARAMETERS = (integers("axis", "0", required=False), _KEEPDIMS)
 _OVER = "over the axes `axis=`, by default all"
 
 
-def _dropped(apply: Apply[T], kept: T, axes: Shape, keepdims: int) -> T:
+def _dropped(kept: Tracer, axes: Shape, keepdims: int) -> Tracer:
     shape = tuple(n for dim, n in enumerate(kept.type.shape) if keepdims or dim not in axes)
-    return apply("view", kept, shape=shape)
+    return prims.reshape(kept, shape=shape)
 
 
-def _reduction(name: str, reduce: Callable[..., Any], work: Work, text: Text, **fields: Any) -> Op:
+def _reduction(name: str, reduce: Callable[..., Any], work: Work, doc: OpDoc, **fields: Any) -> Op:
     """`reduce` takes the checked axes, and leaves them in with length 1."""
 
-    def define(
-        apply: Apply[T], x: T, *, axis: Shape | None = None, keepdims: int = 0, **more: Any
-    ) -> T:
+    def define(x: Tracer, *, axis: Shape | None = None, keepdims: int = 0, **more: Any) -> Tracer:
         axes = axes_of(x.type.ndim, axis)
-        kept: T = reduce(apply, x, axes, **more)
-        return _dropped(apply, kept, axes, keepdims)
+        kept: Tracer = reduce(x, axes, **more)
+        return _dropped(kept, axes, keepdims)
 
-    def growth(x: TensorType, *, axis: Shape | None = None, **_: Any) -> Growth:
-        return Growth(work, max(count(x, axes_of(x.ndim, axis)), 1) if work == "adds" else 1)
+    def headroom(x: TensorType, *, axis: Shape | None = None, **_: Any) -> Headroom:
+        return Headroom(work, max(count(x, axes_of(x.ndim, axis)), 1) if work == "adds" else 1)
 
     return Op(
         name=name,
         suite="reduce",
-        text=text,
+        doc=doc,
         operands=("x",),
         define=define,
-        growth=growth,
+        headroom=headroom,
         tags=lambda x, axis=None, **_: axis_tags(x, axis or range(x.ndim)),
         **{"parameters": _PARAMETERS, **fields},
     )
 
 
-def _sum(apply: Apply[T], x: T, axes: Shape, widened: bool = True) -> T:
+def _sum(x: Tracer, axes: Shape, widened: bool = True) -> Tracer:
     if x.type.kind == "bool" or (x.type.kind == "int" and widened and x.type.dtype != _I64):
-        x = apply("convert", x, dtype=_I64)
-    return apply("total", x, axes=axes)
+        x = prims.astype(x, dtype=_I64)
+    return prims.reduce_sum(x, axes=axes)
 
 
 SUM = _reduction(
     "sum",
     _sum,
     "adds",
-    Text(
+    OpDoc(
         meaning=f"The sum {_OVER}. That of bools is i64, and that of integers follows the "
         "backend's convention.",
         gradient="The cotangent, for each term.",
@@ -75,17 +72,21 @@ SUM = _reduction(
 )
 
 
-def _mean(apply: Apply[T], x: T, axes: Shape) -> T:
+def sum_all(x: Tracer) -> Tracer:
+    return SUM.bind(x)
+
+
+def _mean(x: Tracer, axes: Shape) -> Tracer:
     need_kind(x, "float")
-    total = mark(apply, apply("total", mark(apply, x, "loose"), axes=axes), "whole")
-    return mark(apply, apply("over", total, constant(apply, x, count(x.type, axes))), "partial")
+    total = prims.reduced(prims.reduce_sum(prims.inexact(x), axes=axes))
+    return prims.maybe_partial(prims.div(total, prims.constant(x, count(x.type, axes))))
 
 
 MEAN = _reduction(
     "mean",
     _mean,
     "rounds",
-    Text(
+    OpDoc(
         meaning=f"The mean of floats {_OVER}. That of no elements is NaN.",
         gradient="The cotangent over the global count, for each term.",
         bound="That of a sum that rounds, and a division.",
@@ -94,15 +95,26 @@ MEAN = _reduction(
 )
 
 
-def _need_elements(x: T, axes: Shape) -> None:
+def mean_all(x: Tracer) -> Tracer:
+    return MEAN.bind(x)
+
+
+def mean_along(x: Tracer, axes: Shape) -> Tracer:
+    """The axes stay, with length 1."""
+    return MEAN.bind(x, axis=axes, keepdims=1)
+
+
+def _need_elements(x: Tracer, axes: Shape) -> None:
     if not count(x.type, axes):
-        raise InputError("no elements have an extreme; reduce over axes that are not empty")
+        raise InputError(
+            "the max or min of an empty tensor is undefined; reduce over non-empty axes"
+        )
 
 
 def _extreme(largest: bool) -> Callable[..., Any]:
-    def reduce(apply: Apply[T], x: T, axes: Shape) -> T:
+    def reduce(x: Tracer, axes: Shape) -> Tracer:
         _need_elements(x, axes)
-        return apply("extreme", x, axes=axes, largest=largest)
+        return prims.reduce_extreme(x, axes=axes, largest=largest)
 
     return reduce
 
@@ -112,7 +124,7 @@ MAX, MIN = (
         name,
         _extreme(largest),
         "compares",
-        Text(
+        OpDoc(
             meaning=f"The {word} element {_OVER}, or NaN if there is one.",
             gradient="The cotangent, shared equally among the winners.",
             bound="Exact. A share that is no power of two has the bound of a division.",
@@ -124,15 +136,15 @@ MAX, MIN = (
 
 
 def _argmax(
-    apply: Apply[T], x: T, *, axis: int | None = None, keepdims: int = 0, dtype: DType = _I64
-) -> T:
+    x: Tracer, *, axis: int | None = None, keepdims: int = 0, dtype: DType = _I64
+) -> Tracer:
     need_kind(x, "int", "float")
     axes = axes_of(x.type.ndim, None if axis is None else [axis])
     _need_elements(x, axes)
     if axis is not None:
-        return _dropped(apply, apply("first_largest", x, axes=axes, dtype=dtype), axes, keepdims)
-    first = apply("first_largest", apply("view", x, shape=(x.type.size,)), axes=(0,), dtype=dtype)
-    return apply("view", first, shape=(1,) * x.type.ndim * keepdims)
+        return _dropped(prims.argmax(x, axes=axes, dtype=dtype), axes, keepdims)
+    first = prims.argmax(prims.reshape(x, shape=(x.type.size,)), axes=(0,), dtype=dtype)
+    return prims.reshape(first, shape=(1,) * x.type.ndim * keepdims)
 
 
 def _argmax_conventions(declared: Conventions, *_: Any) -> dict[str, Any]:
@@ -142,7 +154,7 @@ def _argmax_conventions(declared: Conventions, *_: Any) -> dict[str, Any]:
 ARGMAX = Op(
     name="argmax",
     suite="reduce",
-    text=Text(
+    doc=OpDoc(
         meaning="The first global index of the largest element along `axis=`, or in the flattened "
         "tensor. NaN is the largest. Its dtype follows the backend's convention.",
         gradient="None.",
@@ -152,7 +164,7 @@ ARGMAX = Op(
     operands=("x",),
     parameters=(optional("axis", parse_integer, "0"), _KEEPDIMS),
     define=_argmax,
-    growth=does("compares"),
+    headroom=only("compares"),
     tags=lambda x, axis=None, **_: axis_tags(x, range(x.ndim) if axis is None else [axis]),
     conventions=_argmax_conventions,
 )
@@ -161,16 +173,16 @@ ARGMAX = Op(
 def _truth(name: str, decisive: bool, meaning: str) -> Op:
     """One `decisive` element settles the result."""
 
-    def reduce(apply: Apply[T], x: T, axes: Shape) -> T:
-        x = x if x.type.kind == "bool" else apply("convert", x, dtype=np.dtype(bool))
-        return apply("extreme", x, axes=axes, largest=decisive)
+    def reduce(x: Tracer, axes: Shape) -> Tracer:
+        x = x if x.type.kind == "bool" else prims.astype(x, dtype=np.dtype(bool))
+        return prims.reduce_extreme(x, axes=axes, largest=decisive)
 
     def roles(x: TensorType, *, axis: Shape | None = None, **_: Any) -> list[Rare]:
         results = x.size // max(count(x, axes_of(x.ndim, axis)), 1)
         return [Rare(decisive, (results + 1) // 2)]
 
-    text = Text(f"{meaning} {_OVER}, as a bool.", "None.", "Exact.", f"{name}/2/bool:4x6:S0/axis=0")
-    return _reduction(name, reduce, "compares", text, roles=roles)
+    doc = OpDoc(f"{meaning} {_OVER}, as a bool.", "None.", "Exact.", f"{name}/2/bool:4x6:S0/axis=0")
+    return _reduction(name, reduce, "compares", doc, roles=roles)
 
 
 ALL_TRUE = _truth("all", False, "Whether no element is 0")
@@ -185,23 +197,23 @@ def _parse_order(text: str) -> float:
     return int(text)
 
 
-def _norm(apply: Apply[T], x: T, axes: Shape, ord: float = 2) -> T:
+def _norm(x: Tracer, axes: Shape, ord: float = 2) -> Tracer:
     need_kind(x, "float")
-    sizes = apply("abs", x)
+    sizes = prims.absolute(x)
     if math.isinf(ord):
         _need_elements(x, axes)
-        return apply("extreme", sizes, axes=axes, largest=ord > 0)
+        return prims.reduce_extreme(sizes, axes=axes, largest=ord > 0)
     if ord == 1:
-        return apply("total", sizes, axes=axes)
-    total = apply("total", apply("power", sizes, over=ord), axes=axes)
-    return apply("power", total, over=1, under=ord)
+        return prims.reduce_sum(sizes, axes=axes)
+    total = prims.reduce_sum(prims.power(sizes, int(ord)), axes=axes)
+    return prims.power(total, 1, int(ord))
 
 
 NORM = _reduction(
     "norm",
     _norm,
     "rounds",
-    Text(
+    OpDoc(
         meaning=f"The vector norm of order `ord=` {_OVER}. The orders are 1, 2 (the default), 3, "
         "4, `inf` and `-inf`.",
         gradient="That of its formula. Under `inf` and `-inf` the winners share it equally.",
@@ -210,5 +222,3 @@ NORM = _reduction(
     ),
     parameters=(*_PARAMETERS, optional("ord", _parse_order, "1", default=2)),
 )
-
-ALL = (SUM, MEAN, MAX, MIN, ARGMAX, ALL_TRUE, ANY_TRUE, NORM)

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from sbpcheck.oracle.errors import InputError
+from sbpcheck.oracle.ops import primitives as prims
 from sbpcheck.oracle.ops.arguments import AXIS, SHAPE, integers, optional, parse_integer
 from sbpcheck.oracle.ops.checks import axes_of, axis_of, axis_tags
-from sbpcheck.oracle.ops.definition import Op, Text, does
-from sbpcheck.oracle.ops.primitives.definition import Apply, T
-from sbpcheck.oracle.ops.primitives.shapes import VIEW
+from sbpcheck.oracle.ops.definition import Op, OpDoc, only
+from sbpcheck.oracle.ops.primitives.shapes import RESHAPE as RESHAPE_PRIMITIVE
+from sbpcheck.oracle.ops.tracing import Tracer
 from sbpcheck.oracle.tensors.splits import UNEVEN_RULES, region_shape, regions
 from sbpcheck.oracle.tensors.tensor import Shape, TensorType, shape_name
 
@@ -50,14 +51,16 @@ def _view(
 ) -> Op:
     """An op that keeps the elements in their row-major order."""
 
-    def define(apply: Apply[T], *operands: T, **arguments: Any) -> T:
-        return apply("view", operands[0], shape=new_shape(*(x.type for x in operands), **arguments))
+    def define(*operands: Tracer, **arguments: Any) -> Tracer:
+        return prims.reshape(operands[0], shape=new_shape(*(x.type for x in operands), **arguments))
 
     def tags(x: TensorType, *others: TensorType, **arguments: Any) -> Iterator[str]:
         if x.layout is None:
             return
         shape = new_shape(x, *others, **arguments)
-        if any(VIEW.signature(x, rule=rule, shape=shape) is None for rule in UNEVEN_RULES):
+        if any(
+            RESHAPE_PRIMITIVE.signature(x, rule=rule, shape=shape) is None for rule in UNEVEN_RULES
+        ):
             yield "moves_data"
         shards = (region_shape(r) for rule in UNEVEN_RULES for r in regions(x, rule).values())
         if any(
@@ -68,9 +71,9 @@ def _view(
     return Op(
         name=name,
         suite="reshape",
-        text=Text(meaning, "The cotangent, in the shape of x.", "Exact.", example),
+        doc=OpDoc(meaning, "The cotangent, in the shape of x.", "Exact.", example),
         define=define,
-        growth=does("moves"),
+        headroom=only("moves"),
         tags=tags,
         aliases=True,
         **{"operands": ("x",), **fields},
@@ -123,18 +126,18 @@ EXPAND_DIMS = _view(
 )
 
 
-def _transpose(apply: Apply[T], x: T, *, perm: Shape | None = None) -> T:
+def _transpose(x: Tracer, *, perm: Shape | None = None) -> Tracer:
     ndim = x.type.ndim
     if perm is not None and len(axes_of(ndim, perm)) != ndim:
         raise InputError(f"perm= leaves out an axis; name all {ndim}")
     order = reversed(range(ndim)) if perm is None else perm
-    return apply("permute", x, perm=tuple(axis % ndim for axis in order))
+    return prims.transpose(x, perm=tuple(axis % ndim for axis in order))
 
 
 TRANSPOSE = Op(
     name="transpose",
     suite="reshape",
-    text=Text(
+    doc=OpDoc(
         meaning="Dimension i of the result is dimension `perm[i]` of x. With no `perm=`, the "
         "dimensions are reversed.",
         gradient="The cotangent, transposed back.",
@@ -144,9 +147,7 @@ TRANSPOSE = Op(
     operands=("x",),
     parameters=(integers("perm", "1,0", required=False),),
     define=_transpose,
-    growth=does("moves"),
+    headroom=only("moves"),
     tags=lambda x, perm=(): axis_tags(x, [axis for axis in perm if axis < 0]),
     aliases=True,
 )
-
-ALL = (RESHAPE, RESHAPE_LIKE, FLATTEN, SQUEEZE, EXPAND_DIMS, TRANSPOSE)

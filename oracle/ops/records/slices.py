@@ -5,10 +5,11 @@ from typing import Any
 
 from sbpcheck.oracle.errors import InputError, RefusalError, UndeclaredError
 from sbpcheck.oracle.judge.conventions import Conventions
+from sbpcheck.oracle.ops import primitives as prims
 from sbpcheck.oracle.ops.arguments import AXIS, INPLACE, TRACED, Parameter, optional, parse_integer
 from sbpcheck.oracle.ops.checks import axis_of, axis_tags, need_one_dtype, need_shape
-from sbpcheck.oracle.ops.definition import Op, Text, does
-from sbpcheck.oracle.ops.primitives.definition import Apply, T
+from sbpcheck.oracle.ops.definition import Op, OpDoc, only
+from sbpcheck.oracle.ops.tracing import Tracer
 from sbpcheck.oracle.tensors.tensor import Shape, TensorType
 
 _START = Parameter("start", parse_integer, example="1")
@@ -51,8 +52,7 @@ def _tags(x: TensorType, axis: int, start: int, extent: int) -> Iterator[str]:
 
 
 def _slice(
-    apply: Apply[T],
-    x: T,
+    x: Tracer,
     *,
     axis: int,
     start: int,
@@ -60,15 +60,17 @@ def _slice(
     step: int = 1,
     beyond: str | None = "clamp",
     **_: Any,
-) -> T:
+) -> Tracer:
     axis = axis_of(x.type.ndim, axis)
-    return apply("window", x, axis=axis, span=_span(x.type.shape[axis], start, size, step, beyond))
+    return prims.slice_along(
+        x, axis=axis, span=_span(x.type.shape[axis], start, size, step, beyond)
+    )
 
 
 SLICE = Op(
     name="slice",
     suite="gather",
-    text=Text(
+    doc=OpDoc(
         meaning="`size=` elements along `axis=`, every `step=`-th from `start=`. A negative start "
         "counts from the end.",
         gradient="The cotangent, in its place among zeros.",
@@ -84,39 +86,38 @@ SLICE = Op(
         TRACED,
     ),
     define=_slice,
-    growth=does("moves"),
+    headroom=only("moves"),
     tags=lambda x, *, axis, start, size, step=1, **_: _tags(x, axis, start, _extent(size, step)),
     conventions=_conventions,
     aliases=True,
 )
 
 
-def _like_but_along(x: T, other: T, axis: int) -> Shape:
+def _like_but_along(x: Tracer, other: Tracer, axis: int) -> Shape:
     length = other.type.shape[axis] if other.type.ndim == x.type.ndim else 1
     return (*x.type.shape[:axis], length, *x.type.shape[axis + 1 :])
 
 
 def _update_slice(
-    apply: Apply[T],
-    x: T,
-    update: T,
+    x: Tracer,
+    update: Tracer,
     *,
     axis: int,
     start: int,
     beyond: str | None = "clamp",
     **_: Any,
-) -> T:
+) -> Tracer:
     axis = axis_of(x.type.ndim, axis)
     need_one_dtype(x, update)
     need_shape(update, "the update", _like_but_along(x, update, axis))
     span = _span(x.type.shape[axis], start, update.type.shape[axis], 1, beyond)
-    return apply("paste", x, update, axis=axis, span=span)
+    return prims.update_slice(x, update, axis=axis, span=span)
 
 
 UPDATE_SLICE = Op(
     name="update_slice",
     suite="gather",
-    text=Text(
+    doc=OpDoc(
         meaning="x with the update in the place of the slice from `start=` along `axis=`.",
         gradient="For x, the cotangent with zeros in that slice. For the update, that slice of it.",
         bound="Exact, unless one operand is partial and the other must be divided into summands.",
@@ -125,24 +126,24 @@ UPDATE_SLICE = Op(
     operands=("x", "update"),
     parameters=(AXIS, _START, INPLACE, TRACED),
     define=_update_slice,
-    growth=does("moves"),
+    headroom=only("moves"),
     tags=lambda x, update, *, axis, start, **_: _tags(x, axis, start, update.shape[axis]),
     conventions=_conventions,
 )
 
 
-def _concat(apply: Apply[T], *parts: T, axis: int) -> T:
+def _concat(*parts: Tracer, axis: int) -> Tracer:
     axis = axis_of(parts[0].type.ndim, axis)
     need_one_dtype(*parts)
     for part in parts[1:]:
         need_shape(part, "a part", _like_but_along(parts[0], part, axis))
-    return apply("join", *parts, axis=axis)
+    return prims.concatenate(*parts, axis=axis)
 
 
 CONCAT = Op(
     name="concat",
     suite="gather",
-    text=Text(
+    doc=OpDoc(
         meaning=f"2 to {_MOST_PARTS} tensors, one after another along `axis=`.",
         gradient="Each part's slice of the cotangent.",
         bound="Exact, unless one part is partial and another must be divided into summands.",
@@ -152,8 +153,6 @@ CONCAT = Op(
     counts=tuple(range(2, _MOST_PARTS + 1)),
     parameters=(AXIS,),
     define=_concat,
-    growth=does("moves"),
+    headroom=only("moves"),
     tags=lambda *parts, axis: [tag for part in parts for tag in axis_tags(part, [axis])],
 )
-
-ALL = (SLICE, UPDATE_SLICE, CONCAT)

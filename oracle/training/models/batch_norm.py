@@ -7,7 +7,7 @@ shard is just what it would hand to a synchronised batch norm layer.
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.oracle.tensors.layout import B, Split
-from sbpcheck.oracle.training.description import Buffer, Layer, Spread
+from sbpcheck.oracle.training.description import Buffer, Layer, Uniform
 from sbpcheck.oracle.training.models.builder import ROWS, Model, Settings
 
 _HEIGHT, _WIDTH = 2, 3
@@ -40,11 +40,11 @@ def grouped_batch_norm(
         )
         x = model.op("transpose", x, perm=(0, 3, 1, 2))
     # With a parameter before it, the gradient through the statistics counts.
-    x = model.op("mul", x, model.parameter("gain", nchw[2:], mesh, Spread(0.5, centre=1)))
+    x = model.op("mul", x, model.parameter("gain", nchw[2:], mesh, Uniform(0.5, centre=1)))
 
     by_group = model.layout(B, replica=ROWS)
     affine = []
-    for name, start in (("weight", Spread(0.5, centre=1)), ("bias", Spread(0.5))):
+    for name, start in (("weight", Uniform(0.5, centre=1)), ("bias", Uniform(0.5))):
         shared = model.parameter(f"norm.{name}", (features,), mesh, start)
         tiled = model.op("concat", *[shared] * groups, axis=0) if groups > 1 else shared
         affine.append(model.op("cast", tiled, to=by_group))
@@ -57,8 +57,8 @@ def grouped_batch_norm(
     squares = model.op("sum", model.op("mul", centred, centred), axis=_OVER)
     moving = []
     for name, start, statistic, share in (
-        ("mean", Spread(0.5), model.op("sum", x, axis=_OVER), 1 / count),
-        ("variance", Spread(0.5, centre=1), squares, 1 / (count - 1)),
+        ("mean", Uniform(0.5), model.op("sum", x, axis=_OVER), 1 / count),
+        ("variance", Uniform(0.5, centre=1), squares, 1 / (count - 1)),
     ):
         moving.append(old := model.input((channels,), mesh, by_group))
         news = model.op("mul", model.op("cast", statistic, to=by_group), scalar=momentum * share)

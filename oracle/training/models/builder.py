@@ -11,7 +11,7 @@ from sbpcheck.oracle.tensors.dtypes import parse_dtype
 from sbpcheck.oracle.tensors.layout import B, Entry, Layout, Split
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import Shape, TensorType
-from sbpcheck.oracle.training.description import Buffer, Field, Layer, Parameter, Spread, Training
+from sbpcheck.oracle.training.description import Buffer, Field, Layer, Parameter, Training, Uniform
 from sbpcheck.oracle.training.optimizers import Adam, Optimizer, Sgd
 
 # `replica` is a data axis that ZeRO leaves alone.
@@ -76,7 +76,7 @@ class Model:
         return number
 
     def parameter(
-        self, name: str, shape: Shape, mesh: Mesh, start: Spread, model: Entry = B
+        self, name: str, shape: Shape, mesh: Mesh, start: Uniform, model: Entry = B
     ) -> int:
         """Its value as the program uses it: under ZeRO's stage 3, after it is gathered."""
         whole = self.layout(B, model)
@@ -101,7 +101,7 @@ class Model:
     def weight(self, name: str, x: int, outputs: int, cut: Cut) -> int:
         """That of a linear layer on x: outputs by inputs."""
         inputs, entry = self.type_of(x).shape[-1], _CUTS[cut]
-        start = Spread(self.gain * math.sqrt(3 / inputs))
+        start = Uniform(self.gain * math.sqrt(3 / inputs))
         return self.parameter(name, (outputs, inputs), self.type_of(x).mesh, start, entry)
 
     def linear(
@@ -116,7 +116,7 @@ class Model:
         """x times a weight, plus a bias. `tied` is the name and value of a weight to share."""
         named, weight = tied or (f"{name}.weight", self.weight(f"{name}.weight", x, outputs, cut))
         mesh, entry = self.type_of(x).mesh, ROWS if cut == "column" else B
-        bias = self.parameter(f"{name}.bias", (outputs,), mesh, Spread(0.5), entry)
+        bias = self.parameter(f"{name}.bias", (outputs,), mesh, Uniform(0.5), entry)
         a, weight, bias = (self.astype(n, "f16") if half else n for n in (x, weight, bias))
         y = self.op("matmul", a, self.op("transpose", weight))
         y = self.op("bias_add", self.cast(y) if cut == "row" and self.split_model else y, bias)
@@ -126,7 +126,9 @@ class Model:
     def embedding(
         self, name: str, indices: int, shape: Shape, entry: Entry = B, padding: int | None = None
     ) -> int:
-        table = self.parameter(f"{name}.weight", shape, self.type_of(indices).mesh, Spread(), entry)
+        table = self.parameter(
+            f"{name}.weight", shape, self.type_of(indices).mesh, Uniform(), entry
+        )
         padded = {} if padding is None else {"padding": padding}
         y = self.cast(self.op("embedding", table, indices, **padded))
         self.layers.append(Layer("embedding", name, indices, (y,), (f"{name}.weight",), padding))
@@ -134,8 +136,8 @@ class Model:
 
     def layer_norm(self, name: str, x: int, **arguments: Any) -> int:
         line, mesh = self.type_of(x).shape[-1:], self.type_of(x).mesh
-        weight = self.parameter(f"{name}.weight", line, mesh, Spread(0.5, centre=1))
-        bias = self.parameter(f"{name}.bias", line, mesh, Spread(0.5))
+        weight = self.parameter(f"{name}.weight", line, mesh, Uniform(0.5, centre=1))
+        bias = self.parameter(f"{name}.bias", line, mesh, Uniform(0.5))
         return self.op("layer_norm", x, weight, bias, **arguments)
 
     def astype(self, x: int, dtype: str) -> int:

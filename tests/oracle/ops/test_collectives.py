@@ -130,7 +130,7 @@ FAULTS = {
 def test_the_standard_level_finds(fault):
     class Planted(Sim):
         def apply(self, op, *operands: Sharded, **how):
-            if op == "collective":
+            if op == "prims.collective":
                 changed = FAULTS[fault](*operands, **how)
                 how = {name: changed[name] for name in how}
             return super().apply(op, *operands, **how)

@@ -11,8 +11,8 @@ from sbpcheck.backends import Sim
 from sbpcheck.backends.sim.network import Network
 from sbpcheck.oracle import Layout, Mesh, TensorType, scatter
 from sbpcheck.oracle.cases.ids import parse_id
-from sbpcheck.oracle.ops import OPS
 from sbpcheck.oracle.ops.inference import signature
+from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.tensors.dtypes import parse_dtype
 from sbpcheck.oracle.tensors.tensor import parse_shape
 from sbpcheck.suites.axes import layouts

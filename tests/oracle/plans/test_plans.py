@@ -14,12 +14,12 @@ from sbpcheck.backends import Sim
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.ops.tape import TapeEngine
 from sbpcheck.oracle.plans.plan import plan_file, plan_id
 from sbpcheck.oracle.plans.schedule import collectives_of
 from sbpcheck.oracle.plans.sketches import SketchFile
 from sbpcheck.oracle.training.loop import Loop
 from sbpcheck.oracle.training.progress import unpack_feed
-from sbpcheck.oracle.training.taping import TapeEngine
 from sbpcheck.reports.plans import PlanFile
 from sbpcheck.suites.axes import Level
 from sbpcheck.suites.catalog import listed

@@ -6,7 +6,7 @@ from in_process import verdict
 from sbpcheck.gate.reading import parse_expectations
 from sbpcheck.oracle.cases.ids import case_id, parse_id
 from sbpcheck.oracle.cases.tags import tags_of
-from sbpcheck.oracle.ops import OPS
+from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.ranks.session import Session
 from sbpcheck.suites.filling import legal
 from sbpcheck.triage.fuzzing import Search, batches

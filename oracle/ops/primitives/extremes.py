@@ -1,62 +1,23 @@
-"""Primitives over whole axes. The reduced axes stay, with length 1."""
+"""The largest and the smallest elements along axes. A reduced axis stays, with length 1."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from sbpcheck.oracle.judge.reference import Reference, summed
+from sbpcheck.oracle.judge.reference import Reference
+from sbpcheck.oracle.ops.primitives.arithmetic import mul
+from sbpcheck.oracle.ops.primitives.broadcasting import reduced_type, whole_axes_table
 from sbpcheck.oracle.ops.primitives.definition import (
     Primitive,
     SignatureTable,
-    Site,
-    like,
-    plain,
-    tabled,
+    from_table,
+    same_type,
 )
+from sbpcheck.oracle.ops.tracing import Tracer
 from sbpcheck.oracle.tensors.dtypes import Array, DType, bounds, widen
-from sbpcheck.oracle.tensors.layout import PAVG, PMAX, PMIN, P, Split
-from sbpcheck.oracle.tensors.tensor import TensorType
-
-
-def count(x: TensorType, axes: Sequence[int]) -> int:
-    return math.prod(x.shape[axis] for axis in axes)
-
-
-def _reduced(x: TensorType, *, axes: Sequence[int], **_: Any) -> TensorType:
-    return x.resized(tuple(1 if dim in axes else length for dim, length in enumerate(x.shape)))
-
-
-def _whole_axes_table(x: TensorType, *, axes: Sequence[int], **_: Any) -> SignatureTable:
-    return {(entry,): entry for entry in plain(x, but=axes)}
-
-
-def _total_table(x: TensorType, *, axes: Sequence[int]) -> SignatureTable:
-    across: SignatureTable = {(Split(axis),): P for axis in axes}
-    return {**_whole_axes_table(x, axes=axes), **across, (P,): P, (PAVG,): PAVG}
-
-
-def _total_local(site: Site, x: Array, *, axes: Sequence[int]) -> Array:
-    """One term after another, in the tensor's own dtype."""
-    terms = math.prod(x.shape[axis] for axis in axes)
-    rows = np.moveaxis(x, axes, range(len(axes))).reshape(terms, *site.shape)
-    if not terms:
-        return np.zeros(site.shape, x.dtype)
-    return np.asarray(np.add.accumulate(rows[site.order(terms)], dtype=x.dtype)[-1])
-
-
-TOTAL = Primitive(
-    name="total",
-    result=_reduced,
-    reference=lambda result, x, *, axes: summed(
-        result, [x], lambda a: a.sum(axes, a.dtype, keepdims=True), count(x.type, axes)
-    ),
-    signature=tabled(_total_table),
-    local=_total_local,
-    gradient=lambda apply, g, _y, x, **_: [apply("expand", g, shape=x.type.shape)],
-)
+from sbpcheck.oracle.tensors.layout import PMAX, PMIN, Split
+from sbpcheck.oracle.tensors.tensor import Shape, TensorType
 
 
 def _extreme(x: Array, axes: tuple[int, ...], largest: bool) -> Array:
@@ -91,17 +52,21 @@ def _too_close(x: Reference, axes: tuple[int, ...], largest: bool) -> Array:
 def _extreme_table(x: TensorType, *, axes: Sequence[int], largest: bool) -> SignatureTable:
     partial = PMAX if largest else PMIN
     across: SignatureTable = {(Split(axis),): partial for axis in axes}
-    return {**_whole_axes_table(x, axes=axes), **across, (partial,): partial}
+    return {**whole_axes_table(x, axes=axes), **across, (partial,): partial}
 
 
-EXTREME = Primitive(
-    name="extreme",
-    result=_reduced,
+REDUCE_EXTREME = Primitive(
+    name="prims.reduce_extreme",
+    result=reduced_type,
     reference=_extreme_reference,
-    signature=tabled(_extreme_table),
-    local=lambda _site, x, **how: _extreme(x, **how).astype(x.dtype),
-    gradient=lambda apply, g, _y, x, **how: [apply("times", g, apply("shares", x, **how))],
+    signature=from_table(_extreme_table),
+    local=lambda _context, x, **how: _extreme(x, **how).astype(x.dtype),
+    gradient=lambda g, _y, x, **how: [mul(g, extreme_shares(x, **how))],
 )
+
+
+def reduce_extreme(x: Tracer, *, axes: Shape, largest: bool) -> Tracer:
+    return REDUCE_EXTREME.bind(x, axes=axes, largest=largest)
 
 
 def _shares(x: Array, axes: tuple[int, ...], largest: bool) -> Array:
@@ -121,33 +86,39 @@ def _shares_reference(
 
 
 # Each element's share of the extreme: 1 / n for each of n equal winners, and 0 for the rest.
-SHARES = Primitive(
-    name="shares",
-    result=like,
+EXTREME_SHARES = Primitive(
+    name="prims.extreme_shares",
+    result=same_type,
     reference=_shares_reference,
-    signature=tabled(_whole_axes_table),
-    local=lambda _site, x, **how: _shares(x, **how).astype(np.float64).astype(x.dtype),
+    signature=from_table(whole_axes_table),
+    local=lambda _context, x, **how: _shares(x, **how).astype(np.float64).astype(x.dtype),
 )
 
 
-def _first_largest(x: Array, axes: Sequence[int], dtype: DType) -> Array:
+def extreme_shares(x: Tracer, *, axes: Shape, largest: bool) -> Tracer:
+    return EXTREME_SHARES.bind(x, axes=axes, largest=largest)
+
+
+def _argmax(x: Array, axes: Sequence[int], dtype: DType) -> Array:
     return np.asarray(np.argmax(widen(x), axes[0], keepdims=True), dtype)
 
 
-def _first_largest_reference(
+def _argmax_reference(
     result: TensorType, x: Reference, *, axes: tuple[int, ...], dtype: DType
 ) -> Reference:
-    value, close = _first_largest(x.value, axes, dtype), _too_close(x, axes, True)
+    value, close = _argmax(x.value, axes, dtype), _too_close(x, axes, True)
     distance = np.abs(np.indices(x.type.shape)[axes[0]] - value)
     return Reference.settled(result, value, (distance * close).max(axes, keepdims=True))
 
 
-FIRST_LARGEST = Primitive(
-    name="first_largest",
-    result=lambda x, *, axes, dtype: replace(_reduced(x, axes=axes), dtype=dtype),
-    reference=_first_largest_reference,
-    signature=tabled(_whole_axes_table),
-    local=lambda _site, x, **how: _first_largest(x, **how),
+ARGMAX = Primitive(
+    name="prims.argmax",
+    result=lambda x, *, axes, dtype: replace(reduced_type(x, axes=axes), dtype=dtype),
+    reference=_argmax_reference,
+    signature=from_table(whole_axes_table),
+    local=lambda _context, x, **how: _argmax(x, **how),
 )
 
-ALL = (TOTAL, EXTREME, SHARES, FIRST_LARGEST)
+
+def argmax(x: Tracer, *, axes: Shape, dtype: DType) -> Tracer:
+    return ARGMAX.bind(x, axes=axes, dtype=dtype)

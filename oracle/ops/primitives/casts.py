@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from sbpcheck.oracle.judge.reference import Reference
-from sbpcheck.oracle.ops.primitives.definition import Apply, Primitive, Site, T
+from sbpcheck.oracle.ops.primitives.definition import Primitive, RankContext
+from sbpcheck.oracle.ops.tracing import Tracer
 from sbpcheck.oracle.tensors.dtypes import Array, bounds
 from sbpcheck.oracle.tensors.layout import PAVG, PMAX, PMIN, B, Entry, Layout, P, Partial, Split
 from sbpcheck.oracle.tensors.mesh import Mesh
@@ -34,17 +35,17 @@ def _reference(result: TensorType, x: Reference, **_: object) -> Reference:
     shares = math.prod(result.mesh.shape[axis] for axis in adding)
     summands = result.known_layout.parts(result.mesh, P, PAVG) > 1
     if result.kind != "float":
-        return replace(x, type=result, bulk=x.as_bulk if summands else None)
+        return replace(x, type=result, summand_size=x.as_summand_size if summands else None)
     moved = replace(x, type=result, partial=summands)
-    return moved.shared_out(shares) if shares > 1 else moved
+    return moved.divided_among(shares) if shares > 1 else moved
 
 
 def _gradient(
-    apply: Apply[T], cotangent: T, _y: T, x: T, *, gradto: Layout | None = None, **_: object
-) -> list[T]:
+    cotangent: Tracer, _y: Tracer, x: Tracer, *, gradto: Layout | None = None, **_: object
+) -> list[Tracer]:
     # Any layout is right. The input's own is the usual one, but summands would only add work.
     usual = (x.type.layout or Layout.broadcast(x.type.mesh)).reduced()
-    return [apply("cast", cotangent, to=gradto or usual, mesh=x.type.mesh)]
+    return [cast(cotangent, to=gradto or usual, mesh=x.type.mesh)]
 
 
 def _is_free(source: Entry, target: Entry) -> bool:
@@ -69,16 +70,16 @@ def _signature(
     return to
 
 
-def _local(site: Site, shard: Array, **_: object) -> Array:
-    (x,), to = site.operands, site.result.known_layout
+def _local(context: RankContext, shard: Array, **_: object) -> Array:
+    (x,), to = context.operands, context.result.known_layout
     low, high = bounds(x.dtype)
     neutral = low if PMAX in to else high if PMIN in to else 0
-    held, wanted = site.region(x), site.region(site.result)
+    held, wanted = context.region(x), context.region(context.result)
     result = np.full(region_shape(wanted), neutral, x.dtype)
     if (both := overlap(held, wanted)) is not None:
         window(result, both, wanted)[...] = window(shard, both, held)
 
-    position = x.mesh.coordinates[site.rank]
+    position = x.mesh.coordinates[context.rank]
     for before, after, size, at in zip(x.known_layout, to, x.mesh.shape, position, strict=True):
         if before == after or not (isinstance(after, Partial) and after.adds):
             continue
@@ -101,4 +102,6 @@ CAST = Primitive(
     gradient=_gradient,
 )
 
-ALL = (CAST,)
+
+def cast(x: Tracer, *, to: Layout, mesh: Mesh | None = None) -> Tracer:
+    return CAST.bind(x, to=to) if mesh is None else CAST.bind(x, to=to, mesh=mesh)

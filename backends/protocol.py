@@ -9,8 +9,8 @@ from typing import Generic, TypeVar
 from sbpcheck.oracle.cases.sample import Sample
 from sbpcheck.oracle.judge.conventions import Conventions
 from sbpcheck.oracle.loader.loading import Loading
-from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.oracle.tensors.tensor import Sharded
+from sbpcheck.oracle.training.description import Training
 from sbpcheck.oracle.training.loop import Engine, Loop
 from sbpcheck.oracle.training.progress import Trainer
 
@@ -176,12 +176,16 @@ class Backend(ABC, Generic[Tensor]):
         raise UnsupportedError("the adapter has no token loader")
 
     def trainer(
-        self, case: Case, engine: Engine[Tensor], variables: Mapping[str, Tensor], one: Tensor
+        self,
+        training: Training,
+        engine: Engine[Tensor],
+        variables: Mapping[str, Tensor],
+        one: Tensor,
     ) -> Trainer[Tensor]:
         """Internal. The built-in adapters override it for their frameworks' own machinery."""
-        if case.training and case.training.native:
+        if training.native:
             raise UnsupportedError("the adapter has no training machinery; use via=ops")
-        return Loop(case, engine, variables, one)
+        return Loop(training, engine, variables, one)
 
     def refusal(self, error: Exception) -> str | None:
         """The reason, if `error` is the framework saying no on purpose and not failing."""

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.oracle.programs.graph import Graph
 from sbpcheck.oracle.tensors.dtypes import Array
 from sbpcheck.oracle.tensors.tensor import Sharded
 
@@ -29,14 +29,16 @@ class Scripted(ABC):
     """An adapter that can write scripts. Its `world` is set, and it is not started."""
 
     @abstractmethod
-    def script(self, case: Case, values: Sequence[Array], fed: Sequence[Sharded]) -> Script:
-        """Raises `UnsupportedError` as the adapter itself would."""
+    def script(
+        self, graph: Graph, values: Sequence[Array], fed: Sequence[Sharded], seed: int
+    ) -> Script:
+        """`seed` is for its random steps. Raises `UnsupportedError` as the adapter itself would."""
 
 
 def indented(lines: Iterable[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
-def names_of(case: Case) -> list[str]:
-    """The variable of each of `Case.fed_types`. That of value n is `xn`."""
-    return [*(f"x{n}" for n in case.inputs), *["cotangent"] * bool(case.grad)]
+def names_of(graph: Graph) -> list[str]:
+    """The variable of each of `Graph.fed_types`. That of value n is `xn`."""
+    return [*(f"x{n}" for n in graph.inputs), *["cotangent"] * bool(graph.grad)]

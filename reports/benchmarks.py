@@ -8,9 +8,9 @@ from typing import Annotated
 import msgspec
 
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.judge.verdict import Status, is_failure
-from sbpcheck.oracle.limits import benchmark_sizes
+from sbpcheck.oracle.limits import MAX_TIMED_ELEMENTS
 from sbpcheck.reports.files import decode_json, read_text
 from sbpcheck.reports.results import BackendInfo, Hardware
 
@@ -95,8 +95,8 @@ def read_benchmarks(path: Path) -> Benchmarks:
     for each in run.measurements:
         each.status, mode = each.status.strip().lower(), each.mode.strip().lower()
         each.mode = modes.get(mode, mode)
-        with contextlib.suppress(InputError), benchmark_sizes():  # A later release's id stays.
-            each.id = case_id(parse_id(each.id))
+        with contextlib.suppress(InputError):  # A later release's id stays.
+            each.id = parse_id(each.id, MAX_TIMED_ELEMENTS).id
         if each.key in seen:
             raise InputError(f"{path}: {each.id} is there twice in mode {each.mode}; keep one")
         seen.add(each.key)

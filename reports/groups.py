@@ -4,11 +4,9 @@ import shlex
 from collections.abc import Iterable
 
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.reports.results import BackendInfo, CaseResult, FailureGroup
-
-_ROUTINES = ("train", "data")  # the suites that have no scripts
 
 
 def members_by_group(cases: Iterable[CaseResult]) -> list[list[CaseResult]]:
@@ -31,10 +29,17 @@ def group_failures(cases: Iterable[CaseResult], backend: BackendInfo) -> list[Fa
         tags = sorted(set.intersection(*(set(case.tags) for case in alike)))
         group = FailureGroup(first.id, first.mode, len(alike), tags, smallest=first.cause)
         group.command = _command("run", first.id, first.mode, backend)
-        if backend.writes_scripts and backend.device == "cpu" and first.suite not in _ROUTINES:
+        if backend.writes_scripts and backend.device == "cpu" and _has_script(first):
             group.repro = _command("repro", to_reproduce(first), first.mode, backend)
         groups.append(group)
     return groups
+
+
+def _has_script(result: CaseResult) -> bool:
+    try:
+        return parse_id(result.id).script_graph() is not None
+    except InputError:  # written by a later release, which may have one
+        return True
 
 
 def _urgency(alike: list[CaseResult]) -> tuple[bool, bool, int, str]:
@@ -50,13 +55,12 @@ def size_of(result: CaseResult) -> tuple[list[int], str]:
         return [2, len(result.id)], result.id
     sizes = [tensor.size for tensor in case.fed_types or case.requested_types]
     degenerate = len(case.ranks) == 1 or 0 in sizes
-    steps = len(case.steps) + bool(case.grad)
-    return [degenerate, steps, len(case.ranks), sum(sizes), len(result.id)], result.id
+    return [degenerate, case.step_count, len(case.ranks), sum(sizes), len(result.id)], result.id
 
 
 def failing_part(case: CaseResult) -> str:
     """Its id, without any steps that were refused after it had failed."""
-    return case_id(parse_id(case.id).prefix(case.steps)) if case.steps else case.id
+    return parse_id(case.id).prefixes()[case.steps - 1].id if case.steps else case.id
 
 
 def to_reproduce(case: CaseResult) -> str:

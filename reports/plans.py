@@ -1,15 +1,13 @@
 """A plan as text, and as the JSON that `sbpcheck map` reads."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 import msgspec
 
-from sbpcheck.oracle import InputError
-from sbpcheck.oracle.cases.ids import case_id, parse_id, shown_call
 from sbpcheck.oracle.plans.collectives import Collective
 from sbpcheck.oracle.plans.plan import Plan
 from sbpcheck.oracle.programs.graph import Step
+from sbpcheck.oracle.programs.syntax import shown_call
 from sbpcheck.oracle.tensors.dtypes import dtype_name
 from sbpcheck.oracle.tensors.mesh import name_ranks
 from sbpcheck.oracle.tensors.tensor import shape_name
@@ -39,9 +37,9 @@ class PlanFile(msgspec.Struct, kw_only=True):
 
 
 def plan_file_of(plan: Plan) -> PlanFile:
-    case, names = plan.case, list(plan.names)
+    graph, names = plan.graph, list(plan.names)
     values = []
-    for number, (value, x) in enumerate(zip(case.values, plan.types, strict=True)):
+    for number, (value, x) in enumerate(zip(graph.values, plan.types, strict=True)):
         origin = "given" if number in plan.given else "completed"
         made_by = ""
         if isinstance(value, Step):
@@ -58,12 +56,12 @@ def plan_file_of(plan: Plan) -> PlanFile:
         )
     sent = {
         rank: sum(each.bytes_sent.get(rank, 0) for each in plan.collectives)
-        for rank in sorted(case.ranks)
+        for rank in sorted(graph.ranks)
     }
     return PlanFile(
         format=FORMAT,
-        id=_runnable_id(plan),
-        world_size=case.world_size,
+        id=plan.id,
+        world_size=graph.world_size,
         values=values,
         collectives=plan.collectives,
         bytes_sent=sent,
@@ -112,11 +110,3 @@ def _table(rows: Sequence[tuple[str, ...]], head: tuple[str, ...] = ()) -> Itera
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         yield "  ".join(map(str.ljust, row, widths)).rstrip()
-
-
-def _runnable_id(plan: Plan) -> str:
-    """An id cannot put an input on any mesh that it likes, and says training only by name."""
-    with suppress(InputError):
-        if parse_id(name := case_id(plan.case)) == plan.case:
-            return name
-    return ""

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.cases.sample import Sample
 from sbpcheck.oracle.judge.excerpts import Excerpt
 from sbpcheck.oracle.judge.verdict import Status
@@ -37,6 +37,8 @@ class CaseResult(msgspec.Struct):
     steps: int = 0  # if it failed in these first steps, and the rest was refused
     cause: str = ""  # the id of a smallest case that likely fails for the same reason
     excerpt: Excerpt | None = None  # of its wrong shards. A long run keeps only some.
+    aspect: str = ""  # what is wrong with a tensor, such as its "values", "layout" or "replicas"
+    location: str = ""  # the file and line that raised
 
     @property
     def key(self) -> tuple[str, str]:
@@ -144,7 +146,7 @@ def read_results(path: Path) -> Results:
         case.status, mode = case.status.strip().lower(), case.mode.strip().lower()
         case.mode = modes.get(mode, mode)
         with contextlib.suppress(InputError):  # An id of a later release stays as it is.
-            case.id = case_id(parse_id(case.id))
+            case.id = parse_id(case.id).id
         if case.key in seen:
             raise InputError(f"{path}: {case.id} is there twice in mode {case.mode}; keep one")
         seen.add(case.key)

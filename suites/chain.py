@@ -3,12 +3,20 @@
 from collections.abc import Iterable, Iterator
 from itertools import combinations, permutations, product
 
-from sbpcheck.oracle.cases.ids import parse_id
-from sbpcheck.oracle.cases.program_scenarios import PROGRAMS
+from sbpcheck.oracle.cases.ids import parse_program
 from sbpcheck.oracle.tensors.dtypes import dtype_name
 from sbpcheck.oracle.tensors.tensor import shape_name
 from sbpcheck.suites.axes import Draw, Level, Matrix
-from sbpcheck.suites.filling import backward, canonical, drawn, legal, opening, step, usual_dtype
+from sbpcheck.suites.filling import (
+    backward,
+    canonical,
+    drawn,
+    every_variant,
+    legal,
+    opening,
+    step,
+    usual_dtype,
+)
 from sbpcheck.suites.forms import FORMS
 
 # Each op that can return a partial, or a layout beyond plain SBP, in the layouts that make it.
@@ -53,9 +61,7 @@ def standard() -> Iterator[str]:
     yield from _used_twice(["2", "3"])
     yield from _called_twice("2")
     yield from _number_and_tensor()
-    for name, program in PROGRAMS.items():
-        for values in product(*program.options.values()) if name.startswith("chain/") else ():
-            yield from canonical(["/".join([name, *map("{}={}".format, program.options, values)])])
+    yield from every_variant("chain")
 
 
 def full() -> Iterator[str]:
@@ -82,7 +88,7 @@ def _produced(
         text = producer.format(
             mesh=mesh, t0="S0," * outer, t1="S1," * outer, b="B," * outer, **lengths
         )
-        values = parse_id(text).values
+        values = parse_program(text).values
         result = values[-1].type
         yield text, dtype_name(result.dtype), shape_name(result.shape), len(values) - 1
 
@@ -125,7 +131,7 @@ def _used_twice(meshes: Iterable[str]) -> Iterator[str]:
                 f"{start}/+add/scalar=2/+add/_{n}/scalar=3",
                 again,
             ]
-            second = len(parse_id(again).values) - 1
+            second = len(parse_program(again).values) - 1
             texts.append(f"{again}/+add/_{n}/_{second}")
             yield from canonical(
                 [*texts, *(backward(text) for text in (texts[1], texts[-1]) if mesh == "2")]

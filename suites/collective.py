@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 
-from sbpcheck.oracle.cases.program_scenarios import PROGRAMS
 from sbpcheck.suites.axes import ALL_DTYPES, Level, Matrix, data_part
-from sbpcheck.suites.filling import canonical
+from sbpcheck.suites.filling import canonical, every_variant
 
 # By world size: all, halves, strided, and some that leave ranks out, rank 0 among them.
 _GROUPS = {
@@ -42,9 +41,7 @@ def standard() -> Iterator[str]:
     yield from _collectives({3: ["0,1,2"], 4: ["0,2:1,3"]}, ["f32"], ["", "0", "40001"])
     yield from _collectives({3: ["0,1,2"]}, ["f32", "i32"], ["2x3"], ["extremes", "transposed"])
     yield from _new_groups({size: _GROUPS[size] for size in (3, 4)})
-    for name, program in PROGRAMS.items():
-        if name.startswith("collective/"):
-            yield from canonical(f"{name}/by={by}" for by in program.options["by"])
+    yield from every_variant("collective")
 
 
 def full() -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import product
 
-from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.suites.axes import Level, Matrix
 
 _GRIDS = (
@@ -20,7 +20,7 @@ _STORED = ("u8", "i8", "i16", "u16", "i32", "i64")
 
 
 def _ids(options: Iterable[str]) -> Iterator[str]:
-    return (case_id(parse_id(f"data/gpt-loader/{each}")) for each in options)
+    return (parse_id(f"data/gpt-loader/{each}").id for each in options)
 
 
 def _standard() -> Iterator[str]:

@@ -4,14 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
-from sbpcheck.fixtures.needs import headrooms
-from sbpcheck.fixtures.recipes import recipe_of
-from sbpcheck.oracle.cases.ids import case_id, parse_id
-from sbpcheck.oracle.cases.tags import tags_of
+from sbpcheck.oracle.cases.ids import parse_program
+from sbpcheck.oracle.cases.program import ProgramCase
 from sbpcheck.oracle.errors import InputError
-from sbpcheck.oracle.programs.graph import Case
-from sbpcheck.oracle.tensors.dtypes import dtype_name
-from sbpcheck.oracle.tensors.layout import PAVG, PMAX, PMIN, P
 from sbpcheck.oracle.tensors.tensor import parse_shape
 from sbpcheck.suites.axes import Draw, data_part, layouts, ndim
 from sbpcheck.suites.forms import FORMS, fields
@@ -28,43 +23,18 @@ def opening(op: str, mesh: str, dtype: str, shape: str, form: str) -> str:
     return f"{op}/{mesh}/{dtype}:{shape}:?{step(form, dtype, shape)}"
 
 
-def legal(text: str) -> Case | None:
+def legal(text: str) -> ProgramCase | None:
     try:
-        case = parse_id(text)
-        recipe_of(case)
+        case = parse_program(text)
+        case.recipe()
     except InputError:
         return None
-    return None if _too_coarse(case) or _unfair(case) else case
-
-
-def _too_coarse(case: Case) -> bool:
-    """Whether 16-bit floats would round so often that no bound could tell a fault."""
-    narrow = {dtype_name(value.type.dtype) for value in case.values} & {"f16", "bf16"}
-    if not narrow or all(headroom.work in ("moves", "compares") for headroom in headrooms(case)):
-        return False
-    # A mean loss divides by the sum of its weights, which cancelling summands would blur.
-    summed = any(weights.known_layout.axes(P, PAVG) for weights in case.fed_types[2:3])
-    if summed and "weighted" in tags_of(case):
-        return True
-    longest = max(value.type.size for value in case.values)
-    return longest > 16 or ("bf16" in narrow and (case.data == "huge" or len(case.ranks) > 4))
-
-
-def _unfair(case: Case) -> bool:
-    """Whether a backend could fail the case for a reason that few would call a fault."""
-    if case.data in ("index-too-large", "index-negative"):
-        # Only a rank that looks at an index can refuse it, however the backend lays them out.
-        few = case.values[1].type.size < 2 * case.mesh.size
-        return few or bool({"empty", "empty_shard"}.intersection(tags_of(case)))
-    # An integer that overflows changes which of the ranks holds the largest.
-    computes = any(headroom.work not in ("moves", "compares") for headroom in headrooms(case))
-    compared = any({PMAX, PMIN}.intersection(tensor.known_layout) for tensor in case.fed_types)
-    return case.data == "extremes" and computes and compared
+    return case if case.is_fair() else None
 
 
 def canonical(texts: Iterable[str]) -> Iterator[str]:
     """The legal ones."""
-    return (case_id(case) for text in texts if (case := legal(text)))
+    return (case.id for text in texts if (case := legal(text)))
 
 
 def crossed(text: str, mesh: str, most: int = 2, partials: bool = False) -> Iterator[str]:
@@ -112,3 +82,12 @@ def backward(text: str, recipe: str = "") -> str:
 
 def usual_dtype(op: str) -> str:
     return "bool" if FORMS[op].dtypes[1] == "bool" else "f32"
+
+
+def every_variant(suite: str) -> Iterator[str]:
+    """Each of a suite's scenarios, with every combination of its options' values."""
+    from sbpcheck.oracle.cases.scenarios import SCENARIOS  # Only these ids need the models.
+
+    for scenario in (each for each in SCENARIOS.values() if each.suite == suite):
+        for values in product(*(option.simple for option in scenario.options.values())):
+            yield scenario.case(dict(zip(scenario.options, values, strict=True))).id

@@ -10,9 +10,9 @@ from typing import TypeVar
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from sbpcheck.fixtures.recipes import recipes_for
-from sbpcheck.oracle.cases.ids import case_id, parse_id
-from sbpcheck.oracle.programs.graph import DEFAULT_RECIPE, Case
+from sbpcheck.oracle.cases.ids import parse_program
+from sbpcheck.oracle.cases.program import ProgramCase
+from sbpcheck.oracle.cases.recipes import DEFAULT_RECIPE
 from sbpcheck.oracle.tensors.dtypes import dtype_name, parse_dtype
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
@@ -33,7 +33,9 @@ _MOST_ELEMENTS = 4096
 
 
 @st.composite
-def programs(draw: st.DrawFn, max_steps: int = 6, max_ranks: int = 8, even: bool = False) -> Case:
+def programs(
+    draw: st.DrawFn, max_steps: int = 6, max_ranks: int = 8, even: bool = False
+) -> ProgramCase:
     """Programs of 1 to `max_steps` steps, some with gradients and with values that are used again.
 
     With `even`, most lengths divide by the mesh's size, for backends that refuse the others.
@@ -62,11 +64,11 @@ class _Writer:
     def one_in(self, count: int) -> bool:
         return self._draw(_positions(count)) == count - 1
 
-    def collective(self) -> Case | None:
-        case = parse_id(self._pick(*listed(Level.STANDARD, ["collective"])))
-        return None if case.name else self._checked(case_id(case))
+    def collective(self) -> ProgramCase | None:
+        case = parse_program(self._pick(*listed(Level.STANDARD, ["collective"])))
+        return None if case.variant else self._checked(case.id)
 
-    def first(self) -> Case | None:
+    def first(self) -> ProgramCase | None:
         for _ in range(_TRIES):
             mesh, op = self._mesh(), self._pick(*_OPS, "randint")
             dtype = self._pick(
@@ -79,24 +81,24 @@ class _Writer:
                 return case
         return None
 
-    def longer(self, case: Case) -> Case | None:
+    def longer(self, case: ProgramCase) -> ProgramCase | None:
         last, op = len(case.values) - 1, self._pick(*_OPS)
         operand = self._pick(*range(last + 1)) if self.one_in(4) else last
         rest = self._rest(op, case.values[operand].type, case)
-        return self._checked(f"{case_id(case)}/+{op}/_{operand}{rest}")
+        return self._checked(f"{case.id}/+{op}/_{operand}{rest}")
 
-    def finished(self, case: Case) -> Case:
+    def finished(self, case: ProgramCase) -> ProgramCase:
         last = case.values[-1].type
         if last.kind == "float" and self.one_in(3):
             grad = str(last.layout) if last.layout and self.one_in(2) else self._layout(last)
             rate = "/sgd=0.125" * self.one_in(8)
-            case = self._checked(f"{case_id(case)}/grad={grad}{rate}") or case
+            case = self._checked(f"{case.id}/grad={grad}{rate}") or case
         # Whether a later step must refuse an index depends on layouts that the backend chooses.
-        recipes = [r for r in recipes_for(case) if len(case.steps) == 1 or r[:6] != "index-"]
+        recipes = [r for r in case.possible_recipes() if len(case.steps) == 1 or r[:6] != "index-"]
         recipe = self._pick(*recipes) if self.one_in(3) else DEFAULT_RECIPE
-        return self._checked(case_id(case) + data_part(recipe)) or case
+        return self._checked(case.id + data_part(recipe)) or case
 
-    def _checked(self, text: str) -> Case | None:
+    def _checked(self, text: str) -> ProgramCase | None:
         case = legal(text)
         small = case and max(value.type.size for value in case.values) <= _MOST_ELEMENTS
         return case if case and small and case.world_size <= self._max_ranks else None
@@ -123,7 +125,7 @@ class _Writer:
         banned = "P" if not self.one_in(3) else "P[a-z]" if not self.one_in(3) else "$^"
         return self._pick(*(layout for layout in every if not re.search(banned, layout)))
 
-    def _laid_out(self, text: str, mesh: Mesh, case: Case | None = None) -> str:
+    def _laid_out(self, text: str, mesh: Mesh, case: ProgramCase | None = None) -> str:
         """With each open operand as a new input, or as an earlier value of that type."""
 
         def fill(blank: re.Match[str]) -> str:
@@ -138,7 +140,7 @@ class _Writer:
 
         return re.sub(r"(\w+):(\w+):\?", fill, text)
 
-    def _rest(self, op: str, x: TensorType, case: Case | None) -> str:
+    def _rest(self, op: str, x: TensorType, case: ProgramCase | None) -> str:
         """What follows a step's first operand."""
         if op == "cast":
             there = replace(x, mesh=self._mesh()) if self.one_in(10) else x

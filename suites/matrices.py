@@ -6,9 +6,8 @@ from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
-from sbpcheck.oracle.cases.ids import case_id
+from sbpcheck.oracle.cases.program import ProgramCase
 from sbpcheck.oracle.ops.registry import OPS
-from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.suites.axes import (
     ALL_DTYPES,
     FLOATS,
@@ -174,10 +173,10 @@ def draw(op: str, number: int) -> str | None:
         text += f"/+cast/to={choice.pick([o for o in layouts(mesh, last.ndim) if 'P' not in o])}"
     with_gradient = legal(backward(text, recipe)) if choice.one_in(2) else None
     case = with_gradient or legal(text + data_part(recipe))
-    return case_id(case) if case else None
+    return case.id if case else None
 
 
-def _regroups_nothing(case: Case) -> bool:
+def _regroups_nothing(case: ProgramCase) -> bool:
     """Whether it merges or splits the dimensions of an empty tensor.
 
     Frameworks loop for ever on some of those, and each costs a timeout, so they are listed by name.

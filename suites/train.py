@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import product
 
-from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.suites.axes import Level, Matrix
 from sbpcheck.suites.filling import backward, canonical, crossed
 
@@ -12,7 +12,7 @@ _PAIRS = ("dp", "mp", "pp", "dp-mp", "dp-pp", "mp-pp")
 
 def _both_ways(names: Iterable[str]) -> Iterator[str]:
     for name, via in product(names, ("ops", "native")):
-        yield case_id(parse_id(f"train/{name}/via={via}"))
+        yield parse_id(f"train/{name}/via={via}").id
 
 
 def _smoke() -> Iterator[str]:

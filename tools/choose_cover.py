@@ -11,7 +11,6 @@ from itertools import combinations
 from pathlib import Path
 
 from sbpcheck.oracle.cases.ids import parse_id
-from sbpcheck.oracle.cases.tags import tags_of
 from sbpcheck.oracle.tensors.dtypes import dtype_name
 from sbpcheck.suites import matrices
 from sbpcheck.suites.axes import Level
@@ -24,7 +23,7 @@ def conditions(name):
     case = parse_id(name)
     x = case.values[0].type
     entries = {str(entry).rstrip("0123") for entry in x.layout}
-    features = sorted({*entries, *tags_of(case, "chunk"), f"data={case.data}", x.kind})
+    features = sorted({*entries, *case.tags("chunk"), f"data={case.data}", x.kind})
     return {*combinations(features, 2), str(x.mesh), dtype_name(x.dtype)}
 
 

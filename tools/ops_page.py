@@ -11,7 +11,7 @@ import numpy as np
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle import Layout
 from sbpcheck.oracle.cases.ids import parse_id
-from sbpcheck.oracle.cases.program_scenarios import PROGRAMS
+from sbpcheck.oracle.cases.scenarios.programs import SCENARIOS
 from sbpcheck.oracle.ops.inference import signature
 from sbpcheck.oracle.ops.primitives.definition import entries
 from sbpcheck.oracle.ops.registry import OPS
@@ -91,13 +91,13 @@ def page():
     for suite in dict.fromkeys(op.suite for op in OPS.values()):
         lines.append(f"## Suite `{suite}`\n")
         lines += [line for op in OPS.values() if op.suite == suite for line in section(op)]
-    lines += ["## Named programs\n", "The first value of an option is its default.\n"]
+    lines += ["## Scenarios\n", "Each is short for the id of a program. Defaults come first.\n"]
     lines += ["| Id | Options | Program |", "|---|---|---|"]
-    for name, program in PROGRAMS.items():
+    for scenario in SCENARIOS:
         options = "; ".join(
-            f"`{key}=` {', '.join(values)}" for key, values in program.options.items()
+            f"`{key}=` {', '.join(option.simple)}" for key, option in scenario.options.items()
         )
-        lines.append(f"| `{name}` | {options} | {program.meaning} |")
+        lines.append(f"| `{scenario.name}` | {options} | {scenario.meaning} |")
     lines.append("\nWith `move=1` the program ends on a 1-D mesh, which some backends refuse.\n")
     return "\n".join(lines)
 

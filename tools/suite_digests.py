@@ -15,7 +15,7 @@ def data_digest(name: str, rule: str = "chunk") -> str:
         hashed.update(repr(tensor.strides).encode())
         for _, shard in sorted(tensor.shards.items()):
             hashed.update(shard.tobytes())
-    for sequence in feed.values[len(feed.tensors) :]:
+    for sequence in feed.shared:
         hashed.update(sequence.tobytes())
     return hashed.hexdigest()[:12]
 

@@ -15,7 +15,7 @@ from torch.distributed.tensor.parallel import loss_parallel
 from sbpcheck.backends.dtensor import benchmarking
 from sbpcheck.backends.dtensor.calls import CALLS, LOSSES, classes_of
 from sbpcheck.backends.dtensor.collectives import COLLECTIVES
-from sbpcheck.backends.dtensor.compiling import COMPILERS, Graph
+from sbpcheck.backends.dtensor.compiling import COMPILERS, Recording
 from sbpcheck.backends.dtensor.devices import find_gpus, join
 from sbpcheck.backends.dtensor.refusals import reason_of
 from sbpcheck.backends.dtensor.script import write
@@ -33,11 +33,12 @@ from sbpcheck.backends.dtensor.translation import (
 from sbpcheck.backends.protocol import Backend, Gpus, Program, UnsupportedError
 from sbpcheck.backends.scripting import Script, Scripted
 from sbpcheck.oracle.judge.conventions import Conventions
-from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.oracle.programs.graph import Graph
 from sbpcheck.oracle.tensors.dtypes import Array, DType
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
+from sbpcheck.oracle.training.description import Training
 from sbpcheck.oracle.training.loop import Engine
 from sbpcheck.oracle.training.progress import Trainer
 
@@ -91,7 +92,8 @@ class DTensorBackend(Backend[Any], Scripted):
     def __init__(self) -> None:
         self._device = torch.device("cpu")
         self._classes_split = False
-        self._graph: Graph | None = None  # while a program that will be compiled is written down
+        # While a program that will be compiled is written down.
+        self._recording: Recording | None = None
 
     def version(self) -> str:
         return str(torch.__version__)
@@ -166,11 +168,11 @@ class DTensorBackend(Backend[Any], Scripted):
     def repeatable(self, program: Program[Any], inputs: Sequence[Any]) -> Callable[[], list[Any]]:
         if not self._compiler:
             return partial(program, inputs)
-        self._graph = graph = Graph()
+        self._recording = recording = Recording()
         try:
-            compiled = graph.compiled(program(inputs), self._compiler)
+            compiled = recording.compiled(program(inputs), self._compiler)
         finally:
-            self._graph = None
+            self._recording = None
         return _in_parallel(self._classes_split)(compiled)
 
     def synchronize(self, tensors: Sequence[Any]) -> None:
@@ -189,24 +191,25 @@ class DTensorBackend(Backend[Any], Scripted):
         return tensor.detach()
 
     def trainer(
-        self, case: Case, engine: Engine[Any], variables: Mapping[str, Any], one: Any
+        self, training: Training, engine: Engine[Any], variables: Mapping[str, Any], one: Any
     ) -> Trainer[Any]:
-        assert case.training is not None
-        if case.training.native:
+        if training.native:
             if self._compiler:
                 raise UnsupportedError("the adapter runs PyTorch's machinery in eager mode only")
             # Importing it at the top would slow the start of every run.
             from sbpcheck.backends.dtensor.machinery import Machinery
 
-            return Machinery(case, case.training, variables, self.world)
-        if len({value.type.mesh for value in case.values}) > 1:
+            return Machinery(training, variables, self.world)
+        if len({value.type.mesh for value in training.graph.values}) > 1:
             raise UnsupportedError(
                 "DTensor has no casts between meshes; via=native runs the stages"
             )
-        return super().trainer(case, engine, variables, one)
+        return super().trainer(training, engine, variables, one)
 
-    def script(self, case: Case, values: Sequence[Array], fed: Sequence[Sharded]) -> Script:
-        return write(case, values, fed, self.world.mode)
+    def script(
+        self, graph: Graph, values: Sequence[Array], fed: Sequence[Sharded], seed: int
+    ) -> Script:
+        return write(graph, values, fed, seed, self.world.mode)
 
     @property
     def _compiler(self) -> str | None:
@@ -214,7 +217,9 @@ class DTensorBackend(Backend[Any], Scripted):
 
     def _step(self, call: Callable[..., Any], *operands: Any, **arguments: Any) -> Any:
         """Make the call, or write it down. Dynamo can trace none of sbpcheck's own types."""
-        return (partial(self._graph.write, call) if self._graph else call)(*operands, **arguments)
+        return (partial(self._recording.write, call) if self._recording else call)(
+            *operands, **arguments
+        )
 
     def _as_step(self, call: Callable[..., Any]) -> Callable[..., Any]:
         return wraps(call)(partial(self._step, call))
@@ -228,7 +233,7 @@ class DTensorBackend(Backend[Any], Scripted):
                 "DTensor redistributes within one DeviceMesh: "
                 "Cross device mesh comm not supported yet"
             )
-        if gradto is not None and self._graph:
+        if gradto is not None and self._recording:
             raise UnsupportedError("gradto= is a hook on a node, and a compiled graph is one node")
         y = self._step(_redistribute, x, placements=to_placements(to))
         if gradto is not None and y.grad_fn is not None:
@@ -266,7 +271,7 @@ class DTensorBackend(Backend[Any], Scripted):
         )
         if not generator:
             return self._step(lambda like: torch.randint_like(like, low, high), like)
-        if self._graph:
+        if self._recording:
             raise UnsupportedError("Dynamo does not trace a generator object")
         if hasattr(torch.ops.aten.randint_like, "low_generator_dtype"):  # not in torch 2.8
             return torch.randint_like(like, low, high, generator=self._generator)

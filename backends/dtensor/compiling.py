@@ -23,7 +23,7 @@ class Pending:
     number: int
 
 
-class Graph:
+class Recording:
     def __init__(self) -> None:
         self._tensors: list[torch.Tensor] = []
         # A call's operands count steps from 0 up, and tensors from -1 down.

@@ -19,7 +19,7 @@ from sbpcheck.backends.dtensor.collectives import group_of
 from sbpcheck.backends.dtensor.stages import Stage
 from sbpcheck.backends.dtensor.translation import from_torch_dtype, to_numpy, to_torch_dtype
 from sbpcheck.backends.protocol import Reading, UnsupportedError, World
-from sbpcheck.oracle.programs.graph import Case, Step
+from sbpcheck.oracle.programs.graph import Step
 from sbpcheck.oracle.tensors.layout import B, Layout, P
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
@@ -32,10 +32,10 @@ _NEVER = 2**30  # steps, after which the loss scale would grow
 
 
 class Machinery:
-    def __init__(self, case: Case, run: Training, fed: Mapping[str, DTensor], world: World) -> None:
-        self._case, self._run, self._world = case, run, world
+    def __init__(self, run: Training, fed: Mapping[str, DTensor], world: World) -> None:
+        self._graph, self._run, self._world = run.graph, run, world
         self._device = torch.device(world.device, *world.gpus)
-        self._stage = stage = Stage(case, run, fed, world.device)
+        self._stage = stage = Stage(run, fed, world.device)
         self._piped = len(stage.meshes) > 1
         self._sharded = bool(run.data_axes and (run.zero > 1 or stage.model_mesh is not None))
         if world.shares_gpus and (self._piped or self._sharded):
@@ -74,7 +74,7 @@ class Machinery:
             self._scaler.step(self._optimizer)
             self._scaler.update()
             progress.state = dict(self._state())
-        buffers = {x.name: self._case.values[x.number].type for x in run.buffers}
+        buffers = {x.name: self._graph.values[x.number].type for x in run.buffers}
         for name, x in self._stage.variables().items():
             progress.variables[name] = self._reading(x, buffers.get(name))
         return progress
@@ -84,7 +84,7 @@ class Machinery:
         self._module.eval()
         with torch.no_grad(), self._autocast():
             result = self._module(*self._inputs(microbatch))
-        return self._reading(result, self._case.values[self._run.evaluation].type)
+        return self._reading(result, self._graph.values[self._run.evaluation].type)
 
     def _data_parallel(self) -> nn.Module:
         stage, axes = self._stage, self._run.data_axes
@@ -156,7 +156,7 @@ class Machinery:
             return _whole(nn.utils.clip_grad_norm_(parameters, self._run.clip))
         # PyTorch leaves it to its users to add up the stages.
         own = nn.utils.get_total_norm([x.grad for x in parameters if x.grad is not None])
-        dtype = to_torch_dtype(self._case.values[self._run.loss].type.dtype)
+        dtype = to_torch_dtype(self._graph.values[self._run.loss].type.dtype)
         square = _whole(own).to(self._device, dtype) ** 2
         dist.all_reduce(square, group=self._stage.along(-1).get_group())
         nn.utils.clip_grads_with_norm_(parameters, self._run.clip, square.sqrt())
@@ -182,17 +182,17 @@ class Machinery:
             yield
 
     def _autocast(self) -> Any:
-        half = any(value.type.dtype == np.float16 for value in self._case.values)
+        half = any(value.type.dtype == np.float16 for value in self._graph.values)
         return torch.autocast(self._world.device, torch.float16, enabled=half)
 
     def _parameters(self) -> dict[str, Tensor]:
         return {n: x for n, x in self._stage.variables().items() if isinstance(x, nn.Parameter)}
 
     def _terms(self, microbatch: Microbatch[DTensor]) -> int:
-        loss = self._case.values[self._run.loss]
+        loss = self._graph.values[self._run.loss]
         assert isinstance(loss, Step)
         counted = self._run.targets is not None
-        return microbatch.count if counted else self._case.operand_types(loss)[0].size
+        return microbatch.count if counted else self._graph.operand_types(loss)[0].size
 
     def _inputs(self, microbatch: Microbatch[DTensor]) -> list[Tensor]:
         return [microbatch.fields[number].to_local() for number in self._stage.entries]

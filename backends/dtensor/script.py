@@ -19,9 +19,7 @@ from sbpcheck.backends.dtensor.translation import (
 from sbpcheck.backends.protocol import UnsupportedError
 from sbpcheck.backends.scripting import Script, indented, names_of
 from sbpcheck.backends.transcription import Dialect, Term, Transcript, array_literal
-from sbpcheck.oracle.cases.ids import case_id
-from sbpcheck.oracle.judge.randomness import first_seed
-from sbpcheck.oracle.programs.graph import Case, Step
+from sbpcheck.oracle.programs.graph import Graph, Step
 from sbpcheck.oracle.tensors.dtypes import Array
 from sbpcheck.oracle.tensors.layout import Layout, Partial, Split
 from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
@@ -50,15 +48,17 @@ _MEMORY = {
 }
 
 
-def write(case: Case, values: Sequence[Array], fed: Sequence[Sharded], mode: str) -> Script:
-    return _Writer(case, COMPILERS.get(mode)).script(values, fed)
+def write(
+    graph: Graph, values: Sequence[Array], fed: Sequence[Sharded], seed: int, mode: str
+) -> Script:
+    return _Writer(graph, seed, COMPILERS.get(mode)).script(values, fed)
 
 
 class _Writer:
     """The ops run on plain tensors of the global values, which is all that steers them."""
 
-    def __init__(self, case: Case, compiler: str | None) -> None:
-        self._case, self._compiler = case, compiler
+    def __init__(self, graph: Graph, seed: int, compiler: str | None) -> None:
+        self._graph, self._seed, self._compiler = graph, seed, compiler
         self._transcript = Transcript(_TORCH)
         self._calls = self._transcript.load(calls).CALLS
         self._imports, self._definitions = list(_IMPORTS), [_READ]
@@ -66,37 +66,37 @@ class _Writer:
         self._splits: list[str] = []  # for each loss, the source of whether its classes are split
 
     def script(self, values: Sequence[Array], fed: Sequence[Sharded]) -> Script:
-        case, names = self._case, names_of(self._case)
-        ranks = np.reshape(case.mesh.ranks, case.mesh.shape).tolist()
+        graph, names = self._graph, names_of(self._graph)
+        ranks = np.reshape(graph.mesh.ranks, graph.mesh.shape).tolist()
         body = [
             'os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"',
-            f'dist.init_process_group("gloo", f"file://{{FOLDER.name}}/store", rank=rank, world_size={case.world_size})',
+            f'dist.init_process_group("gloo", f"file://{{FOLDER.name}}/store", rank=rank, world_size={graph.world_size})',
             f'mesh = DeviceMesh("cpu", {ranks})',
         ]
         for name, tensor in zip(names, fed, strict=True):
-            leaf = name in (f"x{n}" for n in case.differentiated)
+            leaf = name in (f"x{n}" for n in graph.differentiated)
             body.append(f"{name} = {self._placed(tensor)}{'.requires_grad_()' * leaf}")
         terms = {
             n: self._transcript.term(to_torch(value.copy()), f"x{n}")
-            for n, value in zip(case.inputs, values, strict=False)
+            for n, value in zip(graph.inputs, values, strict=False)
         }
-        steps = [line for n, step in enumerate(case.values) for line in self._step(n, step, terms)]
-        outputs = [f"x{n}" for n in case.outputs]
+        steps = [line for n, step in enumerate(graph.values) for line in self._step(n, step, terms)]
+        outputs = [f"x{n}" for n in graph.outputs]
         if self._compiler:
-            given, made = ", ".join(names[: len(case.inputs)]), ", ".join(outputs)
+            given, made = ", ".join(names[: len(graph.inputs)]), ", ".join(outputs)
             call = f'{made} = torch.compile(steps, backend="{self._compiler}", fullgraph=True)({given})'
             steps = [f"def steps({given}):", *indented([*steps, f"return {made}"])]
             steps += self._in_parallel([call], self._splits)
-        backward, gradients = self._backward(terms) if case.grad else ([], [])
+        backward, gradients = self._backward(terms) if graph.grad else ([], [])
         body += [*self._before, *steps, *backward]
-        return Script(self._imports, self._definitions, body, outputs + gradients, case.world_size)
+        return Script(self._imports, self._definitions, body, outputs + gradients, graph.world_size)
 
     def _placed(self, tensor: Sharded) -> str:
-        spec, world = tensor.type, range(self._case.world_size)
+        spec, world = tensor.type, range(self._graph.world_size)
         shards = [array_literal(tensor.shards[r]) if r in tensor.shards else "[]" for r in world]
         local = f"torch.tensor([{', '.join(shards)}][rank], dtype={to_torch_dtype(spec.dtype)})"
         if tensor.strides:
-            local = _MEMORY[self._case.data].format(
+            local = _MEMORY["strided" if min(tensor.strides) > 1 else "transposed"].format(
                 local, f"tuple(range({self._ndim(spec)}))[::-1]"
             )
         strides = tensor.strides or contiguous_strides(spec.shape)
@@ -105,7 +105,7 @@ class _Writer:
 
     def _ndim(self, spec: TensorType) -> str:
         """A rank off the mesh holds an empty vector."""
-        everyone = spec.mesh.size == self._case.world_size
+        everyone = spec.mesh.size == self._graph.world_size
         return str(spec.ndim) if everyone else f"({spec.ndim} if rank in {spec.mesh.ranks} else 1)"
 
     def _step(self, number: int, step: object, terms: dict[int, Term]) -> list[str]:
@@ -133,9 +133,9 @@ class _Writer:
         return self._transcript.lines(name, result)
 
     def _loss(self, step: Step, lines: list[str]) -> list[str]:
-        x = self._case.values[step.operands[0]].type
+        x = self._graph.values[step.operands[0]].type
         classes = calls.classes_of(x.ndim, step.keywords)
-        known = x.layout and (step.operands[0] in self._case.inputs or not self._compiler)
+        known = x.layout and (step.operands[0] in self._graph.inputs or not self._compiler)
         if known or self._compiler:
             self._splits += ["True"] * bool(known and Split(classes) in x.known_layout)
             wanted = known and Split(classes) in x.known_layout and not self._compiler
@@ -156,15 +156,11 @@ class _Writer:
     def _randint(
         self, name: str, low: int, high: int, out: TensorType, generator: int = 0
     ) -> list[str]:
-        if out.known_layout.partial_axes() or out.mesh != self._case.mesh:
+        if out.known_layout.partial_axes() or out.mesh != self._graph.mesh:
             raise UnsupportedError("DTensor's *_like factories turn Partial into Replicate")
         where = f"device_mesh=mesh, placements={_placements(out.known_layout)}"
         like = f"dist.tensor.empty({out.shape}, dtype={to_torch_dtype(out.dtype)}, {where})"
-        self._before += (
-            []
-            if self._before
-            else [f"generator = torch.manual_seed({first_seed(case_id(self._case))})"]
-        )
+        self._before += [] if self._before else [f"generator = torch.manual_seed({self._seed})"]
         self._before.append(f"like_{name} = {like}")
         source = ", generator=generator" * generator
         return [f"{name} = torch.randint_like(like_{name}, {low}, {high}{source})"]
@@ -188,15 +184,17 @@ class _Writer:
 
     def _backward(self, terms: dict[int, Term]) -> tuple[list[str], list[str]]:
         """Its lines, and the variables of the gradients and of the updated inputs."""
-        case = self._case
-        leaves = [terms[n] for n in case.differentiated]
+        graph = self._graph
+        leaves = [terms[n] for n in graph.differentiated]
         gradients = [self._transcript.term(x.value, f"grad_{x.text}") for x in leaves]
         made, given = (", ".join(x.text for x in each) for each in (gradients, leaves))
-        call = f"[{made}] = torch.autograd.grad(x{len(case.values) - 1}, [{given}], cotangent)"
+        call = f"[{made}] = torch.autograd.grad(x{len(graph.values) - 1}, [{given}], cotangent)"
         lines = self._in_parallel([call], self._splits)
         results = [x.text for x in gradients]
-        for x, gradient in zip(leaves, gradients, strict=True) if case.sgd else ():
-            (new,) = case.updates([x], [gradient], lambda op, *x, **how: self._calls[op](*x, **how))
+        for x, gradient in zip(leaves, gradients, strict=True) if graph.sgd else ():
+            (new,) = graph.updates(
+                [x], [gradient], lambda op, *x, **how: self._calls[op](*x, **how)
+            )
             results.append(f"new_{x.text}")
             lines += self._transcript.lines(results[-1], new)
         return lines, results

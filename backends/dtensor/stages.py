@@ -13,7 +13,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from sbpcheck.backends.dtensor.calls import CALLS
 from sbpcheck.backends.dtensor.translation import contiguous_strides, to_placements
 from sbpcheck.backends.protocol import UnsupportedError
-from sbpcheck.oracle.programs.graph import Case, Step
+from sbpcheck.oracle.programs.graph import Step
 from sbpcheck.oracle.tensors.layout import Layout, Split
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.training.description import Layer, Training
@@ -31,10 +31,10 @@ def _root(stages: tuple[Mesh, ...], device: str) -> DeviceMesh:
 class Stage(nn.Module):
     """It gets and gives this rank's plain tensors. Between, the model axis has DTensors."""
 
-    def __init__(self, case: Case, run: Training, fed: Mapping[str, DTensor], device: str) -> None:
+    def __init__(self, run: Training, fed: Mapping[str, DTensor], device: str) -> None:
         super().__init__()
-        self.case, self.run = case, run
-        self.meshes = tuple(dict.fromkeys(value.type.mesh for value in case.values))
+        self.graph, self.run = run.graph, run
+        self.meshes = tuple(dict.fromkeys(value.type.mesh for value in run.graph.values))
         self.root = _root(self.meshes, device)
         self.index = self.root.get_local_rank(0)
         self.mesh = self.meshes[self.index]
@@ -79,9 +79,9 @@ class Stage(nn.Module):
 
     def _find_ends(self) -> None:
         """The values that come in and go out, and the field that only the loss needs."""
-        case, fields = self.case, [field.number for field in self.run.fields]
+        graph, fields = self.graph, [field.number for field in self.run.fields]
         handed = [
-            n for n, x in enumerate(case.values) if isinstance(x, Step) and "mesh" in x.keywords
+            n for n, x in enumerate(graph.values) if isinstance(x, Step) and "mesh" in x.keywords
         ]
         if len(handed) >= len(self.meshes):
             raise UnsupportedError("torch.distributed.pipelining ties no weights across stages")
@@ -90,7 +90,7 @@ class Stage(nn.Module):
         if self.index < len(handed):
             self.exit = handed[self.index]
         else:  # What meets the target, or else the loss's operand.
-            meeting = (step for step in case.steps if self.target in step.operands)
+            meeting = (step for step in graph.steps if self.target in step.operands)
             self.exit = next(meeting, self._step(self.run.loss)).operands[0]
 
     def _build(self, values: dict[str, Tensor]) -> None:
@@ -135,7 +135,7 @@ class Stage(nn.Module):
     def _style(self, layer: Layer) -> Any:
         """A linear layer's weight is outputs by inputs, and a table the other way round."""
         number = next(n for n, name in self._names.items() if name == layer.variables[0])
-        layout = self.case.values[number].type.known_layout
+        layout = self.graph.values[number].type.known_layout
         for entry in (layout[axis] for axis in self.model_axes):
             if isinstance(entry, Split):
                 by_outputs = (entry.dim == 0) == (layer.kind == "linear")
@@ -172,7 +172,7 @@ class Stage(nn.Module):
         if self.model_mesh is None:
             return local
         # Along a data axis the rank's samples are all that it knows of.
-        shape = tuple(local.shape) if self.run.data_axes else self.case.values[number].type.shape
+        shape = tuple(local.shape) if self.run.data_axes else self.graph.values[number].type.shape
         return DTensor.from_local(
             local,
             self.model_mesh,
@@ -182,13 +182,13 @@ class Stage(nn.Module):
         )
 
     def _placements(self, number: int) -> tuple[Placement, ...]:
-        layout = self.case.values[number].type.layout or Layout.broadcast(self.mesh)
+        layout = self.graph.values[number].type.layout or Layout.broadcast(self.mesh)
         return to_placements(Layout(layout[axis] for axis in self.model_axes))
 
     def _step(self, number: int) -> Step:
-        step = self.case.values[number]
+        step = self.graph.values[number]
         assert isinstance(step, Step)
         return step
 
     def _here(self, number: int) -> bool:
-        return self.case.values[number].type.mesh == self.mesh
+        return self.graph.values[number].type.mesh == self.mesh

@@ -17,7 +17,7 @@ from sbpcheck.backends.jax.translation import Meshes
 from sbpcheck.backends.protocol import Backend, Gpus, Program, Sample
 from sbpcheck.backends.scripting import Script, Scripted
 from sbpcheck.oracle.judge.conventions import Conventions
-from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.oracle.programs.graph import Graph
 from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
 
 # Step by step, JAX compiles every primitive by itself, which takes longer than one jit.
@@ -98,9 +98,11 @@ class JaxBackend(Backend[Array], Scripted):
     def raw_collective(self, tensor: Array, kind: str, axis: int) -> Callable[[], object]:
         return raw_collective(tensor, kind, axis)
 
-    def script(self, case: Case, values: Sequence[Any], fed: Sequence[Sharded]) -> Script:
+    def script(
+        self, graph: Graph, values: Sequence[Any], fed: Sequence[Sharded], seed: int
+    ) -> Script:
         self.start()
-        return write(case, fed, self._meshes, jits=self.world.mode.endswith("jit"))
+        return write(graph, fed, seed, self._meshes, jits=self.world.mode.endswith("jit"))
 
     def detach(self, tensor: Array) -> Array:
         return tensor

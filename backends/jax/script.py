@@ -14,9 +14,7 @@ from sbpcheck.backends.jax.translation import HAS_EXPLICIT_AXES, Meshes
 from sbpcheck.backends.protocol import UnsupportedError
 from sbpcheck.backends.scripting import Script, indented, names_of
 from sbpcheck.backends.transcription import Dialect, Term, Transcript, array_literal
-from sbpcheck.oracle.cases.ids import case_id
-from sbpcheck.oracle.judge.randomness import first_seed
-from sbpcheck.oracle.programs.graph import Case, Step
+from sbpcheck.oracle.programs.graph import Graph, Step
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
@@ -39,16 +37,16 @@ def read(x):
 ]
 
 
-def write(case: Case, fed: Sequence[Sharded], meshes: Meshes, jits: bool) -> Script:
-    return _Writer(case, meshes, jits).script(fed)
+def write(graph: Graph, fed: Sequence[Sharded], seed: int, meshes: Meshes, jits: bool) -> Script:
+    return _Writer(graph, seed, meshes, jits).script(fed)
 
 
 class _Writer:
     """Each op is traced alone, on its operands' types. Nothing is compiled, so nothing aborts."""
 
-    def __init__(self, case: Case, meshes: Meshes, jits: bool) -> None:
-        self._case, self._meshes, self._jits = case, meshes, jits
-        each = dict.fromkeys(value.type.mesh for value in case.values)
+    def __init__(self, graph: Graph, seed: int, meshes: Meshes, jits: bool) -> None:
+        self._graph, self._meshes, self._jits = graph, meshes, jits
+        each = dict.fromkeys(value.type.mesh for value in graph.values)
         self._names = {mesh: f"mesh{n or ''}" for n, mesh in enumerate(each)}
         self._transcript = Transcript(
             Dialect(
@@ -63,11 +61,11 @@ class _Writer:
         self._placing = self._transcript.load(placing)
         self._types: dict[str, Any] = {}  # by variable
         self._late: dict[str, str] = {}  # by variable, the source of a run-time argument
-        self._seed = first_seed(case_id(case))  # for every draw, so that layouts can be compared
+        self._seed = seed  # for every draw, so that layouts can be compared
 
     def script(self, fed: Sequence[Sharded]) -> Script:
-        case, names = self._case, names_of(self._case)
-        flags = f"--xla_force_host_platform_device_count={case.world_size}"
+        graph, names = self._graph, names_of(self._graph)
+        flags = f"--xla_force_host_platform_device_count={graph.world_size}"
         settings = (
             f'os.environ.update(JAX_PLATFORMS="cpu", JAX_ENABLE_X64="1", XLA_FLAGS="{flags}")'
         )
@@ -77,20 +75,20 @@ class _Writer:
         ]
         steps = [
             line
-            for number, step in enumerate(case.values)
+            for number, step in enumerate(graph.values)
             for line in (self._step(f"x{number}", step) if isinstance(step, Step) else ())
         ]
-        results = [f"x{n}" for n in case.outputs]
-        gradients = [f"grad_x{n}" for n in case.differentiated]
-        steps = self._with_backward(steps, results, gradients) if case.grad else steps
+        results = [f"x{n}" for n in graph.outputs]
+        gradients = [f"grad_x{n}" for n in graph.differentiated]
+        steps = self._with_backward(steps, results, gradients) if graph.grad else steps
         body += [f"{name} = {source}" for name, source in self._late.items()]
         if self._jits:
             given, made = ", ".join([*names, *self._late]), ", ".join(results + gradients)
             body += [f"def steps({given}):", *indented([*steps, f"return [{made}]"])]
             steps = [f"[{made}] = jax.jit(steps{self._jit_options()})({given})"]
-        body += steps if len(self._names) > 1 else self._within(case.mesh, steps)
+        body += steps if len(self._names) > 1 else self._within(graph.mesh, steps)
         updates = self._updates()
-        body += self._within(case.mesh, [line for lines in updates.values() for line in lines])
+        body += self._within(graph.mesh, [line for lines in updates.values() for line in lines])
         results += [*gradients, *updates]
         return Script([settings, *_IMPORTS], _DEFINITIONS, body, results, processes=1)
 
@@ -132,7 +130,7 @@ class _Writer:
     def _step(self, name: str, step: Step) -> list[str]:
         given, operands = step.keywords, [f"x{n}" for n in step.operands]
         check_supported(step.op, given, self._jits)
-        mesh = (self._case.operand_types(step) or [step.type])[0].mesh
+        mesh = (self._graph.operand_types(step) or [step.type])[0].mesh
         lines = []
         if gradto := given.pop("gradto", None):
             back = partial(self._placing.cast, self._meshes, mesh, jitted=self._jits, to=gradto)
@@ -164,7 +162,7 @@ class _Writer:
         lines += self._traced(
             name, call, operands + [f"{name}_{key}" for key in late], step.type, mesh
         )
-        alone = len(self._names) > 1 and "mesh" not in given and not self._case.grad
+        alone = len(self._names) > 1 and "mesh" not in given and not self._graph.grad
         return self._within(mesh, lines) if alone else lines
 
     def _traced(
@@ -190,24 +188,24 @@ class _Writer:
     def _with_backward(
         self, steps: list[str], results: list[str], gradients: list[str]
     ) -> list[str]:
-        case, (*others, last) = self._case, results
-        leaves, rest = ", ".join(f"x{n}" for n in case.differentiated), f"[{', '.join(others)}]"
+        graph, (*others, last) = self._graph, results
+        leaves, rest = ", ".join(f"x{n}" for n in graph.differentiated), f"[{', '.join(others)}]"
         lines = [f"def forward({leaves}):", *indented([*steps, f"return {last}, {rest}"])]
         lines.append(f"{last}, pull_back, {rest} = jax.vjp(forward, {leaves}, has_aux=True)")
         if len(steps) == 1:
             only = steps[0].removeprefix(f"{last} = ")
             lines = [f"{last}, pull_back = jax.vjp(lambda {leaves}: {only}, {leaves})"]
         if self._meshes.explicit:
-            made = case.fed_types[-1]
+            made = graph.fed_types[-1]
             names = ["cotangent", last]
             renamed = self._traced("cotangent", self._placing.as_cotangent, names, made, made.mesh)
             lines += [line for line in renamed if line != "cotangent = cotangent"]
         return [*lines, f"[{', '.join(gradients)}] = pull_back(cotangent)"]
 
     def _jit_options(self) -> str:
-        case, options = self._case, "" if hasattr(jax, "set_mesh") else ", keep_unused=True"
-        asked = [case.values[n].type for n in case.outputs]
-        asked += map(case.gradient_type, case.differentiated)
+        graph, options = self._graph, "" if hasattr(jax, "set_mesh") else ", keep_unused=True"
+        asked = [graph.values[n].type for n in graph.outputs]
+        asked += map(graph.gradient_type, graph.differentiated)
         if self._meshes.explicit or not any(x.layout for x in asked):
             return options
         shardings = [x.layout and self._abstract(x).sharding for x in asked]
@@ -215,15 +213,15 @@ class _Writer:
 
     def _updates(self) -> dict[str, list[str]]:
         """By the variable of each updated input, its lines."""
-        case, lines = self._case, {}
+        graph, lines = self._graph, {}
 
         def update(x: Term, gradient: Term) -> Any:
-            return case.updates(
+            return graph.updates(
                 [x], [gradient], lambda op, *x, **given: self._calls[op](*x, **given)
             )[0]
 
-        for number in case.differentiated if case.sgd else ():
-            x, spec = f"x{number}", case.values[number].type
+        for number in graph.differentiated if graph.sgd else ():
+            x, spec = f"x{number}", graph.values[number].type
             self._types[f"grad_{x}"] = self._types[x]
             lines[f"new_{x}"] = self._traced(f"new_{x}", update, [x, f"grad_{x}"], spec, spec.mesh)
         return lines

@@ -26,10 +26,10 @@ from sbpcheck.backends.oneflow.translation import (
 )
 from sbpcheck.backends.protocol import Backend, Loading, Program, Sample, UnsupportedError
 from sbpcheck.oracle.judge.conventions import Conventions
-from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
+from sbpcheck.oracle.training.description import Training
 from sbpcheck.oracle.training.loop import Engine
 from sbpcheck.oracle.training.progress import Trainer
 
@@ -114,11 +114,15 @@ class OneFlowBackend(Backend[Tensor]):
         return tensor.detach()
 
     def trainer(
-        self, case: Case, engine: Engine[Tensor], variables: Mapping[str, Tensor], one: Tensor
+        self,
+        training: Training,
+        engine: Engine[Tensor],
+        variables: Mapping[str, Tensor],
+        one: Tensor,
     ) -> Trainer[Tensor]:
-        if case.training and case.training.native:
-            return Machinery(case, case.training, variables, self.world)
-        return super().trainer(case, engine, variables, one)
+        if training.native:
+            return Machinery(training, variables, self.world)
+        return super().trainer(training, engine, variables, one)
 
     def token_batches(self, prefix: Path, loading: Loading) -> Iterator[Tensor]:
         return read_batches(prefix, loading, self.world.mode)

@@ -12,7 +12,6 @@ from sbpcheck.backends.oneflow.loading import flow
 from sbpcheck.backends.oneflow.stages import Stage
 from sbpcheck.backends.oneflow.translation import Tensor, to_placement, to_sbp
 from sbpcheck.backends.protocol import UnsupportedError, World
-from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.splits import regions
 from sbpcheck.oracle.training.description import Training
@@ -45,19 +44,17 @@ class _Pipeline(_Graph):  # type: ignore[misc]
 
 
 class Machinery:
-    def __init__(
-        self, case: Case, training: Training, variables: Mapping[str, Tensor], world: World
-    ) -> None:
+    def __init__(self, training: Training, variables: Mapping[str, Tensor], world: World) -> None:
         if any(layer.kind == "batch_norm" for layer in training.layers):
             raise UnsupportedError("OneFlow's SyncBatchNorm needs GPUs")
         # `enable_amp` would raise nothing, and the case would pass with no half precision in it.
-        if any(value.type.dtype == np.float16 for value in case.values):
+        if any(value.type.dtype == np.float16 for value in training.graph.values):
             raise UnsupportedError(f"OneFlow's AMP leaves every op on {world.device} in f32")
         if any(x.dtype != flow.float32 for x in variables.values()):
             raise UnsupportedError("a graph's optimizers take f32 only")
-        self._case, self._run, self._steps_done = case, training, 0
-        meshes = dict.fromkeys(value.type.mesh for value in case.values)
-        self._stages = [Stage(case, training, mesh, variables) for mesh in meshes]
+        self._run, self._steps_done = training, 0
+        meshes = dict.fromkeys(value.type.mesh for value in training.graph.values)
+        self._stages = [Stage(training, mesh, variables) for mesh in meshes]
         self._fields = [field.number for field in training.fields]
         self._graph: Any = None
 
@@ -112,7 +109,7 @@ class Machinery:
 
     def _batch(self, number: int, microbatches: Sequence[Microbatch[Tensor]]) -> Tensor:
         """A graph takes the whole batch, and cuts each rank's shard of it into microbatches."""
-        parts, spec = [each.fields[number] for each in microbatches], self._case.values[number].type
+        parts, spec = [each.fields[number] for each in microbatches], self._run.graph.types[number]
         if len(parts) == 1:
             return parts[0]
         wholes = [part.to_global(sbp=to_sbp(Layout.broadcast(spec.mesh))) for part in parts]

@@ -6,7 +6,7 @@ from typing import Any
 from sbpcheck.backends.oneflow.calls import CALLS, functional
 from sbpcheck.backends.oneflow.loading import flow
 from sbpcheck.backends.oneflow.translation import Tensor, check_parts, from_placement, to_sbp
-from sbpcheck.oracle.programs.graph import Case, Step
+from sbpcheck.oracle.programs.graph import Step
 from sbpcheck.oracle.tensors.layout import B, Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.training.description import Training
@@ -17,15 +17,16 @@ _Module: Any = flow.nn.Module
 class Stage(_Module):  # type: ignore[misc]
     """It computes the values `exits` from the values `entries`, both lists of numbers."""
 
-    def __init__(self, case: Case, run: Training, mesh: Mesh, fed: Mapping[str, Tensor]) -> None:
+    def __init__(self, run: Training, mesh: Mesh, fed: Mapping[str, Tensor]) -> None:
         super().__init__()
-        self.case, self.mesh = case, mesh
-        here = {n for n, value in enumerate(case.values) if value.type.mesh == mesh}
+        self.graph = graph = run.graph
+        self.mesh = mesh
+        here = {n for n, value in enumerate(graph.values) if value.type.mesh == mesh}
         self.own = [parameter for parameter in run.parameters if parameter.number in here]
         self.held = flow.nn.ParameterList()
         for parameter in self.own:
             # What ZeRO splits starts out whole, as the graph is to do that.
-            promised = enumerate(case.values[parameter.number].type.known_layout)
+            promised = enumerate(graph.values[parameter.number].type.known_layout)
             layout = Layout(B if axis in run.data_axes else entry for axis, entry in promised)
             self.held.append(flow.nn.Parameter(_cast(fed[parameter.name], layout)))
 
@@ -37,7 +38,7 @@ class Stage(_Module):  # type: ignore[misc]
         ]
         handed = [
             (n, step.operands[0])
-            for n, step in enumerate(case.values)
+            for n, step in enumerate(graph.values)
             if isinstance(step, Step) and step.op == "cast"
         ]
         self.entries = [field.number for field in run.fields if field.number in here]
@@ -50,9 +51,9 @@ class Stage(_Module):  # type: ignore[misc]
         known |= {parameter.number: self.held[at] for at, parameter in enumerate(self.own)}
         # As `nn.Linear` does it. Its users transpose no weight, and ZeRO looks at a weight's uses.
         for x, variables, y in self.linears:
-            (known[x],) = self.case.compute(known, [x], _apply)
+            (known[x],) = self.graph.compute(known, [x], _apply)
             known[y] = functional.linear(known[x], *(known[number] for number in variables))
-        return self.case.compute(known, self.exits or [last], _apply)
+        return self.graph.compute(known, self.exits or [last], _apply)
 
 
 def _apply(step: Step, operands: list[Tensor]) -> Tensor:

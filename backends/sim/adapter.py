@@ -15,9 +15,9 @@ from sbpcheck.oracle.loader.files import TokenFile
 from sbpcheck.oracle.loader.loading import Loading
 from sbpcheck.oracle.ops.registry import OPS, interpret
 from sbpcheck.oracle.ops.tape import TapeEngine
-from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.oracle.tensors.splits import regions
 from sbpcheck.oracle.tensors.tensor import Sharded
+from sbpcheck.oracle.training.description import Training
 from sbpcheck.oracle.training.loop import Engine, Loop
 from sbpcheck.oracle.training.progress import Trainer
 
@@ -81,15 +81,20 @@ class Sim(Backend[Sharded]):
         return tensor
 
     def trainer(
-        self, case: Case, engine: Engine[Sharded], variables: Mapping[str, Sharded], one: Sharded
+        self,
+        training: Training,
+        engine: Engine[Sharded],
+        variables: Mapping[str, Sharded],
+        one: Sharded,
     ) -> Trainer[Sharded]:
         """The loop is its own machinery too. That is handed whole parameters, and splits them."""
-        assert case.training is not None
         laid_out = {
-            x.name: self.apply("cast", variables[x.name], to=case.values[x.number].type.layout)
-            for x in case.training.variables
+            x.name: self.apply(
+                "cast", variables[x.name], to=training.graph.values[x.number].type.layout
+            )
+            for x in training.variables
         }
-        return self._loop(case, engine, laid_out, one)
+        return self._loop(training, engine, laid_out, one)
 
     def token_batches(self, prefix: Path, loading: Loading) -> Iterator[Sharded]:
         """Each rank reads its own part of a batch, and no more."""

@@ -1,10 +1,10 @@
 """Tags: the conditions of a case that no glob over its id can express."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from sbpcheck.oracle.ops.registry import OPS
-from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.oracle.programs.graph import Graph
 from sbpcheck.oracle.tensors.layout import Split
 from sbpcheck.oracle.tensors.splits import UNEVEN_RULES, region_shape, regions
 from sbpcheck.oracle.tensors.tensor import TensorType
@@ -19,7 +19,7 @@ TAGS = {
     "grad": "backward runs too",
     "inplace": "a step overwrites its operand",
     "mesh_change": "a value moves to another mesh",
-    "moves_data": "a cast or a reshape from a layout that the id names is not free",
+    "moves_data": "data moves between ranks",
     "named_ranks": "a mesh is not on ranks 0, 1, 2, ... in order",
     "native": "training goes through the framework's own machinery",
     "negative_axis": "an axis is counted from the end",
@@ -43,25 +43,28 @@ TAGS = {
 }
 
 
-def tags_of(case: Case, rule: str | None = None) -> list[str]:
-    """A case's tags, sorted. `empty_shard` depends on the split rule; with none, any counts."""
-    fed, requested, training = case.fed_types, case.requested_types, case.training
-    conditions = {
-        "chain": len(case.steps) > 1,
-        "grad": bool(case.grad or training),
-        "accumulation": training and training.accumulate > 1,
-        "native": training and training.native,
-        "mesh_change": any(value.type.mesh != case.mesh for value in case.values),
-        "partial_input": any(tensor.known_layout.partial_axes() for tensor in fed),
-        "partial_output": any(tensor.known_layout.partial_axes() for tensor in requested),
-    }
-    found = {tag for tag, holds in conditions.items() if holds}
-    for tensor in fed + requested:
-        found.update(_tensor_tags(tensor, rule))
-    for step in case.steps:
-        found.update(OPS[step.op].tags(*case.operand_types(step), **step.keywords))
-        found.update(name for name, _ in step.arguments if name in ("inplace", "traced"))
-    return sorted(found)
+def graph_tags(graph: Graph) -> Iterator[str]:
+    """The tags that follow from a graph's steps."""
+    if len(graph.steps) > 1:
+        yield "chain"
+    if graph.grad:
+        yield "grad"
+    if len({tensor.mesh for tensor in graph.types}) > 1:
+        yield "mesh_change"
+    for step in graph.steps:
+        yield from OPS[step.op].tags(*graph.operand_types(step), **step.keywords)
+        yield from (name for name, _ in step.arguments if name in ("inplace", "traced"))
+
+
+def layout_tags(
+    fed: Sequence[TensorType], requested: Sequence[TensorType], rule: str | None
+) -> Iterator[str]:
+    """The tags that follow from the layouts that a case is fed, and that it asks for."""
+    for tag, tensors in (("partial_input", fed), ("partial_output", requested)):
+        for tensor in tensors:
+            yield from _tensor_tags(tensor, rule)
+            if tensor.known_layout.partial_axes():
+                yield tag
 
 
 @lru_cache(maxsize=4096)

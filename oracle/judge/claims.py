@@ -31,7 +31,7 @@ class Claim:
 
 # By rank, for every rank of the world.
 Claims = dict[int, Claim]
-# By name, what is read after one step of a training run or a loader.
+# By name, the tensors that are read at one point of a case, such as after a step of training.
 Record = Mapping[str, Claims]
 
 
@@ -39,7 +39,7 @@ def random_form_faults(name: str, want: TensorType, claims: Claims, rule: str) -
     """Faults that keep random shards from being any one global tensor."""
     yield from form_faults("result", name, want, claims, rule)
     for problem in unequal_replicas(got := joined(claims, want)):
-        yield wrong("result replicas", f"in {name} ({got.type.layout}), {problem}")
+        yield wrong_tensor("result", "replicas", f"in {name} ({got.type.layout}), {problem}")
 
 
 def faults_of(
@@ -63,9 +63,9 @@ def faults_of(
                 name, got, ranks, value, want, rejected, sources=sources, rule=rule
             )
             excerpt = _excerpt(name, got, want, rule)
-            yield Verdict(Status.WRONG, reason, tuple(details), f"{role} values", excerpt=excerpt)
+            yield wrong_tensor(role, "values", reason, *details, excerpt=excerpt)
     for problem in unequal_replicas(got):
-        yield wrong(f"{role} replicas", f"in {name} ({got.type.layout}), {problem}")
+        yield wrong_tensor(role, "replicas", f"in {name} ({got.type.layout}), {problem}")
     if undecided:
         reason = (
             f"in {dtype_name(got.type.dtype)}, {name} overflows, underflows or adds too many terms "
@@ -91,7 +91,7 @@ def form_faults(
     for rank in sorted(want.mesh.ranks):
         got, device, own = claims[rank].type, claims[rank].device, claims[rank].own_device
         if device and device != own:
-            yield wrong(f"{role} device", f"on rank {rank}, {name} is on {device}, want {own}")
+            yield wrong_tensor(role, "device", f"on rank {rank}, {name} is on {device}, want {own}")
         if got == claims[first].type == want:
             continue
         layout = None if claims[rank].indirect else want.layout
@@ -103,10 +103,11 @@ def form_faults(
         ):
             if seen != wanted:
                 reason = f"on rank {rank}, {name} has {aspect} {seen}, want {wanted}"
-                yield wrong(f"{role} {aspect}", reason)
+                yield wrong_tensor(role, aspect, reason)
         if got.layout != claims[first].type.layout:
-            yield wrong(
-                f"{role} layout",
+            yield wrong_tensor(
+                role,
+                "layout",
                 f"{name} has layout {got.layout} on rank {rank}, "
                 f"but {claims[first].type.layout} on rank {first}",
             )
@@ -115,16 +116,25 @@ def form_faults(
     try:
         regions(want.laid_out(whole.type.known_layout), rule)
     except InputError as error:
-        cause = str(error).partition(";")[0]
-        yield wrong(f"{role} layout", f"on rank {first}, {name} is in no valid layout: {cause}")
+        cause = error.cause
+        yield wrong_tensor(
+            role, "layout", f"on rank {first}, {name} is in no valid layout: {cause}"
+        )
     for problem in misfits(whole, rule):
-        yield wrong(f"{role} shards", f"in {name}, {problem}")
+        yield wrong_tensor(role, "shards", f"in {name}, {problem}")
 
 
 def joined(claims: Claims, want: TensorType) -> Sharded:
     shards = {rank: claims[rank].shard for rank in want.mesh.ranks}
     held = {rank: shard for rank, shard in shards.items() if shard is not None}
     return Sharded(claims[want.mesh.ranks[0]].type, held)
+
+
+def wrong_tensor(
+    role: str, aspect: str, reason: str, *details: str, excerpt: Excerpt | None = None
+) -> Verdict:
+    """`role` is what the tensor is to the case, such as "result" or "gradient"."""
+    return Verdict(Status.WRONG, reason, details, f"{role} {aspect}", aspect, excerpt=excerpt)
 
 
 def wrong(symptom: str, reason: str) -> Verdict:

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from sbpcheck.oracle.errors import PropertyError, RefusalError, UndecidableError, UndeclaredError
+from sbpcheck.oracle.errors import PropertyError, RefusalError, UndecidableError, UnjudgeableError
+from sbpcheck.oracle.judge.feed import Feed
 from sbpcheck.oracle.judge.reference import Reference
-from sbpcheck.oracle.programs.evaluation import Feed
 from sbpcheck.oracle.tensors.dtypes import Array, precision, same, widen
 from sbpcheck.oracle.tensors.layout import PAVG, B, P
 from sbpcheck.oracle.tensors.mesh import name_ranks
@@ -17,7 +17,7 @@ from sbpcheck.oracle.tensors.tensor import Sharded
 
 # Looking for a lost summand evaluates the case again for each rank.
 _MOST_ELEMENTS, _MOST_RANKS = 2**14, 16
-_UNJUDGEABLE = (PropertyError, RefusalError, UndecidableError, UndeclaredError)
+_NO_RIGHT_RESULT = (PropertyError, RefusalError, UndecidableError, UnjudgeableError)
 
 
 def find_pattern(
@@ -88,7 +88,7 @@ def _lost_summands(
             lessened = replace(tensor, shards={**tensor.shards, **zeros})
             values, tensors = list(feed.values), list(feed.tensors)
             values[position], tensors[position] = combine(lessened, feed.rule), lessened
-            with suppress(*_UNJUDGEABLE):
+            with suppress(*_NO_RIGHT_RESULT):
                 other = want_for(replace(feed, values=values, tensors=tensors))
                 if len(ranks) < tensor.type.mesh.size and _fits(value, other):
                     yield f"a summand missing: the part of {name} on {name_ranks(ranks)}"

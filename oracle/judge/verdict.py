@@ -36,6 +36,8 @@ class Verdict:
     details: tuple[str, ...] = ()
     # The same for failures that look alike, whatever their ranks and numbers.
     symptom: str = ""
+    aspect: str = ""  # what is wrong with a tensor, such as its "values", "layout" or "replicas"
+    location: str = ""  # the file and line that raised
     # Judged after the backend's own cast to B, as the oracle has no model of its layout.
     indirect: bool = False
     steps: int = 0  # if it is the verdict of just these first steps, as the rest was refused

@@ -16,10 +16,10 @@ from sbpcheck.oracle.judge.claims import (
     random_form_faults,
     wrong,
 )
+from sbpcheck.oracle.judge.feed import Feed
 from sbpcheck.oracle.judge.reference import Reference
 from sbpcheck.oracle.judge.verdict import Verdict
 from sbpcheck.oracle.loader.loading import Loading
-from sbpcheck.oracle.programs.evaluation import Feed
 from sbpcheck.oracle.tensors.dtypes import Array, same
 from sbpcheck.oracle.tensors.layout import Layout, Split
 from sbpcheck.oracle.tensors.sharding import combine
@@ -44,8 +44,8 @@ def loaders_to_run(loading: Loading, seed: int) -> dict[str, Loading]:
 
 
 def loading_faults(loading: Loading, feed: Feed, records: Sequence[Record]) -> Iterator[Verdict]:
-    """`feed.values` are the files' sequences, in which no token comes twice."""
-    sequences = [feed.values[n].tolist() for n in _split(loading, feed)]
+    """`feed.shared` are the files' sequences, in which no token comes twice."""
+    sequences = [feed.shared[n].tolist() for n in _split(loading, feed)]
     batches = in_order(loading, sequences)
     if loading.shuffle:
         runs = {name: list[Array]() for name in (PLAIN, RESEEDED)}
@@ -74,11 +74,9 @@ def _name(batch: str, step: int) -> str:
 
 
 def _split(loading: Loading, feed: Feed) -> range:
-    count, declared = len(feed.values), feed.conventions.token_split
+    count, declared = len(feed.shared), feed.conventions.token_split
     if not declared and loading.split(count, "boundaries") != loading.split(count, "counts"):
-        raise UndeclaredError(
-            "the adapter declares no convention for rounding a split of sequences"
-        )
+        raise UndeclaredError("rounding a split of sequences")
     return loading.split(count, declared or "boundaries")
 
 

@@ -7,7 +7,6 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from sbpcheck.oracle.errors import InputError
-from sbpcheck.oracle.tensors.dtypes import DType
 from sbpcheck.oracle.tensors.tensor import TensorType
 
 # Megatron-LM rounds the boundaries between the splits, and OneFlow each split's count.
@@ -77,11 +76,3 @@ class Loading:
         ratios = np.array(self.split_sizes, np.float32) / np.float32(total)
         counts = [int(count) for count in np.rint(ratios * np.float32(sequences))]
         return range(sequences)[sum(counts[:at]) : sum(counts[: at + 1])]
-
-
-@dataclass(frozen=True)
-class LoaderRun:
-    """What makes a case one of loading: the loader runs to its end, on sample files."""
-
-    loading: Loading
-    stored: DType  # the dtype of the tokens in the files

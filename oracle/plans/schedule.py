@@ -14,9 +14,10 @@ from sbpcheck.oracle.ops.tape import TapeEngine
 from sbpcheck.oracle.ops.tracing import as_results
 from sbpcheck.oracle.plans.collectives import Collective, of_call, of_cast
 from sbpcheck.oracle.plans.fitting import fitted
-from sbpcheck.oracle.programs.graph import Case, Step
+from sbpcheck.oracle.programs.graph import Graph, Step
 from sbpcheck.oracle.tensors.splits import regions
 from sbpcheck.oracle.tensors.tensor import TensorType
+from sbpcheck.oracle.training.description import Training
 from sbpcheck.oracle.training.loop import Loop
 from sbpcheck.oracle.training.progress import unpack_feed
 
@@ -83,39 +84,45 @@ class DryRun(TapeEngine[Outline]):
         self.collectives += (replace(c, cause=cause) for c in of_cast(x.type, target, self.rule))
 
 
-def collectives_of(case: Case, rule: str, names: Sequence[str] = ()) -> list[Collective]:
-    """Of a training run, those of its first step. `names` are those of the case's values."""
-    run = DryRun(rule)
-    for tensor in case.fed_types:
-        regions(tensor, rule)
-    if training := case.training:
-        fed = [
-            Outline(x) for x in replace(case, training=replace(training, native=False)).fed_types
-        ]
-        variables, one, microbatches = unpack_feed(training, fed, [1] * training.accumulate)
-        drawn = {x.number: Outline(case.values[x.number].type) for x in training.fields if x.drawn}
-        loop = Loop(case, run, {n: replace(x, about=n) for n, x in variables.items()}, one)
-        loop.step([replace(each, fields={**each.fields, **drawn}) for each in microbatches])
-    elif not case.loader:
-        try:
-            _run_program(case, run, names)
-        except RefusalError as error:
-            raise InputError(f"it must be refused, as {error}; plan another program") from None
+def program_collectives(graph: Graph, rule: str, names: Sequence[str] = ()) -> list[Collective]:
+    """`names` are those of the graph's values."""
+    run = _checked_run(graph.fed_types, rule)
+    try:
+        _run_program(graph, run, names)
+    except RefusalError as error:
+        raise InputError(f"it must be refused, as {error}; plan another program") from None
     return run.collectives
 
 
-def _run_program(case: Case, run: DryRun, names: Sequence[str]) -> None:
-    inputs = [Outline(case.values[n].type, names[n] if names else f"_{n}") for n in case.inputs]
+def training_collectives(training: Training, rule: str) -> list[Collective]:
+    """Those of its first step."""
+    run = _checked_run(training.fed_types, rule)
+    fed = [Outline(x) for x in replace(training, native=False).fed_types]
+    variables, one, microbatches = unpack_feed(training, fed, [1] * training.accumulate)
+    drawn = {x.number: Outline(training.graph.types[x.number]) for x in training.fields if x.drawn}
+    loop = Loop(training, run, {n: replace(x, about=n) for n, x in variables.items()}, one)
+    loop.step([replace(each, fields={**each.fields, **drawn}) for each in microbatches])
+    return run.collectives
+
+
+def _checked_run(inputs: Sequence[TensorType], rule: str) -> DryRun:
+    for tensor in inputs:
+        regions(tensor, rule)  # Raises if the rule refuses its split.
+    return DryRun(rule)
+
+
+def _run_program(graph: Graph, run: DryRun, names: Sequence[str]) -> None:
+    inputs = [Outline(graph.values[n].type, names[n] if names else f"_{n}") for n in graph.inputs]
 
     def program(operands: Sequence[Outline]) -> list[Outline]:
-        return case.run(operands, run.step)
+        return graph.run(operands, run.step)
 
-    if not case.grad:
+    if not graph.grad:
         program(inputs)
         return
-    wanted = [case.inputs.index(number) for number in case.differentiated]
-    _, gradients = run.backward(program, inputs, wanted, Outline(case.fed_types[-1]))
-    case.updates([inputs[n] for n in wanted], gradients, run.apply)
+    wanted = [graph.inputs.index(number) for number in graph.differentiated]
+    _, gradients = run.backward(program, inputs, wanted, Outline(graph.fed_types[-1]))
+    graph.updates([inputs[n] for n in wanted], gradients, run.apply)
 
 
 def priced(

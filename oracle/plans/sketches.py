@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from sbpcheck.oracle.cases.ids import find_op, parse_arguments
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.programs.graph import Input, Step, Value, add_step
+from sbpcheck.oracle.programs.syntax import find_op, parse_arguments
 from sbpcheck.oracle.tensors.dtypes import parse_dtype
 from sbpcheck.oracle.tensors.layout import B, Entry, Layout, Split
 from sbpcheck.oracle.tensors.mesh import Mesh

@@ -10,7 +10,7 @@ from typing import Any
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.ops.inference import signature
 from sbpcheck.oracle.ops.primitives.definition import entries
-from sbpcheck.oracle.tensors.layout import Layout, Partial
+from sbpcheck.oracle.tensors.layout import B, Layout, Partial, Split
 from sbpcheck.oracle.tensors.splits import Region, regions
 from sbpcheck.oracle.tensors.tensor import TensorType
 
@@ -31,6 +31,26 @@ def least_bytes(source: TensorType, target: TensorType, rule: str) -> int:
         sends = _regrouped(held, wanted) if kinds[0] == kinds[1] else _whole(held, wanted)
         elements += sends * math.prod(map(len, block))
     return elements * source.dtype.itemsize
+
+
+def one_collective(source: TensorType, target: TensorType) -> tuple[str, int] | None:
+    """The name and the mesh axis of the collective that is all of a cast, if there is one."""
+    mesh, old, new = source.mesh, source.known_layout, target.known_layout
+    if mesh != target.mesh:
+        return None
+    axes = [axis for axis, length in enumerate(mesh.shape) if length > 1]
+    changed = [axis for axis in axes if old[axis] != new[axis]]
+    if len(changed) != 1:
+        return None
+    (axis,) = changed
+    before, after = old[axis], new[axis]
+    # If an inner axis cuts the same dimension again, the pieces lie in other groups.
+    inner = [old[later] for later in axes if later > axis and isinstance(old[later], Split)]
+    if before == B or isinstance(after, Partial) or before in inner or after in inner:
+        return None
+    if isinstance(before, Partial):
+        return "all_reduce" if after == B else "reduce_scatter", axis
+    return "all_gather" if after == B else "all_to_all", axis
 
 
 def _partials(x: TensorType) -> Iterator[Partial]:

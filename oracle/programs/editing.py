@@ -1,10 +1,11 @@
-"""Making one case from another."""
+"""Making one graph from another."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sbpcheck.oracle.programs.graph import Case, Input, Step, Value, add_step
+from sbpcheck.oracle.ops.arguments import Argument
+from sbpcheck.oracle.programs.graph import Graph, Input, Step, Value, add_step
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import TensorType
@@ -12,9 +13,9 @@ from sbpcheck.oracle.tensors.tensor import TensorType
 
 @dataclass(frozen=True)
 class Draft:
-    """A case taken apart, by the numbers of its values. It may be illegal until it is built."""
+    """A graph taken apart, by the numbers of its values. It may be illegal until it is built."""
 
-    case: Case
+    graph: Graph
     inputs: Mapping[int, TensorType]
     operands: Mapping[int, tuple[int, ...]]
     arguments: Mapping[int, Mapping[str, Any]]
@@ -23,15 +24,15 @@ class Draft:
     stand_ins: Mapping[int, int] = field(default_factory=dict)  # values in the place of others
 
     @staticmethod
-    def of(case: Case) -> "Draft":
-        steps = {n: value for n, value in enumerate(case.values) if isinstance(value, Step)}
+    def of(graph: Graph) -> "Draft":
+        steps = {n: value for n, value in enumerate(graph.values) if isinstance(value, Step)}
         return Draft(
-            case,
-            {n: case.values[n].type for n in case.inputs},
+            graph,
+            {n: graph.values[n].type for n in graph.inputs},
             {n: step.operands for n, step in steps.items()},
             {n: step.keywords for n, step in steps.items()},
-            tuple(n for n in case.outputs if n not in case.drawn or n == len(case.values) - 1),
-            case.grad,
+            tuple(n for n in graph.outputs if n not in graph.drawn or n == len(graph.values) - 1),
+            graph.grad,
         )
 
     def with_input(self, number: int, tensor: TensorType) -> "Draft":
@@ -45,7 +46,7 @@ class Draft:
 
     def retyped(self, change: Callable[[TensorType], TensorType]) -> "Draft":
         """With each input, each `out=`, and each layout and mesh that is asked for, changed."""
-        values = self.case.values
+        values = self.graph.values
 
         def layout(old: Layout, like: int) -> Layout | None:
             return change(replace(values[like].type, layout=old)).layout
@@ -67,20 +68,19 @@ class Draft:
             grad=self.grad and layout(self.grad, len(values) - 1),
         )
 
-    def build(self, **fields: Any) -> Case:
-        """Without what no output needs. Raises `InputError` if the case is illegal."""
+    def build(self) -> Graph:
+        """Without what no output needs. Raises `InputError` if the graph is illegal."""
         values: list[Value] = []
         placed: dict[int, int] = {}
         for number in sorted(self._needed(self.outputs)):
-            step, operands = self.case.values[number], self._operands(number)
+            step, operands = self.graph.values[number], self._operands(number)
             assert isinstance(step, Step)
             for operand in (n for n in operands if n not in placed):
                 placed[operand], tensor = len(values), self.inputs[operand]
                 values.append(Input(tensor.laid_out(tensor.known_layout)))
             placed |= {number + at: len(values) + at for at in range(step.results)}
             add_step(values, step.op, [placed[n] for n in operands], dict(self.arguments[number]))
-        fields = {"sgd": self.case.sgd if self.grad else 0, **fields}
-        return replace(self.case, values=tuple(values), grad=self.grad, name="", **fields)
+        return Graph(tuple(values), self.grad, self.graph.sgd if self.grad else 0)
 
     def _operands(self, step: int) -> list[int]:
         return [self.stand_ins.get(n, n) for n in self.operands[step]]
@@ -94,3 +94,23 @@ class Draft:
                 waiting += [] if step in needed else self._operands(step)
                 needed.add(step)
         return needed
+
+
+def undistributed(graph: Graph) -> Graph:
+    """The same graph on one rank. Raises `InputError` if a step names ranks."""
+    mesh = Mesh.parse(1)
+    whole = Layout.broadcast(mesh)
+
+    def alone(argument: Argument) -> Argument:
+        if isinstance(argument, TensorType):
+            return argument.laid_out(whole, mesh)
+        return {Mesh: mesh, Layout: whole}.get(type(argument), argument)  # type: ignore[return-value]
+
+    values: list[Value] = []
+    for value in graph.values:
+        if isinstance(value, Step):
+            given = {name: alone(argument) for name, argument in value.arguments}
+            add_step(values, value.op, value.operands, given)
+        elif isinstance(value, Input):
+            values.append(Input(value.type.laid_out(whole, mesh)))
+    return Graph(tuple(values), graph.grad and whole, graph.sgd)

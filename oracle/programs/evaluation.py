@@ -1,37 +1,24 @@
-"""What a case is fed, and the right results for that."""
+"""The right results of a graph."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from sbpcheck.oracle.errors import InputError, UndeclaredError
-from sbpcheck.oracle.judge.conventions import Conventions
+from sbpcheck.oracle.errors import ConventionError, InputError
+from sbpcheck.oracle.judge.feed import Feed
 from sbpcheck.oracle.judge.reference import Reference
 from sbpcheck.oracle.ops.references import reference_of
 from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.ops.tape import Tape
-from sbpcheck.oracle.programs.graph import Case, Step
+from sbpcheck.oracle.programs.graph import Graph, Step
 from sbpcheck.oracle.tensors.dtypes import Array
-from sbpcheck.oracle.tensors.tensor import Sharded
-
-
-@dataclass(frozen=True, eq=False)
-class Feed:
-    """The global values and the shards of `Case.fed_types`, for one backend's declarations."""
-
-    values: list[Array]
-    tensors: list[Sharded]
-    rule: str
-    conventions: Conventions = field(default_factory=Conventions)
-    counts: Sequence[int] = ()  # for a training run, the terms of each microbatch's loss
 
 
 def evaluate(
-    case: Case, feed: Feed, strict: bool = False, drawn: Mapping[int, Array] | None = None
+    graph: Graph, feed: Feed, strict: bool = False, drawn: Mapping[int, Array] | None = None
 ) -> tuple[list[Reference], list[Reference]]:
-    """The references of the case's outputs; and of its gradients, and then the updated inputs.
+    """The references of the graph's outputs; and of its gradients, and then the updated inputs.
 
     `strict` makes no allowance for the inputs' summands, which is quicker and never more lenient.
     `drawn` has the backend's random results, by their numbers.
@@ -40,7 +27,7 @@ def evaluate(
         Reference(tensor.type, value) if strict else Reference.of_input(value, tensor, feed.rule)
         for value, tensor in zip(feed.values, feed.tensors, strict=True)
     ]
-    tape, random = Tape(reference_of), iter(case.drawn)
+    tape, random = Tape(reference_of), iter(graph.drawn)
 
     def apply(step: Step, operands: list[Reference]) -> Any:
         op, arguments = OPS[step.op], step.keywords
@@ -51,15 +38,15 @@ def evaluate(
         try:
             return tape.apply(step.op, *operands, **arguments)
         except InputError as error:  # A convention changed a dtype that a later step relies on.
-            cause = str(error).partition(";")[0]
-            raise UndeclaredError(
+            cause = error.cause
+            raise ConventionError(
                 f"under the backend's conventions, {step.op} is illegal: {cause}"
             ) from None
 
     with np.errstate(all="ignore"):
-        outputs = case.run(fed, apply)
-        if not case.grad:
+        outputs = graph.run(fed, apply)
+        if not graph.grad:
             return outputs, []
-        inputs = [fed[case.inputs.index(number)] for number in case.differentiated]
+        inputs = [fed[graph.inputs.index(number)] for number in graph.differentiated]
         gradients = tape.gradients(outputs[-1], fed[-1], inputs)
-        return outputs, gradients + case.updates(inputs, gradients, reference_of)
+        return outputs, gradients + graph.updates(inputs, gradients, reference_of)

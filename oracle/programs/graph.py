@@ -1,30 +1,25 @@
-"""Cases: short programs over distributed tensors, as plain data."""
+"""A graph of ops over distributed tensors, as plain data. Adapters may see it."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
 from sbpcheck.oracle.errors import InputError
-from sbpcheck.oracle.limits import MAX_DIMENSIONS, MAX_STEPS, element_limit
-from sbpcheck.oracle.loader.loading import LoaderRun
+from sbpcheck.oracle.limits import MAX_DIMENSIONS, MAX_STEPS
 from sbpcheck.oracle.ops.arguments import Argument
 from sbpcheck.oracle.ops.calls import Calls
 from sbpcheck.oracle.ops.inference import result_types
 from sbpcheck.oracle.ops.registry import OPS
+from sbpcheck.oracle.tensors.footprint import Footprint
 from sbpcheck.oracle.tensors.layout import Layout
-from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import TensorType, shape_name
-from sbpcheck.oracle.training.description import Training
 
 V = TypeVar("V")
-
-DEFAULT_RECIPE = "distinct"
 
 
 @dataclass(frozen=True, slots=True)
 class Input:
-    """A value that the case's recipe fills."""
+    """A value that comes from outside."""
 
     type: TensorType
 
@@ -80,24 +75,16 @@ def add_step(
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
-    """A program. `values[n]` is what its id calls `_n`, and the last one is a result.
+class Graph(Footprint):
+    """The steps of a program. `values[n]` is what its id calls `_n`, and the last one is a result.
 
     With `grad`, backward runs from a cotangent of the last value in that layout. With `sgd`, each
     input that has a gradient is then updated at that learning rate.
-
-    With `training`, the program is a model that is trained for several steps. With `loader`, its
-    one value stands for the batches of a token loader.
     """
 
     values: tuple[Value, ...]
     grad: Layout | None = None
-    data: str = DEFAULT_RECIPE
-    seed: int = 0
     sgd: float = 0
-    name: str = ""  # of a named program, with its options
-    training: Training | None = None
-    loader: LoaderRun | None = None
     # Derived from `values`. All but the steps are numbers of values.
     steps: tuple[Step, ...] = field(init=False, compare=False, repr=False)
     inputs: tuple[int, ...] = field(init=False, compare=False, repr=False)
@@ -124,9 +111,20 @@ class Case:
             raise InputError("sgd= needs gradients; add grad=")
 
     @property
-    def routine(self) -> bool:
-        """Whether it takes many steps, and is read after each."""
-        return bool(self.training or self.loader)
+    def types(self) -> list[TensorType]:
+        return [value.type for value in self.values]
+
+    @property
+    def fed_types(self) -> list[TensorType]:
+        """The types of the inputs, and then of the cotangent if there is one."""
+        types = [self.values[n].type for n in self.inputs]
+        return [*types, replace(self.values[-1].type, layout=self.grad)] if self.grad else types
+
+    @property
+    def requested_types(self) -> list[TensorType]:
+        """Every layout that a step asks for, of its result or of a gradient."""
+        results = [step.type for step in self.steps if step.type.layout]
+        return results + [forced for _, _, forced in self._forced_gradients()]
 
     @property
     def differentiated(self) -> list[int]:
@@ -146,54 +144,6 @@ class Case:
     def sources(self) -> list[Step]:
         """The random steps that depend on nothing but the seed."""
         return [step for step in self.steps if OPS[step.op].judge_draws]
-
-    @property
-    def fed_types(self) -> list[TensorType]:
-        """The types of the inputs, and then of the cotangent if there is one."""
-        if self.routine:
-            return self._training_feed(self.training) if self.training else []
-        types = [self.values[n].type for n in self.inputs]
-        return [*types, replace(self.values[-1].type, layout=self.grad)] if self.grad else types
-
-    @property
-    def requested_types(self) -> list[TensorType]:
-        """Every layout that a step asks for, of its result or of a gradient."""
-        results = [step.type for step in self.steps if step.type.layout]
-        for p in self.training.parameters if self.training else ():
-            results += map(self.values[p.number].type.laid_out, (p.gradient, p.state))
-            results.append(self.values[p.number].type)
-        results += [self.loader.loading.batch] if self.loader else []
-        return results + [forced for _, _, forced in self._forced_gradients()]
-
-    @property
-    def mesh(self) -> Mesh:
-        """The mesh that the program starts on."""
-        return self.values[0].type.mesh
-
-    @property
-    def ranks(self) -> set[int]:
-        return {rank for value in self.values for rank in value.type.mesh.ranks}
-
-    @property
-    def involved(self) -> set[int]:
-        """The ranks that must all raise, for a refusal or an error to be one of the whole case."""
-        named = [self.ranks.intersection(OPS[s.op].involves(**s.keywords)) for s in self.steps]
-        return set[int]().union(*named) if named and all(named) else self.ranks
-
-    @property
-    def world_size(self) -> int:
-        return max(max(value.type.mesh.ranks) for value in self.values) + 1
-
-    @property
-    def suite(self) -> str:
-        """That of its one op besides casts; or `chain`, with several or a result used twice."""
-        if self.name:
-            return self.name.partition("/")[0]
-        suites = [OPS[step.op].suite for step in self.steps if not _only_casts(step)]
-        used = [n for step in self.steps for n in step.operands if n not in self.inputs]
-        if len(suites) > 1 or len(set(used)) < len(used):
-            return "chain"
-        return (*suites, OPS[self.steps[0].op].suite)[0]
 
     def operand_types(self, step: Step) -> list[TensorType]:
         return [self.values[number].type for number in step.operands]
@@ -233,48 +183,14 @@ class Case:
     def updates(
         self, inputs: Sequence[V], gradients: Sequence[V], apply: Callable[..., V]
     ) -> list[V]:
-        """The differentiated inputs after a step of SGD, if the case takes one."""
+        """The differentiated inputs after a step of SGD, if the graph takes one."""
         ops, pairs = Calls(apply), zip(inputs, gradients, strict=True) if self.sgd else ()
         return [ops.add(x, ops.scale(g, -self.sgd)) for x, g in pairs]
 
-    def prefix(self, steps: int) -> "Case":
-        """The first `steps` steps, forward only."""
-        number, last = self._numbered_steps()[steps - 1]
-        return Case(self.values[: number + last.results], None, self.data, self.seed)
-
-    def on_one_rank(self) -> "Case":
-        """The same program with nothing distributed."""
-        mesh = Mesh.parse(1)
-        whole = Layout.broadcast(mesh)
-
-        def alone(argument: Argument) -> Argument:
-            if isinstance(argument, TensorType):
-                return argument.laid_out(whole, mesh)
-            return {Mesh: mesh, Layout: whole}.get(type(argument), argument)  # type: ignore[return-value]
-
-        values: list[Value] = []
-        for value in self.values:
-            if isinstance(value, Step):
-                given = {name: alone(argument) for name, argument in value.arguments}
-                add_step(values, value.op, value.operands, given)
-            elif isinstance(value, Input):
-                values.append(Input(value.type.laid_out(whole, mesh)))
-        return replace(self, values=tuple(values), grad=self.grad and whole, name="")
-
-    def _training_feed(self, training: Training) -> list[TensorType]:
-        """The variables, the cotangent of the loss, and the fields of each microbatch."""
-
-        def whole(x: TensorType) -> TensorType:
-            return x.laid_out(Layout.broadcast(x.mesh))
-
-        types = [value.type for value in self.values]
-        parameters = [types[parameter.number] for parameter in training.parameters]
-        return [
-            *(map(whole, parameters) if training.native else parameters),  # It splits them itself.
-            *(types[buffer.number] for buffer in training.buffers),
-            whole(types[training.loss]),
-            *[types[field.number] for field in training.fed_fields] * training.microbatches,
-        ]
+    def first_steps(self, count: int) -> "Graph":
+        """Just that many of the steps, forward only."""
+        number, last = self._numbered_steps()[count - 1]
+        return Graph(self.values[: number + last.results])
 
     def _numbered_steps(self) -> list[tuple[int, Step]]:
         return [(n, value) for n, value in enumerate(self.values) if isinstance(value, Step)]
@@ -314,6 +230,13 @@ class Case:
                 )
         return found
 
+    def _check_limits(self) -> None:
+        if len(self.steps) > MAX_STEPS:
+            raise InputError(f"it has {len(self.steps)} steps; use at most {MAX_STEPS}")
+        for tensor in self.types:
+            if tensor.ndim > MAX_DIMENSIONS:
+                raise InputError(f"a tensor is {tensor.ndim}-d; use at most {MAX_DIMENSIONS}-d")
+
     def _check_gradient(self, layout: Layout) -> None:
         last = self.values[-1].type
         if last.kind != "float":
@@ -343,24 +266,3 @@ class Case:
                 raise InputError(
                     f"inplace=1 may overwrite _{number}, which is still needed; drop it"
                 )
-
-    def _check_limits(self) -> None:
-        if len(self.steps) > MAX_STEPS:
-            raise InputError(f"it has {len(self.steps)} steps; use at most {MAX_STEPS}")
-        elements = 0
-        for value in self.values:
-            tensor = value.type
-            if tensor.ndim > MAX_DIMENSIONS:
-                raise InputError(f"a tensor is {tensor.ndim}-d; use at most {MAX_DIMENSIONS}-d")
-            # An empty tensor counts by its other lengths: they size indices and strides.
-            extent = math.prod(filter(None, tensor.shape))
-            elements += extent * tensor.mesh.size
-            if elements > (limit := element_limit.get()):
-                raise InputError(
-                    f"{shape_name(tensor.shape)} on mesh {tensor.mesh} takes the case past the "
-                    f"limit of {limit:,} elements over all ranks; use smaller shapes"
-                )
-
-
-def _only_casts(step: Step) -> bool:
-    return OPS[step.op].suite == "cast"

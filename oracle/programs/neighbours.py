@@ -1,81 +1,52 @@
-"""The cases next to a case that are simpler than it, for shrinking a failure."""
+"""The graphs that one change makes of a graph, for shrinking a failure. Bold ones come first."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
 
-from sbpcheck.oracle.cases.ids import case_id
-from sbpcheck.oracle.cases.scenario_ids import simpler_scenarios
-from sbpcheck.oracle.cases.tags import tags_of
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.programs.editing import Draft
-from sbpcheck.oracle.programs.graph import DEFAULT_RECIPE, Case
+from sbpcheck.oracle.programs.graph import Graph
 from sbpcheck.oracle.tensors.dtypes import DType, parse_dtype
 from sbpcheck.oracle.tensors.layout import B, Entry, Layout, P, Partial, Split, partials_of
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import Shape, TensorType
 
-# A case is better off larger than with one of these that it does not need: they suggest a cause.
-_SUGGESTIVE = frozenset(["empty", "empty_shard", "uneven"])
 _SIZES = ("start", "size", "samples", "step")
 _F32 = parse_dtype("f32")
 
 
-def weight(case: Case, rule: str) -> tuple[int, ...]:
-    """Fewer steps come first, then fewer ranks, then fewer elements, then plainer ones."""
-    tensors = case.fed_types + case.requested_types
-    entries = [entry for tensor in tensors for entry in tensor.known_layout]
-    return (
-        len(case.steps) + bool(case.grad) + bool(case.sgd),
-        case.world_size,
-        len(_SUGGESTIVE.intersection(tags_of(case, rule))),
-        sum(value.type.size for value in case.values),
-        sum(entry != B for entry in entries) + sum(entry != P for entry in entries if _sums(entry)),
-        sum(case.values[n].type.dtype != _F32 for n in case.inputs),
-        len(case_id(replace(case, name=""))),
-    )
+def shorter_graphs(graph: Graph) -> Iterator[Graph]:
+    """With fewer steps."""
+    draft = Draft.of(graph)
+    yield from _legal(_fewer_steps(draft))
+    yield from (replace(each, sgd=0) for each in _legal([draft]))
 
 
-def _sums(entry: object) -> bool:
-    return isinstance(entry, Partial)
+def smaller_graphs(graph: Graph) -> Iterator[Graph]:
+    """With fewer ranks, fewer elements, or plainer layouts and arguments."""
+    draft = Draft.of(graph)
+    for change in (_fewer_ranks, _fewer_members, _later_starts, _other_lengths, _plainer):
+        yield from _legal(change(draft))
 
 
-def simpler(case: Case, rule: str) -> Iterator[Case]:
-    """Legal programs of a lower weight, the bolder ones first."""
-    if case.routine:
-        yield from (replace(case, seed=0),) if case.seed else ()
-        yield from (replace(case, data=DEFAULT_RECIPE),) if case.data != DEFAULT_RECIPE else ()
-        yield from simpler_scenarios(case)
-        return
-    draft, limit = Draft.of(case), weight(case, rule)
-    plainer = [partial(draft.build, **{name: plain}) for name, plain in _PLAIN.items()]
-    for kind in (
-        _fewer_steps,
-        _fewer_ranks,
-        _fewer_members,
-        _later_starts,
-        _other_lengths,
-        _plainer,
-    ):
-        for build in [each.build for each in kind(draft)] + plainer * (kind is _fewer_steps):
-            with suppress(InputError):
-                if (made := build()).steps and weight(made, rule) < limit:
-                    yield made
-
-
-_PLAIN = {"sgd": 0, "data": DEFAULT_RECIPE, "seed": 0}
+def _legal(drafts: Iterable[Draft]) -> Iterator[Graph]:
+    for draft in drafts:
+        with suppress(InputError):
+            if (built := draft.build()).steps:
+                yield built
 
 
 def _fewer_steps(draft: Draft) -> Iterator[Draft]:
-    case = draft.case
+    graph = draft.graph
     for step in draft.operands:
         yield replace(draft, outputs=(step,), grad=None)
     for step in list(draft.operands)[:-1]:
-        whole = Layout.broadcast(case.values[step].type.mesh)
+        whole = Layout.broadcast(graph.values[step].type.mesh)
         for grad in dict.fromkeys([draft.grad, whole] if draft.grad else []):
             yield replace(draft, outputs=(step,), grad=grad)
     yield replace(draft, grad=None)
@@ -93,7 +64,7 @@ def _fewer_steps(draft: Draft) -> Iterator[Draft]:
 def _later_starts(draft: Draft) -> Iterator[Draft]:
     """With an input in the place of a result, in each layout that the backend may have given it."""
     for step in reversed([n for n in draft.operands if n not in draft.outputs]):
-        made = draft.case.values[step].type
+        made = draft.graph.values[step].type
         entries: list[Entry] = [B, *map(Split, range(made.ndim)), *partials_of(made.dtype)]
         layouts = map(Layout, product(entries, repeat=made.mesh.ndim))
         for layout in [made.layout] if made.layout else layouts if made.mesh.ndim < 3 else ():
@@ -101,7 +72,7 @@ def _later_starts(draft: Draft) -> Iterator[Draft]:
 
 
 def _fewer_ranks(draft: Draft) -> Iterator[Draft]:
-    for mesh in dict.fromkeys(value.type.mesh for value in draft.case.values):
+    for mesh in dict.fromkeys(value.type.mesh for value in draft.graph.values):
         grids: list[dict[int, int]] = [{0: 1}]  # by the axes that stay, their new sizes
         sizes = dict(enumerate(mesh.shape))
         grids += [{axis: size} for axis, whole in sizes.items() for size in sorted({2, whole})]
@@ -128,7 +99,7 @@ def _fewer_members(draft: Draft) -> Iterator[Draft]:
     for step, given in grouped.items():
         for group in given["groups"] if len(given["groups"]) > 1 else ():
             yield draft.with_arguments(step, groups=(group,))
-    size = draft.case.world_size
+    size = draft.graph.world_size
     for gone, slots in product(reversed(range(size)), (0, 1)) if grouped and size > 1 else ():
         fewer = draft.retyped(partial(_without_a_row, slots))
         for step, given in grouped.items():
@@ -150,9 +121,9 @@ def _shorter(length: int) -> list[int]:
 
 
 def _other_lengths(draft: Draft) -> Iterator[Draft]:
-    case = draft.case
-    shapes = [tensor.shape for tensor in case.fed_types + case.requested_types]
-    ranks = case.mesh.size
+    graph = draft.graph
+    shapes = [tensor.shape for tensor in graph.fed_types + graph.requested_types]
+    ranks = graph.mesh.size
     for length in sorted({length for shape in shapes for length in shape}, reverse=True):
         even = -(-max(length, 1) // ranks) * ranks
         for other in dict.fromkeys([*_shorter(length), ranks, even, ranks + 1, 2 * ranks - 1]):
@@ -164,7 +135,7 @@ def _other_lengths(draft: Draft) -> Iterator[Draft]:
                 shape = (*tensor.shape[:dim], other, *tensor.shape[dim + 1 :])
                 yield from _refitted(draft.with_input(number, replace(tensor, shape=shape)), tuple)
     for step, given in draft.arguments.items():
-        for name in set(_SIZES).intersection(given):
+        for name in (name for name in _SIZES if name in given):
             for other in [0, *_shorter(abs(given[name]))]:
                 yield draft.with_arguments(step, **{name: other})
 
@@ -182,7 +153,7 @@ def _refitted(draft: Draft, change: Callable[[Shape], Shape]) -> Iterator[Draft]
     yield draft
     for step, given in draft.arguments.items():
         if "shape" in given:
-            shape = draft.case.values[step].type.shape
+            shape = draft.graph.values[step].type.shape
             yield draft.with_arguments(step, shape=change(given["shape"]))
             for dim in range(len(shape)):
                 yield draft.with_arguments(step, shape=(*shape[:dim], -1, *shape[dim + 1 :]))
@@ -197,7 +168,7 @@ def _plainer(draft: Draft) -> Iterator[Draft]:
     for layout in _plainer_layouts(draft.grad) if draft.grad else ():
         yield replace(draft, grad=layout)
     for step, given in draft.arguments.items():
-        op = OPS[draft.case.values[step].op]  # type: ignore[union-attr]
+        op = OPS[draft.graph.values[step].op]  # type: ignore[union-attr]
         for parameter in (p for p in op.parameters if p.name in given):
             if not parameter.required:
                 yield draft.with_arguments(step, **{parameter.name: None})
@@ -205,7 +176,7 @@ def _plainer(draft: Draft) -> Iterator[Draft]:
                 for layout in _plainer_layouts(old):
                     yield draft.with_arguments(step, **{parameter.name: layout})
             elif parameter.name == "axis" and isinstance(old, int) and old < 0:
-                ndim = draft.case.values[draft.operands[step][0]].type.ndim
+                ndim = draft.graph.values[draft.operands[step][0]].type.ndim
                 yield draft.with_arguments(step, axis=old + ndim)
         for count in op.operand_counts:
             yield replace(draft, operands={**draft.operands, step: draft.operands[step][:count]})
@@ -219,12 +190,12 @@ def _as_f32(dtype: DType, tensor: TensorType) -> TensorType:
 def _plainer_layouts(layout: Layout) -> Iterator[Layout]:
     for axis, entry in enumerate(layout):
         yield layout.with_entry(axis, B)
-        if _sums(entry):
+        if isinstance(entry, Partial):
             yield layout.with_entry(axis, P)
 
 
 def _without_a_dimension(draft: Draft) -> Iterator[Draft]:
-    first = draft.case.values[0].type
+    first = draft.graph.values[0].type
     for dim in (dim for dim, length in enumerate(first.shape) if length == 1):
         thinner = draft.retyped(partial(_squeezed, first.ndim, dim))
         for step, given in draft.arguments.items():

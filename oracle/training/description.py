@@ -1,9 +1,11 @@
-"""What makes a case a training run. Its program is the forward pass of one microbatch."""
+"""A training run as plain data. Adapters may see it."""
 
 from dataclasses import dataclass
 from typing import Literal
 
+from sbpcheck.oracle.programs.graph import Graph
 from sbpcheck.oracle.tensors.layout import Layout
+from sbpcheck.oracle.tensors.tensor import TensorType
 from sbpcheck.oracle.training.optimizers import Optimizer
 
 
@@ -17,7 +19,7 @@ class Uniform:
 
 @dataclass(frozen=True)
 class Variable:
-    """An input of the program that lasts from step to step."""
+    """An input of the graph that lasts from step to step."""
 
     name: str
     number: int
@@ -39,7 +41,7 @@ class Buffer(Variable):
 
 @dataclass(frozen=True)
 class Field:
-    """An input of the program that each microbatch fills anew."""
+    """An input of the graph that each microbatch fills anew."""
 
     name: str
     number: int
@@ -63,8 +65,9 @@ class Layer:
 
 @dataclass(frozen=True)
 class Training:
-    """Numbers are those of the case's values."""
+    """Numbers are those of the graph's values."""
 
+    graph: Graph  # the forward pass of one microbatch
     parameters: tuple[Parameter, ...]
     fields: tuple[Field, ...]
     loss: int
@@ -99,3 +102,19 @@ class Training:
     @property
     def fed_fields(self) -> list[Field]:
         return [field for field in self.fields if not field.drawn]
+
+    @property
+    def fed_types(self) -> list[TensorType]:
+        """The variables, the cotangent of the loss, and the fields of each microbatch."""
+
+        def whole(x: TensorType) -> TensorType:
+            return x.laid_out(Layout.broadcast(x.mesh))
+
+        types = self.graph.types
+        parameters = [types[parameter.number] for parameter in self.parameters]
+        return [
+            *(map(whole, parameters) if self.native else parameters),  # It splits them itself.
+            *(types[buffer.number] for buffer in self.buffers),
+            whole(types[self.loss]),
+            *[types[field.number] for field in self.fed_fields] * self.microbatches,
+        ]

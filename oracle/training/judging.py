@@ -14,21 +14,21 @@ from sbpcheck.oracle.judge.claims import (
     joined,
     random_form_faults,
     wrong,
+    wrong_tensor,
 )
+from sbpcheck.oracle.judge.feed import Feed
 from sbpcheck.oracle.judge.reference import Reference, Terms
 from sbpcheck.oracle.judge.verdict import Verdict
 from sbpcheck.oracle.ops.calls import Calls
 from sbpcheck.oracle.ops.references import reference_of
 from sbpcheck.oracle.ops.tape import TapeEngine
-from sbpcheck.oracle.programs.evaluation import Feed
-from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.oracle.tensors.dtypes import Array, widen
 from sbpcheck.oracle.tensors.layout import Layout, Split
 from sbpcheck.oracle.tensors.mesh import Mesh, name_ranks
 from sbpcheck.oracle.tensors.sharding import combine
 from sbpcheck.oracle.tensors.splits import overlap, regions
 from sbpcheck.oracle.tensors.tensor import TensorType
-from sbpcheck.oracle.training.description import Parameter
+from sbpcheck.oracle.training.description import Parameter, Training
 from sbpcheck.oracle.training.loop import Loop
 from sbpcheck.oracle.training.progress import (
     EVALUATION,
@@ -47,9 +47,14 @@ _SETTING_ERROR = 2.0**-22
 _CLIPPING_EPS = 1e-6  # PyTorch and OneFlow add this to the norm.
 
 
-def training_faults(case: Case, feed: Feed, records: Sequence[Record]) -> Iterator[Verdict]:
-    """`records` has one for each step, and one for an evaluation."""
-    run = Run(case, feed)
+def training_faults(
+    training: Training, feed: Feed, counts: Sequence[int], records: Sequence[Record]
+) -> Iterator[Verdict]:
+    """`counts` has the terms of each microbatch's loss.
+
+    `records` has one for each step, and one for an evaluation.
+    """
+    run = Run(training, feed, counts)
     for step, record in enumerate(records):
         when = f"step {step + 1}" if step < run.training.steps else "after the last step"
         for fault in run.faults(step, record):
@@ -59,13 +64,12 @@ def training_faults(case: Case, feed: Feed, records: Sequence[Record]) -> Iterat
 class Run:
     """The oracle's loop. Each tensor that the backend has right takes the place of the oracle's."""
 
-    def __init__(self, case: Case, feed: Feed) -> None:
-        assert case.training is not None
-        self.case, self.training, self.rule = case, case.training, feed.rule
+    def __init__(self, training: Training, feed: Feed, counts: Sequence[int]) -> None:
+        self.graph, self.training, self.rule = training.graph, training, feed.rule
         fed = [Reference(x.type, value) for x, value in zip(feed.tensors, feed.values, strict=True)]
-        variables, one, self.microbatches = unpack_feed(self.training, fed, feed.counts)
+        variables, one, self.microbatches = unpack_feed(self.training, fed, counts)
         self._setting_error = _SETTING_ERROR * self.training.optimizer.sensitivity
-        self.loop = Loop(case, TapeEngine(reference_of), variables, one)
+        self.loop = Loop(training, TapeEngine(reference_of), variables, one)
         self.record: Record = {}
 
     def faults(self, step: int, record: Record) -> Iterator[Verdict]:
@@ -125,7 +129,7 @@ class Run:
                 owners = (set(self.record[name] if self._owned(name) else ()) for name in names)
                 for rank in sorted(set.intersection(*owners)):
                     reason = f"rank {rank} holds the {part} of every parameter, which must be split"
-                    yield wrong("state layout", reason)
+                    yield wrong_tensor("state", "layout", reason)
 
     def _with_inexact_settings(self, op: str, *operands: Reference, **arguments: Any) -> Reference:
         result: Reference = reference_of(op, *operands, **arguments)
@@ -137,7 +141,7 @@ class Run:
         for at, microbatch in enumerate(microbatches):
             fields = dict(microbatch.fields)
             for field in (field for field in self.training.fields if field.drawn):
-                name, want = draw_name(field.name, at), self.case.values[field.number].type
+                name, want = draw_name(field.name, at), self.graph.values[field.number].type
                 yield from random_form_faults(name, want, self.record[name], self.rule)
                 fields[field.number] = drawn = self._own(name, want)
                 if not ((drawn.value >= 0) & (drawn.value < field.below)).all():
@@ -171,8 +175,9 @@ class Run:
             for line in promised.mesh.groups([axis]):
                 for a, b in combinations([rank for rank in line if rank in held], 2):
                     if overlap(held[a], held[b]) is not None:
-                        yield wrong(
-                            f"{role} layout",
+                        yield wrong_tensor(
+                            role,
+                            "layout",
                             f"ranks {a} and {b} both hold the same elements of {name} "
                             f"({got.layout}), which must be split between them",
                         )
@@ -183,7 +188,7 @@ class Run:
         claims = self._claims(name, want.type)
         mesh = next(iter(claims.values())).type.mesh if self._owned(name) else want.type.mesh
         if lacking := set(mesh.ranks) - claims.keys():
-            yield wrong(f"{role} missing", f"{name} is not on {name_ranks(lacking)}")
+            yield wrong_tensor(role, "missing", f"{name} is not on {name_ranks(lacking)}")
         free = self.training.native or role in ("loss", "norm")
         want = replace(
             want, type=replace(want.type, mesh=mesh, layout=None if free else want.type.layout)

@@ -5,11 +5,10 @@ from functools import partial, reduce
 from typing import Any, Generic, Protocol, TypeVar
 
 from sbpcheck.oracle.ops.calls import Calls
-from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import TensorType
-from sbpcheck.oracle.training.description import Parameter
+from sbpcheck.oracle.training.description import Parameter, Training
 from sbpcheck.oracle.training.progress import Microbatch, Progress
 
 V = TypeVar("V")
@@ -36,10 +35,11 @@ class Engine(Protocol[V]):
 
 
 class Loop(Generic[V]):
-    def __init__(self, case: Case, engine: Engine[V], variables: Mapping[str, V], one: V) -> None:
+    def __init__(
+        self, training: Training, engine: Engine[V], variables: Mapping[str, V], one: V
+    ) -> None:
         """`one` is the cotangent of the loss."""
-        assert case.training is not None
-        self.case, self.training, self.engine, self.one = case, case.training, engine, one
+        self.graph, self.training, self.engine, self.one = training.graph, training, engine, one
         self.ops = Calls(engine.apply)
         self.variables, self.state = dict(variables), dict[str, list[V]]()
         self.steps_done = 0
@@ -84,7 +84,7 @@ class Loop(Generic[V]):
 
     def norm(self, gradients: Mapping[str, V]) -> V:
         """Of all gradients, on the mesh of the loss."""
-        home = self.case.values[self.training.loss].type.mesh
+        home = self.graph.values[self.training.loss].type.mesh
         squares = []
         for mesh, parameters in self.stages().items():
             own = self._sum([self.square(p, gradients[p.name]) for p in parameters])
@@ -97,7 +97,7 @@ class Loop(Generic[V]):
         return self.ops.cast(self.ops.sum(self.ops.mul(gradient, gradient)), to=whole)
 
     def clipped(self, gradients: Mapping[str, V], norm: V) -> dict[str, V]:
-        home, limit = self.case.values[self.training.loss].type.mesh, self.training.clip
+        home, limit = self.graph.values[self.training.loss].type.mesh, self.training.clip
         excess = self._times(self.ops.clamp(norm, low=limit), 1 / limit)
         divisors = {mesh: self._sent(excess, home, mesh) for mesh in self.stages()}
         return {
@@ -128,7 +128,7 @@ class Loop(Generic[V]):
         return found
 
     def type_of(self, parameter: Parameter) -> TensorType:
-        return self.case.values[parameter.number].type
+        return self.graph.values[parameter.number].type
 
     def _backward(self, microbatch: Microbatch[V], factor: float) -> tuple[V, list[V]]:
         """`factor` times the loss, and the gradients of that."""
@@ -153,7 +153,7 @@ class Loop(Generic[V]):
         return {n: self.engine.detach(x) for n, x in fresh.items()} | dict(microbatch.fields)
 
     def _run(self, numbers: Sequence[int], wanted: Sequence[int], inputs: Sequence[V]) -> list[V]:
-        return self.case.compute(
+        return self.graph.compute(
             dict(zip(numbers, inputs, strict=True)),
             wanted,
             lambda step, operands: self.engine.apply(step.op, *operands, **step.keywords),

@@ -57,7 +57,7 @@ class Trainer(Protocol[V]):
 def unpack_feed(
     training: Training, fed: Sequence[V], counts: Sequence[int]
 ) -> tuple[dict[str, V], V, list[Microbatch[V]]]:
-    """From what follows `Case.fed_types`: the variables, the loss's cotangent, the microbatches."""
+    """The variables, the loss's cotangent and the microbatches. `fed` follows `fed_types`."""
     rest = iter(fed)
     variables, one = {variable.name: next(rest) for variable in training.variables}, next(rest)
     fields = [field.number for field in training.fed_fields]

@@ -14,11 +14,9 @@ from sbpcheck.bench.collectives import collective_of
 from sbpcheck.bench.data import feed_for
 from sbpcheck.gate.expectations import Gate
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.cases.ids import case_id
+from sbpcheck.oracle.cases.case import Case
 from sbpcheck.oracle.judge.verdict import Status, is_failure
-from sbpcheck.oracle.limits import benchmark_sizes
 from sbpcheck.oracle.plans.traffic import least_bytes
-from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.oracle.tensors.splits import IndivisibleError
 from sbpcheck.ranks.messages import Timed, Timing
 from sbpcheck.ranks.session import Session
@@ -37,12 +35,12 @@ _COPIES_A_RANK = 10
 class Benchmark:
     def __init__(self, session: Session, gate: Gate, case: Case, mode: str) -> None:
         self._session, self._gate, self._case, self.mode = session, gate, case, mode
-        self._first, (step, *later) = case.fed_types[0], case.steps
+        self._first, (step, *later) = case.fed_types[0], case.timed_graph().steps
         self._cast = (self._first, step.type) if step.op == "cast" and not later else None
         self._collective = collective_of(*self._cast) if self._cast else None
         self._rounds: list[tuple[Timed, float | None]] = []
         self._spent = 0.0
-        name = case_id(case)
+        name = case.id
         self.measurement = Measurement(
             id=name,
             mode=mode,
@@ -97,11 +95,10 @@ class Benchmark:
 
     def _measure(self) -> tuple[CaseResult, Timed | None]:
         session, feed = self._session, None
-        with benchmark_sizes():
-            with contextlib.suppress(IndivisibleError):  # The session calls that unsupported.
-                conventions = session.ranks.backend.conventions
-                feed = feed_for(self._case, session.backend.split_rule, conventions)
-            return session.measure(self._case, self.mode, self._timing(), feed)
+        with contextlib.suppress(IndivisibleError):  # The session calls that unsupported.
+            conventions = session.ranks.backend.conventions
+            feed = feed_for(self._case, session.backend.split_rule, conventions)
+        return session.measure(self._case, self.mode, self._timing(), feed)
 
     def _timing(self) -> Timing:
         """By size and device alone, so that every run times a benchmark in the same way."""
@@ -118,7 +115,7 @@ class Benchmark:
 
     def _lack_of_memory(self) -> str:
         case = self._case
-        largest = max(value.type.size * value.type.dtype.itemsize for value in case.values)
+        largest = max(tensor.size * tensor.dtype.itemsize for tensor in case.types)
         needs = largest * max(case.world_size, 4) * _COPIES_A_RANK
         has = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         if needs <= has:

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sbpcheck.oracle import InputError, Mesh
-from sbpcheck.oracle.cases.ids import case_id, parse_id
-from sbpcheck.oracle.limits import benchmark_sizes
-from sbpcheck.oracle.programs.graph import Case
-from sbpcheck.ranks.session import check_repeatable
+from sbpcheck.oracle.cases.case import Case
+from sbpcheck.oracle.cases.ids import parse_id
+from sbpcheck.oracle.limits import MAX_TIMED_ELEMENTS
 from sbpcheck.selection.cases import (
     check_names,
     compile_globs,
@@ -43,12 +42,11 @@ class Choice:
         sizes = parse_sizes(self.sizes or [benchmarks.SIZES[self.device]])
         meshes = [mesh for text in self.meshes for mesh in parse_meshes(text)]
         listed = [name for mesh in self._swept(meshes) for name in benchmarks.listed(mesh, sizes)]
-        with benchmark_sizes():
-            found = {
-                case_id(case): case
-                for pattern in self.patterns or ["*"]
-                for case in _expand(pattern.strip(), listed)
-            }
+        found = {
+            case.id: case
+            for pattern in self.patterns or ["*"]
+            for case in _expand(pattern.strip(), listed)
+        }
         cases = [
             case
             for case in found.values()
@@ -96,11 +94,12 @@ def _parse_size(text: str, whole: str) -> int:
 
 def _expand(pattern: str, listed: Sequence[str]) -> list[Case]:
     if not is_glob(pattern):
-        check_repeatable(case := one_case(pattern))
+        case = one_case(pattern, MAX_TIMED_ELEMENTS)
+        case.timed_graph()  # Raises unless it can be repeated.
         return [case]
     if not (names := list(filter(compile_globs([pattern]).match, listed))):
         raise InputError(
             f"{pattern!r} matches no benchmark on those meshes and sizes; "
             "see them with `sbpcheck bench --list`"
         )
-    return list(map(parse_id, names))
+    return [parse_id(name, MAX_TIMED_ELEMENTS) for name in names]

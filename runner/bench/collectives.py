@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass
 
-from sbpcheck.oracle.tensors.layout import B, Partial, Split
+from sbpcheck.oracle.plans.traffic import one_collective
+from sbpcheck.oracle.tensors.layout import Split
 from sbpcheck.oracle.tensors.tensor import TensorType
 
 
 @dataclass(frozen=True)
-class Collective:
+class TimedCollective:
     kind: str
     axis: int  # of the mesh
     ranks: int  # in one group
@@ -21,27 +22,13 @@ class Collective:
         return (2 if self.kind == "all_reduce" else 1) * (self.ranks - 1) / self.ranks
 
 
-def collective_of(source: TensorType, target: TensorType) -> Collective | None:
+def collective_of(source: TensorType, target: TensorType) -> TimedCollective | None:
     """The one collective, on buffers of equal size, that makes this cast."""
-    mesh, old, new = source.mesh, source.known_layout, target.known_layout
-    if mesh != target.mesh:
-        return None
-    axes = [axis for axis, length in enumerate(mesh.shape) if length > 1]
-    changed = [axis for axis in axes if old[axis] != new[axis]]
     sizes = [_shard_bytes(source), _shard_bytes(target)]
-    if len(changed) != 1 or not all(sizes):
+    if not (all(sizes) and (found := one_collective(source, target))):
         return None
-    (axis,) = changed
-    before, after = old[axis], new[axis]
-    # If an inner axis cuts the same dimension again, the pieces lie in other groups.
-    inner = [old[later] for later in axes if later > axis and isinstance(old[later], Split)]
-    if before == B or isinstance(after, Partial) or before in inner or after in inner:
-        return None
-    if isinstance(before, Partial):
-        kind = "all_reduce" if after == B else "reduce_scatter"
-    else:
-        kind = "all_gather" if after == B else "all_to_all"
-    return Collective(kind, axis, mesh.shape[axis], max(sizes))
+    kind, axis = found
+    return TimedCollective(kind, axis, source.mesh.shape[axis], max(sizes))
 
 
 def _shard_bytes(x: TensorType) -> int:

@@ -6,14 +6,14 @@ import numpy as np
 
 from sbpcheck.fixtures.elements import floats
 from sbpcheck.fixtures.feeds import make_feed
-from sbpcheck.fixtures.needs import Budget, budgets, roles
 from sbpcheck.fixtures.positions import indices
-from sbpcheck.fixtures.recipes import recipe_of
-from sbpcheck.oracle.cases.ids import case_id
+from sbpcheck.oracle.cases.case import Case
+from sbpcheck.oracle.cases.inputs import Operand
+from sbpcheck.oracle.cases.recipes import DEFAULT_RECIPE
 from sbpcheck.oracle.judge.conventions import Conventions
+from sbpcheck.oracle.judge.feed import Feed
 from sbpcheck.oracle.ops.definition import Indexes
-from sbpcheck.oracle.programs.evaluation import Feed
-from sbpcheck.oracle.programs.graph import DEFAULT_RECIPE, Case
+from sbpcheck.oracle.programs.needs import Budget
 from sbpcheck.oracle.tensors.dtypes import Array
 from sbpcheck.oracle.tensors.sharding import distribute
 from sbpcheck.oracle.tensors.splits import regions, window
@@ -32,14 +32,16 @@ def feed_for(case: Case, rule: str, conventions: Conventions) -> Feed:
 def _periodic(case: Case, rule: str) -> Feed | None:
     if case.data != DEFAULT_RECIPE or all(x.size <= PERIOD for x in case.fed_types):
         return None
-    asked, made = roles(case), []
-    for number, tensor, budget in zip(case.inputs, case.fed_types, budgets(case), strict=True):
-        key, role = f"{case_id(case)}#{number}", asked.get(number)
+    made, recipe = [], case.recipe()
+    for wanted in case.wanted_inputs():
+        if not isinstance(wanted, Operand):
+            return None
+        key, tensor, role, budget = wanted.key, wanted.type, wanted.role, wanted.budget
         if isinstance(role, Indexes) and tensor.kind == "int":
-            value = indices(key, tensor, recipe_of(case), role)
+            value = indices(key, tensor, recipe, role)
             made.append((value, distribute(value, tensor, rule, key)))
         elif budget and tensor.kind == "float" and role in (None, "logits"):
-            period = floats(key, PERIOD, tensor.dtype, recipe_of(case), budget)
+            period = floats(key, PERIOD, tensor.dtype, recipe, budget)
             made.append(_repeated(period, tensor, budget, rule, key))
         else:
             return None

@@ -8,8 +8,8 @@ from functools import partial
 from sbpcheck.bench.benchmark import ROUNDS, Benchmark
 from sbpcheck.bench.machine_speed import ring_session, time_fixed_work
 from sbpcheck.gate.expectations import Gate
+from sbpcheck.oracle.cases.case import Case
 from sbpcheck.oracle.judge.verdict import Status
-from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.ranks.multihost.agents import LostHostError
 from sbpcheck.ranks.session import Session
 from sbpcheck.reports.bench_gate import check_comparable, compare

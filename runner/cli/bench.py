@@ -17,7 +17,6 @@ from sbpcheck.cli.output import DEFAULT_OUT, output_folder
 from sbpcheck.gate.expectations import Gate
 from sbpcheck.gate.reading import expectations_path, read_expectations
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.cases.ids import case_id
 from sbpcheck.ranks.devices import DeviceRequest
 from sbpcheck.ranks.multihost import agent
 from sbpcheck.ranks.multihost.rendezvous import Rendezvous
@@ -109,7 +108,7 @@ def bench(
             patterns or (), suite or (), mesh or (), sizes or (), max_ranks, kind
         ).cases()
         if list_only:
-            say(map(case_id, cases))
+            say(case.id for case in cases)
             return
         limit = default_timeout(cases) if timeout is None else timeout
         modes, path = split_names(mode or []), expectations_path(expect, backend)

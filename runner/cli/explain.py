@@ -2,7 +2,7 @@
 
 from sbpcheck.cli import options
 from sbpcheck.cli.exits import one_line_errors
-from sbpcheck.cli.explanation import explain
+from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle.tensors.splits import check_rule
 from sbpcheck.reports.terminal import say
 from sbpcheck.selection.cases import one_case
@@ -15,4 +15,5 @@ def explain_case(
     """Draw who holds what before and after, the right result, and the least communication."""
     with one_line_errors():
         check_rule(rule := rule.strip().lower())
-        say(list(explain(one_case(case), rule)))
+        parsed = one_case(case)
+        say(list(parsed.explain(make_feed(parsed, rule))))

@@ -2,7 +2,6 @@
 
 from sbpcheck.cli import options
 from sbpcheck.cli.exits import one_line_errors
-from sbpcheck.oracle.cases.ids import case_id
 from sbpcheck.reports.terminal import say
 from sbpcheck.selection.cases import Selection
 
@@ -22,4 +21,4 @@ def list_cases(
         patterns or (), cases or (), suite or (), mesh or (), tag or (), level, seed, max_ranks
     )
     with one_line_errors():
-        say(map(case_id, selection.cases()))
+        say(case.id for case in selection.cases())

@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.plans.plan import plan_file, plan_id
+from sbpcheck.oracle.cases.planning import plan_id
+from sbpcheck.oracle.plans.plan import plan_sketch
 from sbpcheck.oracle.plans.sketches import SketchFile
 from sbpcheck.oracle.tensors.splits import check_rule
 from sbpcheck.reports.files import decode_json, read_text
@@ -33,7 +34,7 @@ def plan_of(program: str, rule: str, stored: bool) -> PlanFile:
         return made
     sketch = read_json(path, SketchFile, FORMAT)
     with errors_in(path):
-        return plan_file_of(plan_file(sketch, rule))
+        return plan_file_of(plan_sketch(sketch, rule))
 
 
 def is_file(path: Path) -> bool:

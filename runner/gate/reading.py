@@ -14,7 +14,7 @@ from tomlkit.exceptions import TOMLKitError
 from sbpcheck.backends.registry import EXPECTATIONS, shipped_expectations
 from sbpcheck.gate.expectations import FORMAT, NEVER_EXPECTED, Entry, Expectations, Patterns
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.cases.sample import Sample
 from sbpcheck.oracle.cases.tags import TAGS
 from sbpcheck.oracle.judge.verdict import Status
@@ -137,7 +137,7 @@ def _names(what: str, known: Collection[str]) -> Callable[[object], tuple[str, .
 
 
 def _patterns(value: object) -> Patterns:
-    return Patterns(tuple(t if is_glob(t) else case_id(parse_id(t)) for t in _texts(value)))
+    return Patterns(tuple(t if is_glob(t) else parse_id(t).id for t in _texts(value)))
 
 
 def _version(value: object) -> SpecifierSet:

@@ -15,8 +15,7 @@ from sbpcheck.gate.expectations import FORMAT, NEVER_EXPECTED, Entry, Expectatio
 from sbpcheck.gate.learning import Learner
 from sbpcheck.gate.reading import header_lines, parse_expectations
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.cases.ids import case_id, parse_id
-from sbpcheck.oracle.cases.tags import tags_of
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.judge.verdict import Status
 from sbpcheck.reports.files import read_text, replace_file
 from sbpcheck.reports.results import BackendInfo, CaseResult, Results
@@ -119,7 +118,7 @@ def _absent(
     if level is None:
         level = Level.SMOKE if ran <= set(listed(Level.SMOKE)) else Level.STANDARD
     left_out = (name for name in listed(level) if name not in ran)
-    return {name: tags_of(parse_id(name), backend.split_rule) for name in left_out}
+    return {name: parse_id(name).tags(backend.split_rule) for name in left_out}
 
 
 def _with_keys(text: str, keys: dict[str, object]) -> Any:
@@ -171,7 +170,7 @@ def _exempt(table: Any, names: Sequence[str]) -> bool:
     """Take these cases out of an entry. False if that leaves nothing of it."""
     ids_key, except_key = _spelling(table, "ids"), _spelling(table, "except_ids")
     ids, gone = _as_list(table.get(ids_key, [])), {*names, *map(without_seed, names)}
-    staying = [text for text in ids if is_glob(text) or case_id(parse_id(text)) not in gone]
+    staying = [text for text in ids if is_glob(text) or parse_id(text).id not in gone]
     if ids and not staying:
         return False
     if len(staying) < len(ids):

@@ -5,9 +5,8 @@ import pytest
 from sbpcheck.backends.registry import DEFAULT
 from sbpcheck.gate.expectations import Gate
 from sbpcheck.gate.reading import expectations_path, read_expectations
-from sbpcheck.oracle.cases.ids import case_id
+from sbpcheck.oracle.cases.case import Case
 from sbpcheck.oracle.judge.verdict import Status, is_failure
-from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.pytest_plugin.problems import problem_of
 from sbpcheck.ranks.session import Session
 from sbpcheck.reports.groups import group_failures
@@ -66,6 +65,5 @@ class Items:
         session.known_failures = self._gate
         self.work = schedule(cases, session)
         self.names = [
-            case_id(case) + (f"-{mode}" if len(session.modes) > 1 else "")
-            for case, mode in self.work
+            case.id + (f"-{mode}" if len(session.modes) > 1 else "") for case, mode in self.work
         ]

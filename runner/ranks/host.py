@@ -22,9 +22,9 @@ from sbpcheck.backends.registry import CannotRunError, confine, load, prepare
 from sbpcheck.backends.scripting import Scripted
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.cases.ids import parse_id
-from sbpcheck.ranks import worker
 from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel
+from sbpcheck.ranks.exceptions import location, summary
 from sbpcheck.ranks.forking import Forked
 from sbpcheck.ranks.launched import Launched
 from sbpcheck.ranks.messages import (
@@ -90,7 +90,7 @@ def _serve(name: str, device: str, runner: Channel, folder: str) -> None:
         runner.send(NotLoaded(str(error), bad_input=isinstance(error, InputError)))
         return
     except (Exception, SystemExit) as error:
-        cause = f"{worker.summary(error)} ({worker.location(error)})"
+        cause = f"{summary(error)} ({location(error)})"
         runner.send(NotLoaded(f"backend {name} fails to load: {cause}; mend that first", False))
         return
     runner.send(declared)
@@ -154,7 +154,7 @@ def _look_for_gpus(declared: Loaded, backend: Backend[Any]) -> Loaded | NotLoade
             declared, gpus=list(map(str, gpus.models)), versions=versions
         )
     except Exception as error:
-        said = str(error) if isinstance(error, UnsupportedError) else worker.summary(error)
+        said = str(error) if isinstance(error, UnsupportedError) else summary(error)
         return NotLoaded(said, bad_input=False)
 
 

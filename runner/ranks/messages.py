@@ -10,7 +10,6 @@ import numpy as np
 from sbpcheck.backends.protocol import Meeting
 from sbpcheck.oracle.cases.sample import Sample
 from sbpcheck.oracle.judge.conventions import Conventions
-from sbpcheck.oracle.judge.randomness import Probe
 from sbpcheck.oracle.tensors.dtypes import Array, from_numpy_name, numpy_name
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
@@ -154,7 +153,7 @@ class Job(msgspec.Struct, array_like=True):
     case: str
     shards: list[dict[int, PackedArray]]
     strides: list[Shape | None]
-    counts: list[int] = []
+    shared: list[PackedArray] = []
 
 
 class Timing(msgspec.Struct, frozen=True):
@@ -185,13 +184,9 @@ class Batch(Message):
 class Finished(Message):
     """Worker: the case ran, and this is what the backend holds now."""
 
-    outputs: list[PackedTensor]
-    gradients: list[PackedTensor]
-    fed: list[PackedTensor]
-    probes: dict[Probe, list[PackedTensor]] = {}
+    records: list[dict[str, PackedTensor]]
     seconds: float = 0.0
     timed: Timed | None = None
-    records: list[dict[str, PackedTensor]] = []
 
 
 class Raised(Message):
@@ -199,7 +194,7 @@ class Raised(Message):
 
     kind: Literal["refusal", "error", "adapter"]
     reason: str
-    where: str = ""
+    location: str = ""
     steps_done: int = 0  # or -1, while the inputs are placed or the seed is set
     declared: bool = False  # The adapter said no, and the framework was never asked.
     more: list[str] = []  # further lines of the exception's message

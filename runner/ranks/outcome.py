@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from sbpcheck.oracle.cases.case import Case
 from sbpcheck.oracle.judge.claims import Claim, Claims, Record
+from sbpcheck.oracle.judge.feed import Feed
 from sbpcheck.oracle.judge.verdict import Status, Verdict
-from sbpcheck.oracle.programs.evaluation import Feed
-from sbpcheck.oracle.programs.graph import Case
-from sbpcheck.oracle.programs.judging import Observation, judge_raising
 from sbpcheck.oracle.tensors.mesh import name_ranks
 from sbpcheck.ranks.messages import Finished, PackedTensor, Raised, Timed, unpack_type
 from sbpcheck.ranks.pool import Died, Replies, Silent
@@ -74,25 +73,15 @@ def due_refusal(case: Case, feed: Feed, failed: Verdict, replies: Replies) -> Ve
     if declared or failed.status == Status.ADAPTER_ERROR:
         return None
     raised = failed.status in (Status.ERROR, Status.UNSUPPORTED) and steps_done(replies) >= 0
-    return judge_raising(case, feed, steps_done(replies) if raised else None)
+    return case.due_refusal(feed, steps_done(replies) if raised else None)
 
 
-def observation(replies: Replies) -> Observation:
+def records(replies: Replies) -> list[Record]:
     """All that the workers read, once each has finished."""
-    done = {ranks: reply for ranks, reply in replies.items() if isinstance(reply, Finished)}
-    return Observation(
-        outputs=_claims({ranks: reply.outputs for ranks, reply in done.items()}),
-        gradients=_claims({ranks: reply.gradients for ranks, reply in done.items()}),
-        fed=_claims({ranks: reply.fed for ranks, reply in done.items()}),
-        probes={
-            probe: _claims({ranks: reply.probes[probe] for ranks, reply in done.items()})
-            for probe in next(iter(done.values())).probes
-        },
-        records=[
-            _record(dict(zip(done, views, strict=True)))
-            for views in zip(*(reply.records for reply in done.values()), strict=True)
-        ],
-    )
+    done = {ranks: reply.records for ranks, reply in replies.items() if isinstance(reply, Finished)}
+    return [
+        _record(dict(zip(done, views, strict=True))) for views in zip(*done.values(), strict=True)
+    ]
 
 
 def _record(views: Mapping[tuple[int, ...], Mapping[str, PackedTensor]]) -> Record:
@@ -102,17 +91,6 @@ def _record(views: Mapping[tuple[int, ...], Mapping[str, PackedTensor]]) -> Reco
         for name, packed in view.items():
             record.setdefault(name, {}).update(_claims_of_worker(ranks, packed))
     return record
-
-
-def _claims(tensors: Mapping[tuple[int, ...], list[PackedTensor]]) -> list[Claims]:
-    return [
-        {
-            rank: claim
-            for ranks, packed in zip(tensors, views, strict=True)
-            for rank, claim in _claims_of_worker(ranks, packed)
-        }
-        for views in zip(*tensors.values(), strict=True)
-    ]
 
 
 def _claims_of_worker(ranks: Sequence[int], packed: PackedTensor) -> Iterator[tuple[int, Claim]]:
@@ -131,10 +109,9 @@ def _about(
         ranks.setdefault(raised[rank].reason, []).append(rank)
     headline, *rest = (form.format(ranks=name_ranks(r), reason=text) for text, r in ranks.items())
     first = raised[next(iter(ranks.values()))[0]]
-    where = [f"at {first.where}"] if first.where else []
-    return Verdict(
-        status, headline, (*first.more, *where, *rest[:3], *more), _pattern(first.reason)
-    )
+    where = [f"at {first.location}"] if first.location else []
+    details = (*first.more, *where, *rest[:3], *more)
+    return Verdict(status, headline, details, _pattern(first.reason), location=first.location)
 
 
 def _pattern(message: str) -> str:

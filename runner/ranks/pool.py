@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from sbpcheck.oracle.programs.evaluation import Feed
+from sbpcheck.oracle.judge.feed import Feed
 from sbpcheck.ranks.channel import Channel
 from sbpcheck.ranks.messages import (
     AnyMessage,
@@ -172,7 +172,12 @@ def job_for(name: str, feed: Feed, ranks: Sequence[int]) -> Job:
         {rank: PackedArray.of(tensor.shards[rank]) for rank in ranks if rank in tensor.shards}
         for tensor in feed.tensors
     ]
-    return Job(name, shards, [tensor.strides for tensor in feed.tensors], list(feed.counts))
+    return Job(
+        name,
+        shards,
+        [tensor.strides for tensor in feed.tensors],
+        [*map(PackedArray.of, feed.shared)],
+    )
 
 
 def _how(code: int) -> str:

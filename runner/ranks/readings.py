@@ -1,4 +1,4 @@
-"""Holding an adapter to the protocol, so that its mistakes are not blamed on the framework."""
+"""Checking what an adapter returns, and packing the tensors that it reads."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache

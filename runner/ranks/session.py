@@ -11,13 +11,10 @@ from typing import Protocol
 from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.cases.ids import case_id
+from sbpcheck.oracle.cases.case import Case
 from sbpcheck.oracle.cases.sample import Sample
-from sbpcheck.oracle.cases.tags import tags_of
+from sbpcheck.oracle.judge.feed import Feed
 from sbpcheck.oracle.judge.verdict import Status, Verdict, is_failure
-from sbpcheck.oracle.programs.evaluation import Feed
-from sbpcheck.oracle.programs.graph import Case
-from sbpcheck.oracle.programs.judging import judge
 from sbpcheck.oracle.tensors.dtypes import Array
 from sbpcheck.oracle.tensors.splits import IndivisibleError, regions
 from sbpcheck.ranks import outcome
@@ -30,7 +27,6 @@ from sbpcheck.reports.results import BackendInfo, CaseResult
 DEFAULT_TIMEOUT = 30.0
 # A case that is expected to hang can raise no false alarm, and if mended is as quick as others.
 _EXPECTED_HANG_SECONDS = 3.0
-_TRAINING_PATIENCE = 4  # A training run is many programs.
 _BATCH_CASES = 128
 _BATCH_ELEMENTS = 2**20
 
@@ -72,7 +68,7 @@ class Session:
         self._option, self._device = backend.strip(), DeviceRequest.parse(device, share_gpus)
         self._modes, self._timeout_given = modes, timeout is not None
         self._timeout = timeout = DEFAULT_TIMEOUT if timeout is None else timeout
-        self._slowest = 0.0  # of the cases that have finished, training runs aside
+        self._slowest = 0.0  # of the cases that have finished, long ones aside
         check_timeout(timeout)
         self.known_failures: KnownFailures | None = None
         self.ranks = Supervisor(self._option, self._device, timeout, world)
@@ -135,16 +131,15 @@ class Session:
         self, case: Case, mode: str, timing: Timing, feed: Feed | None = None
     ) -> tuple[CaseResult, Timed | None]:
         """Time a case in its ranks, and judge the last call. Only a pass gets a time."""
-        check_repeatable(case)
+        case.timed_graph()  # Raises unless it can be repeated.
         trial = replace(self._prepare(case, feed), timing=timing)
         ((_, verdict, seconds),) = self._check_all([trial], mode, lambda: None)
         timed = trial.timed[0] if trial.timed and verdict.status == Status.PASS else None
         return self._record(trial, mode, verdict, seconds), timed
 
-    def check_prefix(self, case: Case, mode: str, feed: Feed, steps: int) -> Verdict:
-        """Run the first steps of a case on the same data, forward only."""
-        prefix = case.prefix(steps)
-        count = len(prefix.inputs)
+    def check_prefix(self, prefix: Case, mode: str, feed: Feed) -> Verdict:
+        """Run one of a case's prefixes on that case's data."""
+        count = len(prefix.fed_types)
         return self.check(
             prefix, mode, replace(feed, values=feed.values[:count], tensors=feed.tensors[:count])
         )
@@ -159,12 +154,12 @@ class Session:
         return self.ranks.backend
 
     def _prepare(self, case: Case, feed: Feed | None = None) -> _Trial:
-        rule, name = self.backend.split_rule, case_id(case)
+        rule, name = self.backend.split_rule, case.id
         try:
             for tensor in case.fed_types + case.requested_types:
                 regions(tensor, rule)
         except IndivisibleError as error:
-            reason = str(error).partition(";")[0]
+            reason = error.cause
             return _Trial(case, name, Verdict(Status.UNSUPPORTED, reason, symptom="uneven split"))
         return _Trial(case, name, feed or self.feed(case))
 
@@ -174,7 +169,7 @@ class Session:
         """Judge trials of one world size. `meanwhile` is called whenever the ranks get work."""
         yield from ((t, t.feed, 0.0) for t in batch if isinstance(t.feed, Verdict))
         waiting = deque((trial, trial.feed) for trial in batch if isinstance(trial.feed, Feed))
-        refused: list[tuple[_Checked, Feed, int]] = []
+        refused: list[tuple[_Checked, Feed, Case]] = []
         while waiting:
             try:
                 pool = self.ranks.pool_for(batch[0].case.world_size, mode)
@@ -192,11 +187,11 @@ class Session:
                 seconds = outcome.seconds(replies) or time.perf_counter() - began
                 failure = outcome.failure(replies, trial.case.involved, limit)
                 if failure is None:
-                    if not trial.case.training:
+                    if trial.case.timeout_factor == 1:
                         self._slowest = max(self._slowest, seconds)
                     if trial.timing:
                         trial.timed.append(outcome.timed(replies))
-                    yield trial, judge(trial.case, feed, outcome.observation(replies)), seconds
+                    yield trial, trial.case.judge(feed, outcome.records(replies)), seconds
                     if self._may_crash(trial, mode):  # It may have written where it should not.
                         self.ranks.stop()
                         break
@@ -207,32 +202,34 @@ class Session:
                 due = outcome.due_refusal(trial.case, feed, failure, replies)
                 # A refusal, also one that was due, says nothing of the steps that ran before it.
                 said_no = due.status == Status.PASS if due else not spoilt
-                if said_no and (steps := _steps_to_rerun(trial.case, outcome.steps_done(replies))):
-                    refused.append(((trial, due or failure, seconds), feed, steps))
+                if said_no and (
+                    ran := trial.case.prefixes()[: max(outcome.steps_done(replies), 0)]
+                ):
+                    refused.append(((trial, due or failure, seconds), feed, ran[-1]))
                 else:
                     yield trial, due or failure, seconds
                 if spoilt:
                     break
 
-        for (trial, refusal, seconds), feed, steps in refused:  # now that the ranks are idle
-            yield trial, self._failure_before(trial.case, mode, feed, steps) or refusal, seconds
+        for (trial, refusal, seconds), feed, prefix in refused:  # now that the ranks are idle
+            yield trial, self._failure_before(prefix, mode, feed) or refusal, seconds
 
     def _may_crash(self, trial: _Trial, mode: str) -> bool:
-        tags = partial(tags_of, trial.case, self.backend.split_rule)
+        tags = partial(trial.case.tags, self.backend.split_rule)
         return bool(self.known_failures and self.known_failures.may_crash(trial.name, mode, tags))
 
     def _limit(self, trial: _Trial, mode: str) -> float:
-        tags = partial(tags_of, trial.case, self.backend.split_rule)
+        tags = partial(trial.case.tags, self.backend.split_rule)
         known = self.known_failures
-        if trial.case.training and not self._timeout_given:
-            return self._timeout * _TRAINING_PATIENCE
+        if trial.case.timeout_factor > 1 and not self._timeout_given:
+            return self._timeout * trial.case.timeout_factor
         if self._timeout_given or not (known and known.expects_hang(trial.name, mode, tags)):
             return self._timeout
         return min(self._timeout, max(_EXPECTED_HANG_SECONDS, 3 * self._slowest))
 
-    def _failure_before(self, case: Case, mode: str, feed: Feed, steps: int) -> Verdict | None:
+    def _failure_before(self, prefix: Case, mode: str, feed: Feed) -> Verdict | None:
         """A failure in the steps before a refusal, which outranks it."""
-        verdict = self.check_prefix(case, mode, feed, steps)
+        verdict, steps = self.check_prefix(prefix, mode, feed), prefix.step_count
         if not is_failure(verdict.status):
             return None
         note = f"that is after step {steps}; the backend refuses what follows"
@@ -245,21 +242,15 @@ class Session:
             suite=trial.case.suite,
             status=verdict.status.value,
             seconds=round(seconds, 6),
-            tags=tags_of(trial.case, self.backend.split_rule),
+            tags=trial.case.tags(self.backend.split_rule),
             reason=verdict.reason,
             details=list(verdict.details),
             symptom=verdict.symptom,
+            aspect=verdict.aspect,
+            location=verdict.location,
             indirect=verdict.indirect,
             steps=verdict.steps,
             excerpt=verdict.excerpt,
-        )
-
-
-def check_repeatable(case: Case) -> None:
-    if case.grad or case.drawn or case.overwritten or case.routine:
-        raise InputError(
-            f"{case_id(case)} cannot be repeated as it is; time cases with no grad=, no "
-            "inplace=1, no random op, no training and no loader"
         )
 
 
@@ -276,17 +267,12 @@ def find_mode(asked: str, backend: str, modes: Sequence[str]) -> str:
     return known[asked.strip().lower()]
 
 
-def _steps_to_rerun(case: Case, done: int) -> int:
-    """The longest prefix that ran before a refusal, short of the whole case."""
-    return 0 if case.routine else max(min(done, len(case.steps) - (case.grad is None)), 0)
-
-
 def _batches(cases: Iterable[Case]) -> Iterator[list[Case]]:
     """Runs of cases with one world size, of bounded length and bounded data."""
     batch: list[Case] = []
     elements = world = 0
     for case in cases:
-        size = sum(value.type.size for value in case.values)
+        size = case.elements
         full = len(batch) == _BATCH_CASES or elements + size > _BATCH_ELEMENTS
         if batch and (full or case.world_size != world):
             yield batch

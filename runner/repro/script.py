@@ -14,11 +14,13 @@ from sbpcheck.backends.scripting import Scripted, indented
 from sbpcheck.backends.transcription import array_literal
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle import Layout, Partial, Split, TensorType
-from sbpcheck.oracle.cases.ids import case_id
-from sbpcheck.oracle.errors import RefusalError, UndecidableError, UndeclaredError
+from sbpcheck.oracle.cases.case import Case
+from sbpcheck.oracle.errors import RefusalError, UndecidableError, UnjudgeableError
+from sbpcheck.oracle.judge.feed import Feed
+from sbpcheck.oracle.judge.randomness import first_seed
 from sbpcheck.oracle.judge.reference import Reference
-from sbpcheck.oracle.programs.evaluation import Feed, evaluate
-from sbpcheck.oracle.programs.graph import Case, Step
+from sbpcheck.oracle.programs.evaluation import evaluate
+from sbpcheck.oracle.programs.graph import Graph, Step
 from sbpcheck.oracle.tensors.splits import IndivisibleError, region_shape, regions
 
 _WHOLE = """\
@@ -63,25 +65,28 @@ def reproduce(backend: Backend[Any], case: Case, mode: str, timeout: float) -> s
     """Raises `CannotRunError` if there can be no script."""
     if not isinstance(backend, Scripted):
         raise CannotRunError(f"backend {backend.name} writes no scripts; use `sbpcheck explain`")
-    if case.routine:
+    if not (graph := case.script_graph()):
         raise CannotRunError(
-            "there is no script for a training run or a loader; use `sbpcheck explain`"
+            f"there is no script for the suite {case.suite}; use `sbpcheck explain`"
         )
-    size, name = case.world_size, case_id(case)
-    twinned = backend.conventions.layout_invariant_rng and list(case.values) == case.sources[:1]
+    size, name = case.world_size, case.id
+    twinned = backend.conventions.layout_invariant_rng and list(graph.values) == graph.sources[:1]
     if twinned:  # The same draw in B must be equal.
-        case = replace(case, values=(*case.steps, case.steps[0].replicated()))
+        graph = replace(graph, values=(*graph.steps, graph.steps[0].replicated()))
     backend.world = World(size, tuple(range(size)), "cpu", mode, Path())
     try:
         feed = replace(make_feed(case, backend.split_rule), conventions=backend.conventions)
-        for tensor in case.requested_types:
+        for tensor in graph.requested_types:
             regions(tensor, feed.rule)
-        script, wanted = backend.script(case, feed.values, feed.tensors), _wanted(case, feed)
-    except (IndivisibleError, UndecidableError, UndeclaredError, UnsupportedError) as error:
-        reason = str(error).partition(";")[0]
+        script, wanted = (
+            backend.script(graph, feed.values, feed.tensors, first_seed(name)),
+            _wanted(graph, feed),
+        )
+    except (IndivisibleError, UndecidableError, UnjudgeableError, UnsupportedError) as error:
+        reason = error.cause if isinstance(error, IndivisibleError) else error
         raise CannotRunError(f"there is no script for {backend.name} in {mode}: {reason}") from None
 
-    results = [*script.results, *(f"x{n}" for n in _overwritten(case))]
+    results = [*script.results, *(f"x{n}" for n in _overwritten(graph))]
     fields = {"processes": script.processes, "timeout": timeout}
     lines = [
         f"# Exits with 1 if {name} fails, and else with 0. Written for {backend.name} {backend.version()}, mode {mode}.",
@@ -98,32 +103,32 @@ def reproduce(backend: Backend[Any], case: Case, mode: str, timeout: float) -> s
         return "\n".join([*lines, _ATTEMPT, start, _REFUSING]) + "\n"
     lines += [f"WANT = [{', '.join(wanted)}]", _WHOLE]
     lines.append(_START.format(wanted="*(each[:3] for each in WANT)", target="program", **fields))
-    unlike = _UNRANDOM + _UNLIKE_TWIN * twinned if case.drawn else _UNLIKE
+    unlike = _UNRANDOM + _UNLIKE_TWIN * twinned if graph.drawn else _UNLIKE
     lines.append(_JUDGING.format(unlike=unlike))
     return "\n".join(lines) + "\n"
 
 
-def _overwritten(case: Case) -> dict[int, int]:
+def _overwritten(graph: Graph) -> dict[int, int]:
     """The inputs that must become an output."""
-    return {n: output for n, output in case.overwritten.items() if output is not None}
+    return {n: output for n, output in graph.overwritten.items() if output is not None}
 
 
-def _wanted(case: Case, feed: Feed) -> list[str] | str:
+def _wanted(graph: Graph, feed: Feed) -> list[str] | str:
     """The source of what each result must be; or why the case must be refused."""
     try:
-        outputs, gradients = evaluate(case, feed)
+        outputs, gradients = evaluate(graph, feed)
     except RefusalError as error:
         return str(error)
-    if case.drawn:
-        if len(case.sources) < len(case.steps):
+    if graph.drawn:
+        if len(graph.sources) < len(graph.steps):
             raise UnsupportedError("its right result depends on what is drawn")
-        return [_random(step, feed.rule) for step in case.sources]
+        return [_random(step, feed.rule) for step in graph.sources]
     forced = [
-        replace(x, type=case.gradient_type(n))
-        for n, x in zip(case.differentiated, gradients, strict=False)
+        replace(x, type=graph.gradient_type(n))
+        for n, x in zip(graph.differentiated, gradients, strict=False)
     ]
-    by_number = dict(zip(case.outputs, outputs, strict=True))
-    inputs = [by_number[output] for output in _overwritten(case).values()]
+    by_number = dict(zip(graph.outputs, outputs, strict=True))
+    inputs = [by_number[output] for output in _overwritten(graph).values()]
     return list(map(_exact, [*outputs, *forced, *gradients[len(forced) :], *inputs]))
 
 

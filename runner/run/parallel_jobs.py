@@ -6,7 +6,7 @@ import time
 from collections.abc import Generator, Sequence
 from itertools import groupby
 
-from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.oracle.cases.case import Case
 from sbpcheck.ranks.session import Session
 from sbpcheck.reports.results import CaseResult
 

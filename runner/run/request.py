@@ -11,10 +11,8 @@ from pathlib import Path
 
 from sbpcheck.gate.expectations import Expectations, Gate
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.cases.ids import case_id
-from sbpcheck.oracle.cases.tags import tags_of
+from sbpcheck.oracle.cases.case import Case
 from sbpcheck.oracle.judge.verdict import Status
-from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.ranks.multihost.agents import LostHostError
 from sbpcheck.ranks.session import Session
 from sbpcheck.reports.folder import Folder
@@ -56,7 +54,7 @@ def schedule(cases: Sequence[Case], session: Session) -> list[tuple[Case, str]]:
         for mode in session.modes
         for case in ordered
         if mode not in session.samples
-        or in_sample(session.samples[mode], case_id(case), partial(tags_of, case, rule))
+        or in_sample(session.samples[mode], case.id, partial(case.tags, rule))
     ]
 
 
@@ -64,7 +62,7 @@ def run_request(sessions: Sequence[Session], request: Request, folder: Folder) -
     """After a `KeyboardInterrupt` or a lost host, the results so far, marked as incomplete."""
     began, session = time.perf_counter(), sessions[0]
     everything = schedule(request.cases, session)
-    keys = [(case_id(case), mode) for case, mode in everything]
+    keys = [(case.id, mode) for case, mode in everything]
     part = slice(request.part[0] - 1, None, request.part[1])
     work = dict(zip(keys[part], everything[part], strict=True))
     if not work:

@@ -3,14 +3,14 @@
 import fnmatch
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from sbpcheck.fixtures.recipes import recipe_of
 from sbpcheck.oracle import InputError, Mesh
-from sbpcheck.oracle.cases.ids import case_id, parse_id
-from sbpcheck.oracle.cases.tags import TAGS, tags_of
-from sbpcheck.oracle.programs.graph import Case
+from sbpcheck.oracle.cases.case import Case
+from sbpcheck.oracle.cases.ids import parse_id
+from sbpcheck.oracle.cases.tags import TAGS
+from sbpcheck.oracle.limits import MAX_ELEMENTS
 from sbpcheck.selection.case_files import read_case_file
 from sbpcheck.suites.axes import Level
 from sbpcheck.suites.catalog import SUITES, listed, suites_starting
@@ -61,12 +61,14 @@ class Selection:
                     f"{' '.join(map(str, present))}, or give a whole id on that mesh"
                 )
         cases = [case for case in cases if not meshes or case.mesh in meshes]
-        cases = [case for case in cases if not tags or tags <= set(tags_of(case))]
+        cases = [case for case in cases if not tags or tags <= set(case.tags())]
         cases = [c for c in cases if self.max_ranks is None or c.world_size <= self.max_ranks]
         if not cases:
             raise InputError("no case matches all of the filters; drop one, or try --level full")
         if self.seed:
-            return list(dict.fromkeys(replace(case, seed=case.seed or self.seed) for case in cases))
+            return list(
+                dict.fromkeys(case.with_data(case.data, case.seed or self.seed) for case in cases)
+            )
         return cases
 
     def whole_level(self, cases: Sequence[Case]) -> str:
@@ -87,7 +89,7 @@ class Selection:
     def _expand(self, pattern: str) -> dict[str, Case]:
         if not is_glob(pattern):
             case = one_case(pattern)
-            return {case_id(case): case}
+            return {case.id: case}
         glob = compile_globs([pattern])
         matches = {name: parse_id(name) for name in self._listed(pattern) if glob.match(name)}
         if not matches:
@@ -98,10 +100,11 @@ class Selection:
         return matches
 
 
-def one_case(text: str) -> Case:
+def one_case(text: str, max_elements: int = MAX_ELEMENTS) -> Case:
     if is_glob(text):
         raise InputError(f"{text!r} is a glob; give one id, such as `sbpcheck list` prints")
-    recipe_of(case := parse_id(text.strip()))
+    case = parse_id(text.strip(), max_elements)
+    case.recipe()  # Raises unless its data= means something.
     return case
 
 

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from sbpcheck.oracle import InputError
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.judge.verdict import Status, is_failure
-from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.ranks.session import Session
 from sbpcheck.reports.results import CaseResult, FailureGroup
 
@@ -66,26 +64,17 @@ def _findings(session: Session, failure: CaseResult) -> Iterator[str]:
     if failure.status == Status.ADAPTER_ERROR or known_hang:
         return
     case, mode = parse_id(failure.id), failure.mode
-    if case.routine:  # Its verdict names the step, and it shrinks by its options.
-        return
     feed = session.feed(case)
-    for steps in range(1, len(case.steps) + bool(case.grad)):
-        verdict = session.check_prefix(case, mode, feed, steps)
+    for prefix in case.prefixes():
+        verdict = session.check_prefix(prefix, mode, feed)
         if is_failure(verdict.status):
-            op = case.steps[steps - 1].op
-            yield f"already {verdict.status} after step {steps} ({op}): {verdict.reason}"
+            step = f"step {prefix.step_count} ({prefix.ops[-1]})"
+            yield f"already {verdict.status} after {step}: {verdict.reason}"
             break
 
-    if alone := _on_one_rank(case):
+    if len(case.ranks) > 1 and (alone := case.on_one_rank()):
         status = session.check(alone, mode, session.feed(alone, feed.values)).status
         if status == Status.PASS:
             yield "right on one rank, so the sharding causes it"
         elif is_failure(status):
-            yield f"fails on one rank too ({status}), so it takes no sharding"
-
-
-def _on_one_rank(case: Case) -> Case | None:
-    try:
-        return case.on_one_rank() if len(case.ranks) > 1 else None
-    except InputError:  # It names ranks.
-        return None
+            yield f"also fails on one rank ({status}), so sharding is not the cause"

@@ -19,10 +19,10 @@ def add_evidence(
     scripted = []
     for group in groups[:_MOST_GROUPS]:
         first = cases[group.key]
-        if first.excerpt is None and first.symptom.endswith(" values"):
+        if first.excerpt is None and first.aspect == "values":
             first.excerpt = session.check(parse_id(first.id), first.mode).excerpt
         name = to_reproduce(first)
-        if group.repro and sum(x.type.size for x in parse_id(name).values) <= _SCRIPT_ELEMENTS:
+        if group.repro and parse_id(name).elements <= _SCRIPT_ELEMENTS:
             scripted.append((group, name))
     if scripted:
         scripts = session.ranks.scripts([(name, group.mode) for group, name in scripted])

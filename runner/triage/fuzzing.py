@@ -9,10 +9,9 @@ from itertools import count, cycle
 import hypothesis
 
 from sbpcheck.gate.expectations import Entry, Expectations
-from sbpcheck.oracle.cases.ids import case_id, parse_id
-from sbpcheck.oracle.cases.tags import tags_of
+from sbpcheck.oracle.cases.case import Case
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.judge.verdict import is_failure
-from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.ranks.session import Session
 from sbpcheck.reports.results import CaseResult
 from sbpcheck.suites.axes import Draw, Level
@@ -54,7 +53,7 @@ class Search:
         deadline, seen = time.monotonic() + seconds, set[tuple[str, str]]()
         even = self.session.backend.split_rule == "even"
         for mode, batch in zip(cycle(self.session.modes), batches(seed, max_ranks, even)):
-            fresh = [case for case in batch if (case_id(case), mode) not in seen]
+            fresh = [case for case in batch if (case.id, mode) not in seen]
             failures: list[CaseResult] = []
             try:
                 for result in self.session.run_all(sorted(fresh, key=lambda c: c.world_size), mode):
@@ -106,9 +105,9 @@ class Search:
         case = parse_id(found.id)
         level = (self.expectations and self.expectations.level) or Level.STANDARD
         relatives = listed(level, [case.suite]) if entries else []
-        for name in [found.id, *(n for n in relatives if case.steps[-1].op in n)]:
+        for name in [found.id, *(n for n in relatives if case.ops[-1] in n)]:
             for entry in (e for e in entries if not e.ids.texts or e.ids.match([name])):
-                tags = tags_of(parse_id(name), backend.split_rule)
+                tags = parse_id(name).tags(backend.split_rule)
                 other = CaseResult(name, found.mode, "", found.status, 0, tags)
                 if entry.matches(other) and shrunk.is_part_of(other):
                     return entry.reason

@@ -4,15 +4,13 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sbpcheck.fixtures.recipes import recipe_of
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.case import Case
+from sbpcheck.oracle.cases.ids import parse_id
+from sbpcheck.oracle.cases.recipes import DEFAULT_RECIPE
 from sbpcheck.oracle.judge.verdict import Status
-from sbpcheck.oracle.programs.graph import DEFAULT_RECIPE, Case
-from sbpcheck.oracle.programs.neighbours import simpler
 from sbpcheck.ranks.session import Session
 from sbpcheck.reports.results import CaseResult
-from sbpcheck.suites.filling import legal
 
 # Shrinking makes these, or leaves them, whatever the cause.
 _INCIDENTAL = frozenset(["broadcast", "chain", "scalar", "unit_axis", "unit_shard"])
@@ -30,30 +28,24 @@ class Shrunk:
         own = self.smallest
         # An exception that says enough, from one place, has one cause whatever the op.
         telling = own.status == Status.ERROR and len(own.symptom) > _TELLING_LENGTH
-        one_place = telling and _places(own) == _places(other)
+        one_place = telling and own.location == other.location
         return same_way(own, other) and (one_place or self.is_part_of(other))
 
     def is_part_of(self, other: CaseResult) -> bool:
         own, theirs = parse_id(self.smallest.id), parse_id(other.id)
-        ops = iter(step.op for step in theirs.steps)
+        ops = iter(theirs.ops)
         return (
-            all(step.op in ops for step in own.steps)  # in that order
+            all(op in ops for op in own.ops)  # in that order
             and set(self.smallest.tags) - _INCIDENTAL <= set(other.tags)
             and own.data in (DEFAULT_RECIPE, theirs.data)
         )
-
-
-def _places(failure: CaseResult) -> list[str]:
-    return [line for line in failure.details if line.startswith("at ")]
 
 
 def same_way(a: CaseResult, b: CaseResult) -> bool:
     """For `wrong`, what is wrong must agree, but not in which tensor: a result spoils gradients."""
     if (a.status, a.mode) != (b.status, b.mode):
         return False
-    if a.status == Status.WRONG:
-        return a.symptom.rpartition(" ")[2] == b.symptom.rpartition(" ")[2]
-    return a.symptom == b.symptom
+    return (a.aspect or a.symptom) == (b.aspect or b.symptom)
 
 
 def shrink(session: Session, failure: CaseResult, seconds: float) -> Shrunk | None:
@@ -61,15 +53,15 @@ def shrink(session: Session, failure: CaseResult, seconds: float) -> Shrunk | No
     deadline, rule = time.monotonic() + seconds, session.backend.split_rule
     if not _fails_alone(session, failure):
         return None
-    fair = legal(failure.id) is not None
+    fair = parse_id(failure.id).is_fair()
     trail, tried, passing = [failure], {failure.id}, list[CaseResult]()
     progress = True
     while progress:
         progress = False
-        for case in simpler(parse_id(trail[-1].id), rule):
+        for case in parse_id(trail[-1].id).simpler(rule):
             if time.monotonic() > deadline:
                 return Shrunk(_confirmed(session, trail), passing, finished=False)
-            if (name := case_id(case)) in tried or not _is_runnable(case, fair):
+            if (name := case.id) in tried or not _is_runnable(case, fair):
                 continue
             tried.add(name)
             result = session.run(case, failure.mode)
@@ -84,8 +76,8 @@ def shrink(session: Session, failure: CaseResult, seconds: float) -> Shrunk | No
 def _is_runnable(case: Case, fair: bool) -> bool:
     """Whether its id says it; and if the failure's case was a fair test, whether this one is."""
     try:
-        recipe_of(case)
-        return parse_id(case_id(case)) == case and bool(legal(case_id(case)) or not fair)
+        case.recipe()
+        return parse_id(case.id) == case and (case.is_fair() or not fair)
     except InputError:
         return False
 

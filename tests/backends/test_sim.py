@@ -7,7 +7,7 @@ from sbpcheck.backends.sim import engine
 from sbpcheck.backends.sim.network import Network
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.fixtures.strategies import cases
-from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.ranks.session import Session
 
 
@@ -20,8 +20,8 @@ def sessions():
 @given(cases(), st.booleans())
 def test_passes_any_legal_case_under_either_rule(sessions, case, chunk):
     verdict = sessions[chunk].check(case, "eager")
-    too_long = verdict.symptom == "too many terms" and "f16" in case_id(case)
-    assert verdict.status == "pass" or too_long, (case_id(case), verdict)
+    too_long = verdict.symptom == "too many terms" and "f16" in case.id
+    assert verdict.status == "pass" or too_long, (case.id, verdict)
 
 
 @pytest.mark.parametrize(

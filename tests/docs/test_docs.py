@@ -9,9 +9,9 @@ from folders import ROOT
 from hypothesis import find
 
 from sbpcheck import backends, oracle, strategies
-from sbpcheck.fixtures.recipes import RECIPES
 from sbpcheck.gate.reading import parse_expectations
-from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.ids import parse_id
+from sbpcheck.oracle.cases.recipes import RECIPES
 from sbpcheck.oracle.cases.tags import TAGS
 from sbpcheck.oracle.judge.verdict import Status
 from sbpcheck.oracle.ops.registry import OPS
@@ -77,7 +77,7 @@ def test_ids_in_the_docs_are_canonical():
         if "*" not in n and "?" not in n and ":" in n
     ]
     assert len(names) > 5
-    assert [case_id(parse_id(name)) for name in names] == names
+    assert [parse_id(name).id for name in names] == names
 
 
 @pytest.mark.parametrize(

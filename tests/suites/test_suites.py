@@ -4,9 +4,8 @@ from itertools import combinations, product
 import pytest
 from choose_cover import unmet
 
-from sbpcheck.fixtures.recipes import RECIPES, recipe_of
-from sbpcheck.oracle.cases.ids import case_id, parse_id
-from sbpcheck.oracle.cases.tags import tags_of
+from sbpcheck.oracle.cases.ids import parse_id
+from sbpcheck.oracle.cases.recipes import RECIPES
 from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.suites.axes import Level, layouts
 from sbpcheck.suites.catalog import SUITES, listed, suites_starting
@@ -21,8 +20,8 @@ def cases_at(level, suite):
 @pytest.mark.parametrize("suite", SUITES)
 def test_listed_ids_are_legal_canonical_and_nested_by_level(suite):
     for name, case in cases_at(Level.FULL, suite).items():
-        assert (case_id(case), case.suite) == (name, suite)
-        assert recipe_of(case) in RECIPES.values()
+        assert (case.id, case.suite) == (name, suite)
+        assert case.recipe() in RECIPES.values()
         assert suite in suites_starting(name)
     smoke, standard, full = (cases_at(level, suite).keys() for level in Level)
     assert smoke < standard < full
@@ -50,13 +49,13 @@ def test_smoke_touches_every_op_and_every_kind_of_cast():
     casts = cases_at(Level.SMOKE, "cast").values()
     kinds = {(str(c.values[0].type.layout), str(c.values[1].type.layout)) for c in casts}
     assert kinds >= set(product(["S0", "S1", "B", "P", "Pavg", "Pmax", "Pmin"], repeat=2))
-    assert {"grad", "mesh_change", "empty_shard"} <= {tag for c in cases for tag in tags_of(c)}
+    assert {"grad", "mesh_change", "empty_shard"} <= {tag for c in cases for tag in c.tags()}
 
 
 def features(case):
     x = case.values[0].type
     entries = {str(entry).rstrip("0123") for entry in x.layout}
-    return {*entries, *tags_of(case, "chunk"), f"data={case.data}", x.kind}
+    return {*entries, *case.tags("chunk"), f"data={case.data}", x.kind}
 
 
 def pairs(cases):

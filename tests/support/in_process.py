@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from sbpcheck.backends import Sim, World
 from sbpcheck.fixtures.feeds import make_feed
-from sbpcheck.oracle.cases.ids import case_id, parse_id
-from sbpcheck.oracle.programs.judging import judge
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.ranks import outcome
 from sbpcheck.ranks.pool import job_for
 from sbpcheck.ranks.worker import Execution
@@ -16,8 +15,8 @@ def verdict(case, backend=None, values=None):
     ranks = tuple(range(case.world_size))
     backend.world = World(len(ranks), ranks, "cpu", "eager", None)
     feed = replace(make_feed(case, backend.split_rule, values), conventions=backend.conventions)
-    job = job_for(case_id(case), feed, ranks)
+    job = job_for(case.id, feed, ranks)
     replies = {ranks: Execution(backend, dict(backend.ops()), job).reply()}
     if failure := outcome.failure(replies, case.involved, timeout=0):
         return outcome.due_refusal(case, feed, failure, replies) or failure
-    return judge(case, feed, outcome.observation(replies))
+    return case.judge(feed, outcome.records(replies))

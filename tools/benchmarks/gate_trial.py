@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import traceback
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -17,7 +18,7 @@ from typing import Any
 
 from sbpcheck.backends import Program
 from sbpcheck.backends.registry import load
-from sbpcheck.oracle.cases.ids import case_id
+from sbpcheck.ranks.worker import Execution
 
 CHOICE = ("--mesh", "4", "--sizes", "1KB,16KB,256KB")
 SLOWED = (
@@ -29,6 +30,12 @@ SLOWED = (
 )
 
 
+def running_case() -> str:
+    """The protocol does not tell a backend which case it runs, so this looks up the stack."""
+    callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
+    return next(caller._case.id for caller in callers if isinstance(caller, Execution))
+
+
 def __getattr__(name: str) -> type:
     """`gate_trial:NAME` is that backend, but makes each call of the benchmark `SLOWED` twice."""
     if name.startswith("_"):
@@ -38,8 +45,7 @@ def __getattr__(name: str) -> type:
     class Slowed(base):  # type: ignore[misc]
         def repeatable(self, program: Program[Any], inputs: Sequence[Any]) -> Callable[[], Any]:
             again: Callable[[], Any] = super().repeatable(program, inputs)
-            running = case_id(program.__self__._case)  # type: ignore[attr-defined]
-            if os.environ["SLOWED"] not in (running, "all"):
+            if os.environ["SLOWED"] not in (running_case(), "all"):
                 return again
             return lambda: self.synchronize(again()) or again()
 

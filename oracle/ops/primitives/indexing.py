@@ -41,7 +41,7 @@ def _resolve(indices: Array, length: int, outside: Outside, skip: int | None = N
         (negative, outside.negative, "negative"),
     ):
         if bad.any() and policy is None:
-            raise UndeclaredError(f"the adapter declares no convention for an index that is {kind}")
+            raise UndeclaredError(f"an index that is {kind}")
         if bad.any() and policy == "refuse":
             raise RefusalError(f"index {indices[bad].flat[0]} is out of range for length {length}")
         skipped = skipped | (bad & (policy == "zero"))

@@ -34,7 +34,7 @@ def _span(length: int, start: int, size: int, step: int, beyond: str | None) -> 
     if not _fits(length, start, extent) and not size:
         raise InputError(f"an empty slice cannot start at {start}; use {-length} to {length}")
     if not _fits(length, start, extent) and beyond is None:
-        raise UndeclaredError("the adapter declares no convention for a start out of range")
+        raise UndeclaredError("a start out of range")
     if not _fits(length, start, extent) and beyond == "refuse":
         raise RefusalError(f"{extent} elements from {start} are out of range for length {length}")
     first = min(max(start + length if start < 0 else start, 0), length - extent)

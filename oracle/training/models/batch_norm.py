@@ -5,9 +5,8 @@ shard is just what it would hand to a synchronised batch norm layer.
 """
 
 from sbpcheck.oracle.errors import InputError
-from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.oracle.tensors.layout import B, Split
-from sbpcheck.oracle.training.description import Buffer, Layer, Uniform
+from sbpcheck.oracle.training.description import Buffer, Layer, Training, Uniform
 from sbpcheck.oracle.training.models.builder import ROWS, Model, Settings
 
 _HEIGHT, _WIDTH = 2, 3
@@ -23,7 +22,7 @@ def grouped_batch_norm(
     format: str,
     uneven: int,
     loss: str,
-) -> Case:
+) -> Training:
     if ranks % group:
         raise InputError(f"group={group} does not divide the {ranks} ranks; use a size that does")
     groups, rows = ranks // group, 2 * group + uneven * (group - 1)
@@ -73,4 +72,4 @@ def grouped_batch_norm(
     evaluation = model.op("cast", inferred, to=by_channel)
     y, target = model.op("cast", y, to=by_channel), model.field("target", nchw, layout=by_channel)
     rate = 0.1 if loss == "mean" else 0.001
-    return model.case(model.op("mse", y, target, reduction=loss), rate, evaluation=evaluation)
+    return model.training(model.op("mse", y, target, reduction=loss), rate, evaluation=evaluation)

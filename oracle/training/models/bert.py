@@ -1,7 +1,7 @@
 """BERT's embeddings and one encoder layer, split as Megatron-LM splits them."""
 
-from sbpcheck.oracle.programs.graph import Case
 from sbpcheck.oracle.tensors.layout import B
+from sbpcheck.oracle.training.description import Training
 from sbpcheck.oracle.training.models.builder import COLUMNS, ROWS, Model, Settings
 
 BATCH, LENGTH, WIDTH, HEADS, INNER = 4, 10, 8, 4, 16
@@ -13,7 +13,7 @@ _MASKED = 64
 _GAIN = 0.25
 
 
-def bert_layer(settings: Settings, ranks: str, inputs: str) -> Case:
+def bert_layer(settings: Settings, ranks: str, inputs: str) -> Training:
     model = Model(settings, {"model": int(ranks)}, gain=_GAIN)
 
     def integers(name: str, below: int, dtype: str = "i64") -> int:
@@ -38,7 +38,7 @@ def bert_layer(settings: Settings, ranks: str, inputs: str) -> Case:
     x = model.op("add", model.linear("down", hidden, WIDTH, "row"), x)
     y = model.cast(model.layer_norm("encoded", x, eps=EPS))
     target = model.field("target", (BATCH, LENGTH, WIDTH))
-    return model.case(model.op("mse", y, target, reduction="mean"), rate=0.01, evaluation=y)
+    return model.training(model.op("mse", y, target, reduction="mean"), rate=0.01, evaluation=y)
 
 
 def _attention(model: Model, x: int, mask: int) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from sbpcheck.oracle.errors import InputError
-from sbpcheck.oracle.programs.graph import Case, Input, Step, Value, add_step
+from sbpcheck.oracle.programs.graph import Graph, Input, Step, Value, add_step
 from sbpcheck.oracle.tensors.dtypes import parse_dtype
 from sbpcheck.oracle.tensors.layout import B, Entry, Layout, Split
 from sbpcheck.oracle.tensors.mesh import Mesh
@@ -153,9 +153,9 @@ class Model:
         labels = self.field("labels", (rows,), stage, below=classes, dtype="i64")
         return self.op("cross_entropy", logits, labels, reduction=reduction)
 
-    def case(
+    def training(
         self, loss: int, rate: float, data_axes: Sequence[int] | None = None, **more: Any
-    ) -> Case:
+    ) -> Training:
         """`more` are fields of `Training`."""
         settings, last = self.settings, self.values[loss]
         assert isinstance(last, Step)
@@ -163,6 +163,7 @@ class Model:
             raise InputError(f"clip={settings.clip} is too small; use 0.001 or more, or 0 for none")
         own_axes = [axis for axis, role in enumerate(self.roles) if role != "model"]
         training = Training(
+            Graph(tuple(self.values)),
             tuple(self.parameters),
             tuple(self.fields),
             loss,
@@ -178,7 +179,7 @@ class Model:
             data_axes=tuple(own_axes if data_axes is None else data_axes),
             zero=self.zero,
         )
-        return Case(tuple(self.values), training=replace(training, **more))
+        return replace(training, **more)
 
 
 def _optimizer(name: str, rate: float) -> Optimizer:

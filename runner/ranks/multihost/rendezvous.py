@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from sbpcheck import backends, fixtures, oracle, reports, suites
+from sbpcheck import backends, fixtures, oracle, ranks, reports, suites
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.limits import MAX_RANKS
 
@@ -68,10 +68,9 @@ def is_loopback(address: str) -> bool:
 
 def release() -> str:
     """This copy of sbpcheck. Checkouts share a version number, so it has a digest of the code."""
-    digest, here = hashlib.sha256(), Path(__file__).parent
-    packages = (oracle, fixtures, suites, backends, reports)
-    for folder in [here, *(Path(package.__path__[0]) for package in packages)]:
-        for path in sorted(folder.rglob("*.py")):
+    digest = hashlib.sha256()
+    for package in (oracle, fixtures, suites, backends, reports, ranks):
+        for path in sorted(Path(package.__path__[0]).rglob("*.py")):
             digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
     return f"{version('sbpcheck')} ({digest.hexdigest()[:8]})"
 

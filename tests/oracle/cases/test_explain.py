@@ -4,12 +4,15 @@ import pytest
 
 from sbpcheck.backends.sim import engine
 from sbpcheck.backends.sim.network import Network
-from sbpcheck.cli.explanation import explain
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.plans.traffic import least_bytes
 from sbpcheck.suites.axes import Level, layouts
 from sbpcheck.suites.catalog import listed
+
+
+def explain(case, rule):
+    return case.explain(make_feed(case, rule))
 
 
 def least(name, rule="balanced"):

@@ -6,23 +6,23 @@ from hypothesis import strategies as st
 
 from sbpcheck.fixtures.strategies import cases
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.cases.ids import case_id, parse_id
-from sbpcheck.oracle.cases.tags import TAGS, tags_of
+from sbpcheck.oracle.cases.ids import parse_id
+from sbpcheck.oracle.cases.tags import TAGS
 
 TWO_LOOKUPS = "gather/2/f32:4x3:S0/i64:3:B/axis=0/+gather/_0/i64:5:S0/axis=1"
 
 
 @given(cases())
 def test_round_trip(case):
-    name = case_id(case)
+    name = case.id
     assert parse_id(name) == parse_id(name.upper()) == case
     assert shlex.quote(name) == name
-    assert set(tags_of(case)) <= set(TAGS)
+    assert set(case.tags()) <= set(TAGS)
 
 
 @given(cases(), st.data())
 def test_a_damaged_id_parses_or_gets_one_line(case, data):
-    name = case_id(case)
+    name = case.id
     start = data.draw(st.integers(0, len(name)))
     insert = data.draw(st.text("/:=,_+@x-019SBP(\n ", max_size=3))
     damaged = name[:start] + insert + name[start + data.draw(st.integers(0, 4)) :]
@@ -31,7 +31,7 @@ def test_a_damaged_id_parses_or_gets_one_line(case, data):
     except InputError as error:
         parsed, message = case, str(error)
     assert "\n" not in message
-    assert parse_id(case_id(parsed)) == parsed
+    assert parse_id(parsed.id) == parsed
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_a_damaged_id_parses_or_gets_one_line(case, data):
     ],
 )
 def test_canonical_ids_stay_as_they_are(name):
-    assert case_id(parse_id(name)) == name
+    assert parse_id(name).id == name
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_canonical_ids_stay_as_they_are(name):
     ],
 )
 def test_other_spellings(typed, canonical):
-    assert case_id(parse_id(typed)) == canonical
+    assert parse_id(typed).id == canonical
 
 
 def test_outputs_are_the_results_that_nothing_uses():
@@ -133,4 +133,4 @@ def test_mistakes(name, cause):
     ],
 )
 def test_tags(name, rule, tags):
-    assert tags_of(parse_id(name), rule) == tags.split()
+    assert parse_id(name).tags(rule) == tags.split()

@@ -14,7 +14,7 @@ from sbpcheck.backends import Sim
 from sbpcheck.backends.sim.network import Network
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle import Sharded
-from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.programs.evaluation import evaluate
 from sbpcheck.oracle.tensors import pseudorandom
 from sbpcheck.oracle.tensors.dtypes import parse_dtype
@@ -42,7 +42,7 @@ def test_drawn_cases_pass_in_any_order_under_the_other_rule(op):
     @given(cases_of(op))
     def check(case):
         result = verdict(case, shuffled(Chunked, case.seed))
-        assert result.status == "pass", (case_id(case), result)
+        assert result.status == "pass", (case.id, result)
 
     check()
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from sbpcheck.backends import UnsupportedError
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.fixtures.strategies import cases
-from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.errors import RefusalError, UndecidableError
 from sbpcheck.oracle.programs.evaluation import evaluate
 from sbpcheck.suites.axes import Level
@@ -42,9 +42,9 @@ def compared(case):
     except UnsupportedError:
         return False
     for got, want in zip(results, outputs + gradients, strict=True):
-        assert (got.dtype, got.shape) == (want.type.dtype, want.type.shape), case_id(case)
+        assert (got.dtype, got.shape) == (want.type.dtype, want.type.shape), case.id
         wrong = want.rejects(got, np.asarray)
-        assert not wrong.any(), (case_id(case), got[wrong], want.value[wrong], want.error[wrong])
+        assert not wrong.any(), (case.id, got[wrong], want.value[wrong], want.error[wrong])
     return True
 
 

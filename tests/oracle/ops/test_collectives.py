@@ -7,7 +7,7 @@ from in_process import verdict
 from sbpcheck.backends import Sim
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle import InputError, Sharded
-from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.programs.evaluation import evaluate
 from sbpcheck.ranks.messages import Finished, Raised
 from sbpcheck.ranks.outcome import failure
@@ -96,7 +96,7 @@ def test_illegal_steps(name, words):
 
 def test_ids_are_canonical():
     pasted = "ALL_REDUCE/4/f32:4:S0/groups= 0, 1 : 2,3"
-    assert case_id(parse_id(pasted)) == "all_reduce/4/f32:4:S0/groups=0,1:2,3/by=sum"
+    assert parse_id(pasted).id == "all_reduce/4/f32:4:S0/groups=0,1:2,3/by=sum"
 
 
 @pytest.mark.parametrize(("raising", "want"), [({0, 2}, "unsupported"), ({0}, "diverged")])

@@ -10,7 +10,7 @@ from in_process import verdict
 from sbpcheck.backends import Conventions, Sim, UnsupportedError
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle import InputError, Sharded
-from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.programs.evaluation import evaluate
 
 
@@ -238,7 +238,7 @@ def test_a_choice_that_rounding_leaves_open_is_no_fault():
     ],
 )
 def test_canonical_ids(text, canonical):
-    assert case_id(parse_id(text)) == canonical
+    assert parse_id(text).id == canonical
 
 
 @pytest.mark.parametrize(

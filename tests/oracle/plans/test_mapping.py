@@ -10,6 +10,7 @@ import pytest
 from folders import SAMPLES
 
 from sbpcheck.oracle import InputError
+from sbpcheck.oracle.cases.planning import plan_id
 from sbpcheck.oracle.plans.collectives import Collective
 from sbpcheck.oracle.plans.mapping import exact
 from sbpcheck.oracle.plans.mapping.cluster import ClusterFile, cluster_of
@@ -21,7 +22,6 @@ from sbpcheck.oracle.plans.mapping.mappings import (
     seconds,
 )
 from sbpcheck.oracle.plans.mapping.weights import weights_of
-from sbpcheck.oracle.plans.plan import plan_id
 
 CLUSTER = SAMPLES / "cluster-2x4.json"
 

@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from dataclasses import replace
 
 import msgspec
 import pytest
@@ -13,10 +12,13 @@ from in_process import verdict
 from sbpcheck.backends import Sim
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.ids import parse_id
+from sbpcheck.oracle.cases.planning import plan_id
+from sbpcheck.oracle.cases.program import ProgramCase
+from sbpcheck.oracle.cases.training import TrainingCase
 from sbpcheck.oracle.ops.tape import TapeEngine
-from sbpcheck.oracle.plans.plan import plan_file, plan_id
-from sbpcheck.oracle.plans.schedule import collectives_of
+from sbpcheck.oracle.plans.plan import plan_sketch, training_of
+from sbpcheck.oracle.plans.schedule import program_collectives
 from sbpcheck.oracle.plans.sketches import SketchFile
 from sbpcheck.oracle.training.loop import Loop
 from sbpcheck.oracle.training.progress import unpack_feed
@@ -32,12 +34,12 @@ def planned(collectives):
 
 
 def moved(case, backend):
-    if not case.training:
+    if isinstance(case, ProgramCase):
         assert verdict(case, backend).status == "pass"
     else:
         feed = make_feed(case, backend.split_rule)
-        variables, one, microbatches = unpack_feed(case.training, feed.tensors, feed.counts)
-        loop = Loop(case, TapeEngine(backend.apply), variables, one)
+        variables, one, microbatches = unpack_feed(case.training, feed.tensors, case.counts)
+        loop = Loop(case.training, TapeEngine(backend.apply), variables, one)
         loop.step(microbatches[: case.training.accumulate])
     return +backend._network.bytes_sent
 
@@ -45,7 +47,7 @@ def moved(case, backend):
 def sketch(change=lambda file: None):
     file = json.loads(MLP.read_text())
     change(file)
-    return plan_file(msgspec.convert(file, SketchFile), "balanced")
+    return plan_sketch(msgspec.convert(file, SketchFile), "balanced")
 
 
 @pytest.mark.parametrize("base", [Sim, Chunked])
@@ -55,9 +57,13 @@ def test_the_bytes_of_programs_are_those_that_sim_moves(base):
     cases += [parse_id(name) for name in listed(Level.STANDARD, ["collective"])[::17]]
     sending = 0
     for case in cases:
-        if not (case.routine or "index-" in case.data or case.steps[0].op == "new_group"):
+        if (
+            isinstance(case, ProgramCase)
+            and "index-" not in case.data
+            and case.ops[0] != "new_group"
+        ):
             want = moved(case, base())
-            assert planned(collectives_of(case, base.split_rule)) == want, case_id(case)
+            assert planned(program_collectives(case, base.split_rule)) == want, case.id
             sending += bool(want)
     assert sending > 250
 
@@ -77,7 +83,7 @@ def test_the_bytes_of_programs_are_those_that_sim_moves(base):
 )
 def test_the_bytes_of_a_training_step_are_those_that_sim_moves(name):
     plan = plan_id(f"train/{name}", "balanced")
-    assert planned(plan.collectives) == moved(plan.case, Sim()) != Counter()
+    assert planned(plan.collectives) == moved(parse_id(plan.id), Sim()) != Counter()
 
 
 def test_the_mlp_is_completed_from_the_layouts_of_its_input_and_weights():
@@ -95,8 +101,11 @@ def test_the_mlp_is_completed_from_the_layouts_of_its_input_and_weights():
         *(("send", (rank, rank + 4)) for rank in range(4)),
         *(("all_reduce", pair) for pair in ((4, 5), (6, 7))),
     ]
-    assert planned(plan.collectives) == moved(plan.case, Sim())
-    assert verdict(replace(plan.case, training=None)).status == "pass"
+    tensors = json.loads(MLP.read_text())["tensors"]
+    training = training_of(plan, [name for name, x in tensors.items() if x.get("parameter")])
+    step = TrainingCase(variant=parse_id("train/mlp").variant, training=training)
+    assert planned(plan.collectives) == moved(step, Sim())
+    assert verdict(ProgramCase.of(plan.graph)).status == "pass"
 
 
 @pytest.mark.parametrize(
@@ -111,7 +120,7 @@ def test_the_mlp_is_completed_from_the_layouts_of_its_input_and_weights():
     ],
 )
 def test_an_id_is_completed(text, completed):
-    assert case_id(plan_id(text, "balanced").case) == completed
+    assert plan_id(text, "balanced").id == completed
 
 
 @pytest.mark.parametrize(
@@ -133,7 +142,7 @@ def test_a_cast_is_named_by_its_collectives(cast, kinds):
 @pytest.mark.parametrize("layout", ['[None, "y"]', "B,S1", ["B", "S1"], "(Replicate(), Shard(1))"])
 def test_layouts_as_people_write_them(layout):
     plan = sketch(lambda file: file["tensors"]["one.up"].update(layout=layout))
-    assert plan.case == sketch().case
+    assert plan.graph == sketch().graph
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,13 @@ from planted_training import FAULTS
 from sbpcheck.backends import Backend, Sim
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.cases.ids import case_id, parse_id
-from sbpcheck.oracle.cases.training_scenarios import SCENARIOS
+from sbpcheck.oracle.cases import scenarios
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.training.judging import Run
 from sbpcheck.suites.axes import Level
 from sbpcheck.suites.catalog import listed
 
+SCENARIOS = [x.name for x in (*scenarios.training.SCENARIOS, *scenarios.loader.SCENARIOS)]
 STANDARD = listed(Level.STANDARD, ["train", "data"])
 BY_OPS = [name for name in STANDARD if name.startswith("train") and "native" not in name]
 
@@ -23,7 +24,7 @@ def test_every_scenario_is_listed_and_at_the_full_level_as_it_is_given():
     assert {"/".join(name.split("/")[:2]) for name in STANDARD} == set(SCENARIOS)
     full = listed(Level.FULL, ["train", "data"])
     assert {*SCENARIOS, "train/pipeline/size=full"} <= set(full)
-    assert [case_id(parse_id(name)) for name in full] == full
+    assert [parse_id(name).id for name in full] == full
 
 
 def test_the_pod_of_128():
@@ -40,7 +41,7 @@ def test_another_split_rule_passes_too(name):
 @pytest.mark.parametrize("name", BY_OPS)
 def test_the_bounds_are_far_below_the_gradients(name):
     case = parse_id(name + "/inputs=fed" * ("bert" in name))
-    run = Run(case, make_feed(case, "balanced"))
+    run = Run(case.training, make_feed(case, "balanced"), case.counts)
     with np.errstate(all="ignore"):
         _, gradients = run.loop.accumulate(run.microbatches[: case.training.accumulate])
     # The softmax takes no notice of the keys' bias, so that gradient is zero.
@@ -114,7 +115,7 @@ def test_what_batch_norm_refuses(options, words):
 
 def test_an_id_is_canonical_in_any_spelling():
     name = "TRAIN/Zero/seed=2/via=Native/ stage=02/clip=0.50/ranks=2"
-    assert case_id(parse_id(name)) == "train/zero/stage=2/clip=0.5/via=native/seed=2"
+    assert parse_id(name).id == "train/zero/stage=2/clip=0.5/via=native/seed=2"
 
 
 def test_a_failure_shrinks_by_its_options_and_is_explained(sbpcheck):

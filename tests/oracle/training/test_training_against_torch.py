@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from sbpcheck.fixtures.feeds import make_feed
+from sbpcheck.oracle.cases import scenarios
 from sbpcheck.oracle.cases.ids import parse_id
-from sbpcheck.oracle.cases.training_scenarios import SCENARIOS
 from sbpcheck.oracle.judge.reference import Reference
 from sbpcheck.oracle.training.judging import Run
 from sbpcheck.oracle.training.models import bert
@@ -28,7 +28,7 @@ def described(case, variables):
     def model(fields, evaluating=False):
         given = {x.number: variables[x.name] for x in run.variables}
         given |= {x.number: fields[x.name] for x in run.fields}
-        return case.compute(given, [run.evaluation if evaluating else run.loss], apply)[0]
+        return run.graph.compute(given, [run.evaluation if evaluating else run.loss], apply)[0]
 
     return model
 
@@ -40,7 +40,7 @@ def settled(x):
 def assert_agrees(name, make_model=described):
     case = parse_id(f"{name}/dtype=f64")
     run, feed = case.training, make_feed(case, "balanced")
-    tensors, _, microbatches = unpack_feed(run, [torch.tensor(x) for x in feed.values], feed.counts)
+    tensors, _, microbatches = unpack_feed(run, [torch.tensor(x) for x in feed.values], case.counts)
     trained = [x.name for x in run.parameters]
     variables = {n: nn.Parameter(x) if n in trained else x for n, x in tensors.items()}
     model, parameters = make_model(case, variables), [variables[name] for name in trained]
@@ -55,7 +55,7 @@ def assert_agrees(name, make_model=described):
     def same(want, got, tolerance=1e-9):
         np.testing.assert_allclose(want.value.astype(float), got.detach(), tolerance, tolerance)
 
-    oracle = Run(case, feed)
+    oracle = Run(run, feed, case.counts)
     # torch adds 1e-6 to the norm, and Adam magnifies what is left of a gradient that cancels.
     slack = 1e-5 if run.clip else 1e-7
     for step in range(run.steps):
@@ -107,8 +107,9 @@ def test_a_scenario(name):
 
 
 def test_no_scenario_is_left_out():
-    by_hand = {"train/mlp", "train/grouped-batch-norm", "train/bert-layer", "data/gpt-loader"}
-    assert {"/".join(name.split("/")[:2]) for name in DESCRIBED} | by_hand == set(SCENARIOS)
+    by_hand = {"train/mlp", "train/grouped-batch-norm", "train/bert-layer"}
+    every = {scenario.name for scenario in scenarios.training.SCENARIOS}
+    assert {"/".join(name.split("/")[:2]) for name in DESCRIBED} | by_hand == every
 
 
 def adopt(module, name, variables):

@@ -22,7 +22,7 @@ from sbpcheck.cli import app
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.gate.expectations import Gate
 from sbpcheck.oracle import InputError, Mesh
-from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.plans.traffic import least_bytes
 from sbpcheck.oracle.tensors.sharding import combine
 from sbpcheck.ranks.session import Session
@@ -211,7 +211,7 @@ def test_large_data_is_quick_to_make_and_still_tells_rows_apart():
 def test_listed_ids_are_canonical_and_split_evenly(mesh):
     names = benchmarks.listed(Mesh.parse(mesh), [1, 5000])
     cases = list(map(parse_id, names))
-    assert list(map(case_id, cases)) == names
+    assert [case.id for case in cases] == names
     assert not any(n % Mesh.parse(mesh).size for c in cases for n in c.fed_types[0].shape)
 
 

@@ -9,7 +9,6 @@ from sbpcheck.gate.expectations import Gate
 from sbpcheck.gate.reading import parse_expectations, read_expectations
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.cases.ids import parse_id
-from sbpcheck.oracle.cases.tags import tags_of
 from sbpcheck.reports.results import BackendInfo, CaseResult
 
 SAMPLE = SAMPLES / "expectations-1.toml"
@@ -19,7 +18,7 @@ ENTRY = '[[expect]]\nids = "*"\nstatus = "wrong"\nreason = "r"\n'
 
 
 def surprise(expectations, name, status, mode="eager", version="2.13.0+cpu", device="cpu"):
-    case = CaseResult(name, mode, "cast", status, 0.0, tags_of(parse_id(name)))
+    case = CaseResult(name, mode, "cast", status, 0.0, parse_id(name).tags())
     Gate(expectations, BackendInfo("any", version, device)).mark(case)
     assert not (case.surprise and case.expected)
     return case.surprise

@@ -10,7 +10,6 @@ from sbpcheck.gate.reading import read_expectations
 from sbpcheck.gate.updating import update_expectations
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.cases.ids import parse_id
-from sbpcheck.oracle.cases.tags import tags_of
 from sbpcheck.reports.results import BackendInfo, CaseResult, Results, RunScope
 from sbpcheck.suites.axes import Level
 from sbpcheck.suites.catalog import VERSION, listed
@@ -18,7 +17,7 @@ from sbpcheck.suites.catalog import VERSION, listed
 
 @cache
 def tagged():
-    return {name: tags_of(parse_id(name)) for name in listed(Level.STANDARD)}
+    return {name: parse_id(name).tags() for name in listed(Level.STANDARD)}
 
 
 def run_of(status_of, only="", modes=("eager",), version="1.0"):

@@ -4,15 +4,14 @@ import pytest
 from folders import SAMPLES
 
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.cases.ids import case_id, parse_id
-from sbpcheck.oracle.cases.tags import tags_of
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.selection.cases import Selection
 
 FIRST, SECOND = "cast/2x2/f32:5x7:S0,S1/to=B,P", "gather/5/f32:11x2:S0/i64:3:B/axis=0"
 
 
 def selected(*patterns, **filters):
-    return [case_id(case) for case in Selection(patterns, **{"level": "smoke", **filters}).cases()]
+    return [case.id for case in Selection(patterns, **{"level": "smoke", **filters}).cases()]
 
 
 def test_an_id_runs_unlisted_and_only_once():
@@ -29,10 +28,10 @@ def test_filters_combine():
     found = selected(suites=["Gather "], meshes=["2"], tags=["grad,split_axis"])
     everything = map(parse_id, selected())
     assert found == [
-        case_id(case)
+        case.id
         for case in everything
         if (case.suite, str(case.mesh)) == ("gather", "2")
-        and {"grad", "split_axis"} <= set(tags_of(case))
+        and {"grad", "split_axis"} <= set(case.tags())
     ]
     assert len(found) > 5
 

@@ -22,7 +22,7 @@ def test_the_first_wrong_step_and_one_rank(sbpcheck):
 
 def test_a_failure_that_takes_no_sharding(sbpcheck):
     (alone,) = only_group(sbpcheck, "ChangedDtype", "cast/2/f32:4:S0/to=B")["findings"]
-    assert alone.startswith("fails on one rank too")
+    assert alone.startswith("also fails on one rank")
 
 
 def test_order_dependent(sbpcheck):

@@ -4,8 +4,7 @@ import pytest
 from in_process import verdict
 
 from sbpcheck.gate.reading import parse_expectations
-from sbpcheck.oracle.cases.ids import case_id, parse_id
-from sbpcheck.oracle.cases.tags import tags_of
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.ranks.session import Session
 from sbpcheck.suites.filling import legal
@@ -22,9 +21,9 @@ def test_programs_are_varied_and_pass_on_sim(drawn):
     assert {len(case.steps) for case in drawn} == {1, 2, 3, 4, 5, 6}
     ops = {step.op for case in drawn for step in case.steps}
     assert len(ops) > 0.7 * len(OPS)
-    tags = {tag for case in drawn for tag in tags_of(case)}
+    tags = {tag for case in drawn for tag in case.tags()}
     assert tags >= {"grad", "uneven", "empty_shard", "nonsquare", "partial_input", "mesh_change"}
-    assert any("/_" in case_id(case) for case in drawn)
+    assert any("/_" in case.id for case in drawn)
     statuses = [verdict(case).status for case in drawn]
     assert set(statuses) <= {"pass", "not_run"}
     assert statuses.count("pass") > 0.9 * len(drawn)

@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given, settings
 from in_process import verdict
 
-from sbpcheck.oracle.cases.ids import case_id, parse_id
-from sbpcheck.oracle.programs.neighbours import simpler, weight
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.strategies import case_ids
 
 LONG = "cast/2x3/f64:12x7:S0,S1/to=S1,B/+relu/+transpose/+cast/to=B,B/+sum/axis=0"
@@ -40,8 +39,10 @@ def test_shrinks_to(sbpcheck, backend, name, smallest):
     done = sbpcheck("shrink", name, "--backend", backend)
     assert done.returncode == 0, done.stderr
     got = parse_id(done.stdout.splitlines()[-1])
-    assert weight(got, "balanced")[:4] <= weight(parse_id(smallest), "balanced")[:4], done.stdout
-    assert sbpcheck("run", case_id(got), "--backend", backend, "--shrink", "0").returncode == 1
+    assert got.complexity("balanced")[:4] <= parse_id(smallest).complexity("balanced")[:4], (
+        done.stdout
+    )
+    assert sbpcheck("run", got.id, "--backend", backend, "--shrink", "0").returncode == 1
 
 
 def test_only_a_failure_shrinks(sbpcheck):
@@ -53,9 +54,9 @@ def test_only_a_failure_shrinks(sbpcheck):
 @given(case_ids())
 def test_simpler_cases_are_legal_and_lighter(name):
     case = parse_id(name)
-    assert case_id(case) == name
-    for other in islice(simpler(case, "chunk"), 40):
-        assert weight(other, "chunk") < weight(case, "chunk")
+    assert case.id == name
+    for other in islice(case.simpler("chunk"), 40):
+        assert other.complexity("chunk") < case.complexity("chunk")
 
 
 @pytest.mark.parametrize(

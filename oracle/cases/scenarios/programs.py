@@ -1,16 +1,24 @@
-"""Named programs, `SUITE/NAME/NAME=VALUE...`. Each stands for an ordinary id."""
+"""The scenarios that are programs. Each stands for an ordinary id."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+
+from sbpcheck.oracle.cases.options import one_of
+from sbpcheck.oracle.cases.program import ProgramCase
+from sbpcheck.oracle.cases.scenario import Scenario, Variant
+from sbpcheck.oracle.programs.syntax import parse_graph
 
 
-@dataclass(frozen=True)
-class Program:
-    meaning: str
-    # From the options by name, the id that the program stands for.
-    expand: Callable[..., str]
-    # The values of each option. The first is the default.
-    options: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+def _program(
+    name: str, meaning: str, expand: Callable[..., str], options: Mapping[str, tuple[str, ...]]
+) -> Scenario:
+    """`expand` gives the id that it stands for. An option's first value is its default."""
+
+    def build(variant: Variant, **chosen: str) -> ProgramCase:
+        graph, _ = parse_graph(expand(**chosen))
+        return ProgramCase.of(graph, variant=variant)
+
+    choices = {key: one_of(values[0], *values) for key, values in options.items()}
+    return Scenario(name, meaning, build, choices)
 
 
 _MOVE = {"move": ("1", "0")}
@@ -80,38 +88,47 @@ def _overlapping(by: str) -> str:
 
 _BY = {"by": ("sum", "max", "min")}
 
-PROGRAMS = {
-    "chain/gather-and-train": Program(
+SCENARIOS = [
+    _program(
+        "chain/gather-and-train",
         "A table plus a variable, a gather whose gradient's layout is forced, relu, and SGD.",
         _gather_and_train,
         _MOVE,
     ),
-    "chain/reshape-and-train": Program(
+    _program(
+        "chain/reshape-and-train",
         "A tensor plus a variable, a reshape that splits a split dimension, and SGD.",
         _reshape_and_train,
         _MOVE,
     ),
-    "chain/reshape-like": Program(
+    _program(
+        "chain/reshape-like",
         "A tensor plus a variable, and a reshape_like that merges a split dimension.",
         _reshape_like,
         _MOVE,
     ),
-    "chain/matmul-and-bias": Program(
+    _program(
+        "chain/matmul-and-bias",
         "On a 1-D mesh: a product with a variable, a matmul that gives P, a bias, and SGD.",
         _matmul_and_bias,
         {"ranks": ("4", "2", "3")},
     ),
-    "chain/synthetic-batches": Program(
+    _program(
+        "chain/synthetic-batches",
         "randint as data loaders use it, split by batch or replicated.",
         _synthetic_batches,
         {"kind": tuple(_BATCHES), "split": ("1", "0")},
     ),
-    "collective/model-and-pipeline": Program(
+    _program(
+        "collective/model-and-pipeline",
         "Two stages of three ranks: collectives within each stage, and sends between them.",
         _model_and_pipeline,
         _BY,
     ),
-    "collective/overlapping": Program(
-        "All-reduces, one after another, in groups that share ranks.", _overlapping, _BY
+    _program(
+        "collective/overlapping",
+        "All-reduces, one after another, in groups that share ranks.",
+        _overlapping,
+        _BY,
     ),
-}
+]

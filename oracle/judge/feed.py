@@ -1,0 +1,19 @@
+"""What a case is fed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sbpcheck.oracle.judge.conventions import Conventions
+from sbpcheck.oracle.tensors.dtypes import Array
+from sbpcheck.oracle.tensors.tensor import Sharded
+
+
+@dataclass(frozen=True, eq=False)
+class Feed:
+    """The global values and the shards of a case's inputs, for one backend's declarations."""
+
+    values: list[Array]
+    tensors: list[Sharded]
+    rule: str
+    conventions: Conventions = field(default_factory=Conventions)
+    shared: Sequence[Array] = ()  # arrays with no layout, which every rank gets whole

@@ -29,12 +29,11 @@ def test_the_tutorial_from_a_package_of_its_own(sbpcheck, tmp_path):
         [sys.executable, "-m", "pip", "install", *offline, "--target", site, source], check=True
     )
 
-    first, expect, gated = (
-        sbpcheck(*shlex.split(command), cwd=work, env=with_path(site))
-        for command in re.findall(r"(?m)^\$ sbpcheck (.*)$", TUTORIAL)
-    )
-    assert (first.returncode, expect.returncode, gated.returncode) == (1, 0, 0), first.stderr
-    assert re.search(r"(?m)^wrong  .*$", TUTORIAL)[0] in first.stdout
+    commands = re.findall(r"(?m)^\$ sbpcheck (.*?)(?:  # exits (\d))?$", TUTORIAL)
+    runs = [sbpcheck(*shlex.split(line), cwd=work, env=with_path(site)) for line, _ in commands]
+    shown = [int(code or 0) for _, code in commands]
+    assert [run.returncode for run in runs] == shown == [1, 0, 0], runs[0].stderr
+    assert re.search(r"(?m)^wrong  .*$", TUTORIAL)[0] in runs[0].stdout
     results = sbpcheck.results(work / "run")
     assert results["backend"]["name"] == "tiny"
     casts = {case["status"] for case in results["cases"] if case["suite"] == "cast"}

@@ -125,8 +125,8 @@ def test_dtensor_alone_does_not_cast_to_another_mesh():
 def test_every_fault_is_found_by_its_case_which_the_docs_give(dtensor, causes):
     from dtensor_faults import FAULTS
 
-    page = (DOCS / "dtensor-faults.md").read_text()
-    rows = dict(re.findall(r"(?m)^\| `([\w-]+)` \|.*`(.+)` \|$", page))
+    page = (DOCS / "dtensor.md").read_text()
+    rows = dict(re.findall(r"(?m)^\| `([\w-]+)` \|.*`(\w+/[^`]+)` \|$", page))
     assert rows == {name: fault.case for name, fault in FAULTS.items()}
     standard = set(listed(Level.STANDARD))
     unlisted = {name for name, case in rows.items() if case not in standard}

@@ -16,6 +16,7 @@ from folders import FRAMEWORK_FAULTS, ROOT
 
 from sbpcheck.backends.registry import NAMES, shipped_expectations
 from sbpcheck.gate.reading import parse_expectations, read_expectations
+from sbpcheck.oracle.cases.ids import case_id, parse_id
 from sbpcheck.suites.axes import Level
 from sbpcheck.suites.catalog import VERSION, listed
 
@@ -77,6 +78,17 @@ def test_each_cause_is_documented_with_a_listed_case(name):
         assert any(
             not e.ids.texts or e.ids.match([case]) for e in failures(name) if cause(e) == label
         )
+
+
+@pytest.mark.parametrize(("name", "version"), [("dtensor", "2.13.0"), ("jax", "0.10.2")])
+def test_each_current_cause_has_its_smallest_case_and_what_that_gets(name, version):
+    page = (ROOT / "docs" / f"{name}.md").read_text()
+    smallest = dict(re.findall(r"(?m)^\| `([\w-]+)` \|[^|]+\| `([^`]+)`[^|]*\| [^|]+ \|", page))
+    current = {cause(e) for e in failures(name) if not e.version or version in e.version}
+    assert len(current) > 10
+    assert current - smallest.keys() == set()
+    for label in current:
+        assert case_id(parse_id(smallest[label])) == smallest[label]
 
 
 @pytest.mark.parametrize("name", FAULTY)

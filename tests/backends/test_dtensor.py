@@ -122,7 +122,8 @@ def test_dtensor_alone_does_not_cast_to_another_mesh():
     ], done.stderr
 
 
-def test_every_fault_is_found_by_its_case_which_the_docs_give(dtensor, causes):
+def test_every_fault_is_found_by_its_case_which_the_docs_give(dtensor, causes, monkeypatch):
+    monkeypatch.syspath_prepend(FRAMEWORK_FAULTS)
     from dtensor_faults import FAULTS
 
     page = (DOCS / "dtensor.md").read_text()

@@ -1,16 +1,21 @@
 """Reading files as people save them, and replacing files without ever leaving half of one."""
 
-import codecs
+import logging
 import os
 import re
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+from bs4.dammit import UnicodeDammit
 
 from sbpcheck.oracle import InputError
 
 T = TypeVar("T")
+
+# Tried in this order if there is no byte order mark. A statistical detector misreads short files.
+_ENCODINGS = ["utf-8", "cp1252", "latin-1"]
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # It warns of every empty file.
 
 
 class _Versioned(msgspec.Struct):
@@ -18,16 +23,12 @@ class _Versioned(msgspec.Struct):
 
 
 def read_text(path: Path) -> str:
-    """A file's text, whatever its byte order mark and line ends."""
+    """A file's text, whatever its encoding and line ends."""
     try:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+    text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 

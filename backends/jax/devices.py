@@ -22,7 +22,7 @@ def find_gpus() -> Gpus:
     except RuntimeError as error:
         raise UnsupportedError(
             f"jax {jax.__version__} finds no GPU; it needs a driver and an extra such as "
-            f"jax[cuda12] ({' '.join(str(error).split())})"
+            f"jax[cuda13] ({' '.join(str(error).split())})"
         ) from None
     cuda = str(gpus[0].client.platform_version).rpartition("cuda ")[2]
     return Gpus([gpu.device_kind for gpu in gpus], {"cuda": cuda})

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import tomlkit
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from tomlkit.exceptions import TOMLKitError
@@ -39,7 +38,7 @@ def read_expectations(path: Path) -> Expectations:
 def parse_expectations(path: Path, text: str) -> Expectations:
     shipped = path.parent == EXPECTATIONS
     try:
-        document = _read_quickly(text) if shipped else tomlkit.parse(text).unwrap()
+        document = tomlkit.parse(text).unwrap()
     except (TOMLKitError, RecursionError) as error:
         line = f":{error.line}" if hasattr(error, "line") else ""
         raise InputError(f"{path}{line}: {error}; mend the TOML there") from None
@@ -79,15 +78,6 @@ def parse_expectations(path: Path, text: str) -> Expectations:
             entries.append(_entry(fields))
     del top["format"]
     return Expectations(tuple(entries), **top)
-
-
-def _read_quickly(text: str) -> dict[str, Any]:
-    """tomlkit knows the line of a mistake, but takes a second for a file of 5,000."""
-    try:
-        document: dict[str, Any] = msgspec.toml.decode(text)
-    except (ImportError, msgspec.DecodeError):  # Python 3.10 has no reader of its own.
-        return tomlkit.parse(text).unwrap()
-    return document
 
 
 def header_lines(lines: Sequence[str]) -> list[int]:

@@ -16,7 +16,7 @@ from folders import FRAMEWORK_FAULTS, ROOT
 
 from sbpcheck.backends.registry import NAMES, shipped_expectations
 from sbpcheck.gate.reading import parse_expectations, read_expectations
-from sbpcheck.oracle.cases.ids import case_id, parse_id
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.suites.axes import Level
 from sbpcheck.suites.catalog import VERSION, listed
 
@@ -88,7 +88,7 @@ def test_each_current_cause_has_its_smallest_case_and_what_that_gets(name, versi
     assert len(current) > 10
     assert current - smallest.keys() == set()
     for label in current:
-        assert case_id(parse_id(smallest[label])) == smallest[label]
+        assert parse_id(smallest[label]).id == smallest[label]
 
 
 @pytest.mark.parametrize("name", FAULTY)

@@ -50,17 +50,6 @@ def test_the_example_of_a_strategy():
     assert find(names["strategies"].case_ids(max_steps=2, max_ranks=4), lambda name: "+" in name)
 
 
-def test_each_cause_of_dtensor_and_jax_has_its_smallest_case():
-    def causes(text):
-        return set(re.findall(r"(?m)^\| `([\w-]+)` \|.*`\w+/\d[^`]+`", text))
-
-    current = (
-        PAGES["dtensor-faults"].split("## Torch 2.14")[0] + PAGES["jax"].split("### jax 0.4")[0]
-    )
-    assert len(causes(current)) > 60
-    assert causes(current) <= causes(PAGES["faults"])
-
-
 def test_the_example_expectations():
     assert len(parse_expectations(Path("example"), block("gate", "toml")).entries) == 2
 

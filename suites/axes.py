@@ -45,6 +45,11 @@ def ndim(shape: str) -> int:
     return len(parse_shape(shape))
 
 
+def whole(mesh: str) -> str:
+    """The layout that is B on each axis of a mesh."""
+    return ",".join("B" * (mesh.count("x") + 1))
+
+
 @cache
 def layouts(mesh: str, dims: int, dtype: str | None = None) -> tuple[str, ...]:
     """Every layout over S, B and P; or with a dtype, every layout that is legal for it."""

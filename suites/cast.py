@@ -79,10 +79,27 @@ def full() -> Iterator[str]:
     yield from _cover(12000)
 
 
+def even() -> Iterator[str]:
+    """Even splits of what the other matrices list on uneven ones only, which JAX refuses."""
+    for dtype in ALL_DTYPES:
+        yield from _thinned(crossed(["2"], ["4x6"], dtype), 2)
+        yield from recipes(["3"], dtype, "6x9")
+    yield from crossed(["2x3"], ["12"])
+    yield from backward(["2"], "4x6")
+    yield from _thinned(backward_in_kind(["2x2", "2x3"], EVEN), 4)
+    yield from _thinned(between(MOVES, [EVEN]), 2)
+    yield from _thinned(round_trips(["2x3"], EVEN), 4)
+
+
+def _thinned(names: Iterable[str], one_in: int) -> Iterator[str]:
+    return (name for name in names if Draw(name).one_in(one_in))
+
+
 MATRICES = [
     Matrix(smoke, Level.SMOKE, since=1),
     Matrix(standard, Level.STANDARD, since=1),
     Matrix(full, Level.FULL, since=1),
+    Matrix(even, Level.STANDARD, since=2),
 ]
 
 

@@ -10,7 +10,6 @@ from sbpcheck.suites import (
     chain,
     collective,
     data,
-    even,
     gather,
     loss,
     matrices,
@@ -19,16 +18,16 @@ from sbpcheck.suites import (
     train,
 )
 from sbpcheck.suites.axes import Level, Matrix
-from sbpcheck.suites.forms import FORMS
+from sbpcheck.suites.versions import LISTINGS
 
 SUITES = {
-    "cast": cast.MATRICES + even.of_suite("cast"),
-    "gather": gather.MATRICES + matrices.of_suite("gather") + even.of_suite("gather"),
-    "reshape": matrices.of_suite("reshape") + reshape.MATRICES + even.of_suite("reshape"),
+    "cast": cast.MATRICES,
+    "gather": gather.MATRICES + matrices.of_suite("gather"),
+    "reshape": matrices.of_suite("reshape") + reshape.MATRICES,
     "randint": randint.MATRICES,
-    "loss": matrices.of_suite("loss") + loss.MATRICES + even.of_suite("loss"),
-    "math": matrices.of_suite("math") + even.of_suite("math") + train.OPTIMIZER_OPS,
-    "reduce": matrices.of_suite("reduce") + even.of_suite("reduce"),
+    "loss": matrices.of_suite("loss") + loss.MATRICES,
+    "math": matrices.of_suite("math") + train.OPTIMIZER_OPS,
+    "reduce": matrices.of_suite("reduce"),
     "chain": chain.MATRICES,
     "train": train.MATRICES,
     "data": data.MATRICES,
@@ -57,7 +56,7 @@ def suites_starting(text: str) -> list[str]:
         return [first]
     if op is None:
         return list(SUITES)
-    return [op.suite, "chain"] if op.name in FORMS else [op.suite]
+    return [op.suite, "chain"] if op.name in LISTINGS else [op.suite]
 
 
 def _matrices(level: Level, suites: Iterable[str], version: int) -> Iterator[Matrix]:

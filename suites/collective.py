@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 
 from sbpcheck.suites.axes import ALL_DTYPES, Level, Matrix, data_part
-from sbpcheck.suites.filling import canonical, every_variant
+from sbpcheck.suites.matrix_builder import canonical, every_variant
 
 # By world size: all, halves, strided, and some that leave ranks out, rank 0 among them.
 _GROUPS = {

@@ -19,15 +19,16 @@ from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import Shape, TensorType, parse_shape, shape_name
 from sbpcheck.suites.axes import ALL_DTYPES, Level, data_part, layouts
 from sbpcheck.suites.catalog import listed
-from sbpcheck.suites.filling import legal, step
-from sbpcheck.suites.forms import FORMS
+from sbpcheck.suites.forms import step
+from sbpcheck.suites.matrix_builder import legal
+from sbpcheck.suites.versions import LISTINGS
 
 T = TypeVar("T")
 
 # More often the cheap ones. Some name their ranks, and one has three axes.
 _MESHES = ("2", "2", "2", "3", "4", "2x2", "2x2", "2x2", "2x3", "3x2", "1x2", "2x1", "1")
 _RARE_MESHES = ("2@2-3", "3@2,0,1", "2x2@0,2,1,3", "2x4", "4x2", "2x2x2", "5")
-_OPS = (*FORMS, *["cast"] * 6)
+_OPS = (*LISTINGS, *["cast"] * 6)
 _TRIES = 4  # at a legal step
 _MOST_ELEMENTS = 4096
 
@@ -71,10 +72,12 @@ class _Writer:
     def first(self) -> ProgramCase | None:
         for _ in range(_TRIES):
             mesh, op = self._mesh(), self._pick(*_OPS, "randint")
-            dtype = self._pick(
-                "f32", "f32", self._pick(*(FORMS[op].dtypes if op in FORMS else ALL_DTYPES))
-            )
-            x = TensorType(parse_dtype(dtype), self._shape(mesh), mesh, None)
+            listing = LISTINGS.get(op)
+            dtype = self._pick("f32", "f32", self._pick(*listing.dtypes if listing else ALL_DTYPES))
+            # An op that is listed on matrices is tried on any number of dimensions.
+            fixed = listing and listing.ndim != 2 and listing.ndim
+            shape = self._shape(mesh, fixed or self._pick(2, 2, 2, 2, 1, 1, 3, 3, 4, 0))
+            x = TensorType(parse_dtype(dtype), shape, mesh, None)
             tensor = self._laid_out(f"{dtype}:{shape_name(x.shape)}:?", mesh)
             rest = f"low=0/high={self._pick(2, 7, 100)}/out={tensor}" if op == "randint" else ""
             if case := self._checked(f"{op}/{mesh}/{rest or tensor + self._rest(op, x, None)}"):
@@ -111,8 +114,7 @@ class _Writer:
         fitting = [mesh for mesh in meshes if max(mesh.ranks) < self._max_ranks]
         return self._pick(*fitting or [Mesh.parse(1)])
 
-    def _shape(self, mesh: Mesh) -> Shape:
-        ndim = self._pick(2, 2, 2, 2, 1, 1, 3, 3, 4, 0)
+    def _shape(self, mesh: Mesh, ndim: int) -> Shape:
         even = [mesh.size, mesh.size, 2 * mesh.size, 3 * mesh.size][: 4 if ndim < 3 else 2]
         odd = [1, 2, 3, 4, 5, 6, 7][: 7 if ndim < 4 else 3]
         lengths = even if not self.one_in(12 if self._even else 2) else [*odd, *odd, *even]
@@ -146,7 +148,7 @@ class _Writer:
             there = replace(x, mesh=self._mesh()) if self.one_in(10) else x
             back = f"/gradto={self._layout(x)}" if self.one_in(12) else ""
             return f"/to={self._layout(there)}/mesh={there.mesh}{back}"
-        text = step(self._pick(*FORMS[op].forms), dtype_name(x.dtype), shape_name(x.shape))
+        text = step(self._pick(*LISTINGS[op].forms), dtype_name(x.dtype), shape_name(x.shape))
         return self._laid_out(self._varied(text, x) if self.one_in(2) else text, x.mesh, case)
 
     def _varied(self, text: str, x: TensorType) -> str:

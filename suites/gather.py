@@ -16,8 +16,9 @@ from sbpcheck.suites.axes import (
     layouts,
     ndim,
 )
-from sbpcheck.suites.filling import canonical, crossed, opening
-from sbpcheck.suites.forms import FORMS
+from sbpcheck.suites.forms import opening
+from sbpcheck.suites.matrix_builder import canonical, crossed
+from sbpcheck.suites.versions import first_listing
 
 # Shapes of x and of the indices. There are enough indices for every shard's edges and a repeat.
 EVEN, UNEVEN, TINY, GRID = ("4x8", "12"), ("5x7", "9"), ("1x2", "3"), ("5x7", "3x5")
@@ -58,7 +59,7 @@ def relatives() -> Iterator[str]:
     ):
         yield from canonical(crossed(form, form.split("/")[1]))
     for op, recipe in product(_WITH_INDICES, ["index-too-large", "index-negative"]):
-        for form in FORMS[op].forms[:2]:
+        for form in first_listing(op).forms[:2]:
             text = opening(op, "2", "f32", "4x6", form)
             yield from canonical(f"{case}/data={recipe}" for case in crossed(text, "2", most=1))
     # The ranks do not divide the classes. With 6 samples, one rank has too many positives.

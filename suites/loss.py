@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from itertools import product
 
-from sbpcheck.suites.axes import FULL_MESHES, Draw, Level, Matrix, data_part
-from sbpcheck.suites.filling import backward, canonical, crossed, opening
-from sbpcheck.suites.forms import FORMS
+from sbpcheck.suites.axes import FULL_MESHES, Draw, Level, Matrix, data_part, whole
+from sbpcheck.suites.forms import opening
+from sbpcheck.suites.matrix_builder import backward, canonical, crossed
+from sbpcheck.suites.versions import first_listing
 
 # The logits and the targets: split by batch, by class, and by both.
 _BY_BATCH, _BY_CLASS, _BY_BOTH = ("S0", "S0"), ("S1", "B"), ("S0,S1", "S0,B")
@@ -44,11 +45,12 @@ MATRICES = [
 
 def _as_users_split_them(mesh: str, shape: str, x: str, targets: str) -> Iterator[str]:
     """Every form with every kind of target, and backward for a third of them."""
-    whole = ",".join("B" * (mesh.count("x") + 1))
     for op, recipe in product(["cross_entropy", "nll"], ["", "ignored", "rank0-ignored", "huge"]):
-        for form in FORMS[op].forms if op == "cross_entropy" or recipe == "rank0-ignored" else ():
+        for form in (
+            first_listing(op).forms if op == "cross_entropy" or recipe == "rank0-ignored" else ()
+        ):
             text = opening(op, mesh, "f32", shape, form)
-            text = text.replace("?", x, 1).replace("?", targets, 1).replace("?", whole)
+            text = text.replace("?", x, 1).replace("?", targets, 1).replace("?", whole(mesh))
             with_gradient = Draw(text + recipe).one_in(3)
             yield from canonical(
                 [backward(text, recipe) if with_gradient else text + data_part(recipe)]
@@ -58,7 +60,7 @@ def _as_users_split_them(mesh: str, shape: str, x: str, targets: str) -> Iterato
 def _crossed(meshes: Iterable[str]) -> Iterator[str]:
     """Every layout of the first two operands, each in a drawn form."""
     for mesh, op in product(meshes, ["cross_entropy", "nll", "mse", "log_softmax", "softmax"]):
-        forms = [opening(op, mesh, "f32", "8x10", form) for form in FORMS[op].forms]
+        forms = [opening(op, mesh, "f32", "8x10", form) for form in first_listing(op).forms]
         for texts in zip(*(crossed(form, mesh) for form in forms), strict=True):
             draw = Draw(texts[0])
             text = draw.pick(texts)

@@ -1,192 +1,184 @@
-"""The matrices that every op with forms has, whatever its suite."""
+"""The matrices that an op gets from its listing. A change here must go in a new `Matrix`."""
 
-import json
 from collections.abc import Iterable, Iterator
-from functools import cache, partial
-from itertools import product
-from pathlib import Path
+from functools import partial
+from itertools import permutations, product
 
-from sbpcheck.oracle.cases.program import ProgramCase
 from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.suites.axes import (
     ALL_DTYPES,
     FLOATS,
     FULL_MESHES,
-    STANDARD_MESHES,
     Draw,
     Level,
     Matrix,
     data_part,
     layouts,
+    whole,
 )
-from sbpcheck.suites.filling import backward, canonical, crossed, drawn, legal, opening, usual_dtype
-from sbpcheck.suites.forms import FORMS
-
-# For each op, the numbers of the draws that the standard level has. `tests/choose_cover.py` adds.
-COVER = Path(__file__).with_name("cover.json")
-DRAWS = 500
-_REGROUPING = ("reshape", "reshape_like", "flatten", "matmul")
-# Their own suites cross their layouts on 2x2.
-_CROSSED = (
-    "gather",
-    "gather_along",
-    "embedding",
-    "reshape",
-    *(n for n in OPS if OPS[n].suite == "loss"),
-)
-_SHAPES = (
-    "4x8",
-    "12x6",
-    "5x7",
-    "5x7",
-    "3x5",
-    "2x2",
-    "1x2",
-    "3x1",
-    "0x3",
-    "7",
-    "0d",
-    "2x1x3",
-    "3x4x5",
-    "2x3x2x5",
-)
+from sbpcheck.suites.cover import DRAWS, choose_cover, drawn_case
+from sbpcheck.suites.forms import opening
+from sbpcheck.suites.listing import Listing
+from sbpcheck.suites.matrix_builder import backward, canonical, crossed, legal
+from sbpcheck.suites.versions import EDITIONS, Edition
 
 
 def of_suite(suite: str) -> list[Matrix]:
-    ops = [op for op in FORMS if OPS[op].suite == suite]
+    editions = [each for each in EDITIONS if OPS[each.listing.op].suite == suite]
+    builders = [
+        (_smoke, Level.SMOKE, 1),
+        (_standard, Level.STANDARD, 1),
+        (_full, Level.FULL, 1),
+        (_even, Level.STANDARD, 2),
+    ]
     return [
-        Matrix(partial(each, ops), level, since=1)
-        for level, each in zip(Level, (_smoke, _standard, _full), strict=True)
+        Matrix(partial(builder, edition), level, max(since, edition.since))
+        for (builder, level, since), edition in product(builders, editions)
     ]
 
 
-def _smoke(ops: Iterable[str]) -> Iterator[str]:
-    for op in ops:
-        forward = list(canonical(crossed(_first_form(op, "2", "4x6"), "2", most=1)))
-        yield from forward
-        yield from canonical(map(backward, forward[:2]))
+def without_cover(listing: Listing) -> Iterator[str]:
+    """The standard level's cases that are not drawn."""
+    # Every form on an even split, on an uneven one with an empty shard, and with shards of
+    # length 1. One axis is enough for that, and costs a tenth of two.
+    yield from _lines(listing, "2", listing.shaped(4, 6), most=2, partials=True)
+    yield from _lines(listing, "4", listing.shaped(5, 4), most=1, partials=False)
+    yield from canonical(crossed(_first_form(listing, "2", 2, 3), "2"))
+    for builder in (_dtypes, _recipes, _grids, _usual_splits):
+        yield from canonical(builder(listing))
 
 
-def _standard(ops: Iterable[str]) -> Iterator[str]:
-    for op in ops:
-        # Every form on an even split, on an uneven one with an empty shard, and with shards of
-        # length 1. One axis is enough for that, and costs a tenth of two.
-        yield from _lines(op, "2", "4x6", most=2, partials=True)
-        yield from _lines(op, "4", "5x4", most=1, partials=False)
-        yield from canonical(crossed(_first_form(op, "2", "2x3"), "2"))
-        yield from canonical([*_dtypes(op), *_recipes(op), *_grids(op)])
-        yield from filter(None, (draw(op, number) for number in _cover().get(op, ())))
+def _smoke(edition: Edition) -> Iterator[str]:
+    listing = edition.listing
+    forward = list(canonical(crossed(_first_form(listing, "2", 4, 6), "2", most=1)))
+    yield from forward
+    yield from canonical(map(backward, forward[:2]))
+    for row in listing.usual_splits:
+        yield from canonical([_in_rows(_first_form(listing, "2", 4, 6), [row])])
 
 
-def _full(ops: Iterable[str]) -> Iterator[str]:
-    for op in ops:
-        for mesh in FULL_MESHES:
-            yield from canonical(crossed(_first_form(op, mesh, "5x7"), mesh))
-        yield from _lines(op, "3", "3x4x5", most=2, partials=False)
-        yield from filter(None, (draw(op, number) for number in range(DRAWS)))
+def _standard(edition: Edition) -> Iterator[str]:
+    yield from (listed := list(without_cover(edition.listing)))
+    cover = choose_cover(edition.listing, listed) if edition.cover is None else edition.cover
+    yield from filter(None, (drawn_case(edition.listing, number) for number in cover))
 
 
-def _lines(op: str, mesh: str, shape: str, most: int, partials: bool) -> Iterator[str]:
+def _full(edition: Edition) -> Iterator[str]:
+    listing = edition.listing
+    for mesh in FULL_MESHES:
+        # Two operands of 4 dimensions have 1,296 layouts on a grid.
+        most = 1 if listing.ndim > 3 and "x" in mesh and mesh != "2x2" else 2
+        yield from canonical(crossed(_first_form(listing, mesh, 5, 7), mesh, most))
+    shape = "3x4x5" if listing.ndim == 2 else listing.shaped(3, 4)
+    yield from _lines(listing, "3", shape, most=2, partials=False)
+    yield from filter(None, (drawn_case(listing, number) for number in range(DRAWS)))
+
+
+def _even(edition: Edition) -> Iterator[str]:
+    """Even splits of what the other matrices list on uneven ones only, which JAX refuses."""
+    listing = edition.listing
+    yield from canonical(text for _, _, text in _recipe_cases(listing, "3", 6, 9))
+    yield from canonical(_twice_split(listing, 12, 6))
+    for mesh, layout in [("2", "S0"), ("2", "S1"), ("2x2", "S0,S1")]:
+        yield from canonical([_from_whole(_beside_whole(_first_form(listing, mesh, 4, 6), layout))])
+    for text in listing.crossed_ids:
+        yield from canonical(crossed(text, text.split("/")[1]))
+
+
+def _lines(listing: Listing, mesh: str, shape: str, most: int, partials: bool) -> Iterator[str]:
     """Each form in each layout; and backward, where the first operand is split."""
-    for position, form in enumerate(FORMS[op].forms):
-        text = opening(op, mesh, usual_dtype(op), shape, form)
+    splits = [f":{shape}:S{dim}" for dim in range(listing.ndim)]
+    for position, form in enumerate(listing.forms):
+        text = opening(listing.op, mesh, listing.usual_dtype, shape, form)
         # Operands besides the first are crossed in the first forms only.
         alone = text.count("?") == 1
         texts = list(
             crossed(text, mesh, most if position < 3 else 1, partials and (alone or not position))
         )
         yield from canonical(texts)
-        split = [t for t, dim in product(texts, "01") if f":{shape}:S{dim}" in t.split("/")[2]]
-        yield from canonical(backward(t) for t in split if len(split) == 2 or Draw(t).one_in(2))
+        split = [t for t, each in product(texts, splits) if each in t.split("/")[2]]
+        few = len(split) == len(splits)
+        yield from canonical(backward(t) for t in split if few or Draw(t).one_in(2))
 
 
-def _first_form(op: str, mesh: str, shape: str, dtype: str = "") -> str:
-    return opening(op, mesh, dtype or usual_dtype(op), shape, FORMS[op].forms[0])
-
-
-def beside_whole(text: str, layout: str) -> str:
-    """With the first operand in a layout, and the others in B."""
-    return text.replace("?", layout, 1).replace("?", ",".join("B" * len(layout.split(","))))
-
-
-def _dtypes(op: str) -> Iterator[str]:
+def _dtypes(listing: Listing) -> Iterator[str]:
     """Each dtype, split and as summands. Integers are reduced at the ends of their range too."""
+    form = listing.forms[0] if listing.small_form is None else listing.small_form
     for dtype in ALL_DTYPES:
-        text = _first_form(op, "2", "4x4", dtype)
-        yield (split := beside_whole(text, "S0"))
-        if dtype in FORMS[op].dtypes:
-            yield beside_whole(text, "P")
-        if OPS[op].suite == "reduce" and dtype not in FLOATS:
+        text = opening(listing.op, "2", dtype, listing.small_shape, form)
+        yield (split := _beside_whole(text, "S0"))
+        if dtype in listing.dtypes:
+            yield _beside_whole(text, "P")
+            yield from (_in_rows(text, [row]) for row in listing.usual_splits)
+        if OPS[listing.op].suite == "reduce" and dtype not in FLOATS:
             yield f"{split}/data=extremes"
 
 
-def _recipes(op: str) -> Iterator[str]:
+def _recipes(listing: Listing) -> Iterator[str]:
     """Each recipe on uneven splits. Data of one sign shows what stands in for an empty shard."""
-    for recipe, layout, text in _recipe_cases(op, "3", "5x7"):
+    for recipe, layout, text in _recipe_cases(listing, "3", 5, 7):
         yield text
         if not recipe or (recipe in ("positive", "negative") and layout == "S0"):
-            yield beside_whole(_first_form(op, "4", "3x2"), layout) + data_part(recipe)
+            yield _beside_whole(_first_form(listing, "4", 3, 2), layout) + data_part(recipe)
 
 
-def recipes_on(op: str, mesh: str, shape: str) -> Iterator[str]:
-    """Each recipe on each split of a matrix."""
-    return (text for _, _, text in _recipe_cases(op, mesh, shape))
-
-
-def _recipe_cases(op: str, mesh: str, shape: str) -> Iterator[tuple[str, str, str]]:
-    recipes = [name for name in FORMS[op].recipes if not name.startswith("index-")]
+def _recipe_cases(listing: Listing, mesh: str, m: int, n: int) -> Iterator[tuple[str, str, str]]:
+    recipes = [name for name in listing.recipes if not name.startswith("index-")]
     for recipe, layout in product(["", *recipes], ["S0", "S1"]):
-        text, data = beside_whole(_first_form(op, mesh, shape), layout), data_part(recipe)
+        text, data = _beside_whole(_first_form(listing, mesh, m, n), layout), data_part(recipe)
         yield recipe, layout, both if legal(both := f"{text}/grad=B{data}") else text + data
 
 
-def _grids(op: str) -> Iterator[str]:
+def _grids(listing: Listing) -> Iterator[str]:
     """Each layout on 2x2, shared by operands of one shape; and two uneven splits at once."""
-    forms = FORMS[op].forms
-    # A reduction over everything meets both mesh axes.
-    for form in forms[: 2 if OPS[op].suite == "reduce" else 1] if op not in _CROSSED else ():
-        text, x = opening(op, "2x2", usual_dtype(op), "4x6", form), f"{usual_dtype(op)}:4x6:"
-        for layout in layouts("2x2", 2, "bool" if usual_dtype(op) == "bool" else None):
+    dtype, shape = listing.usual_dtype, listing.shaped(4, 6)
+    for form in listing.forms[: listing.forms_on_2x2]:
+        text, x = opening(listing.op, "2x2", dtype, shape, form), f"{dtype}:{shape}:"
+        for layout in layouts("2x2", listing.ndim, "bool" if dtype == "bool" else None):
             yield text.replace(f"{x}?", x + layout).replace("?", "B,B")
-    yield from twice_split(op, "7x8")
+    yield from _twice_split(listing, 7, 8)
 
 
-def twice_split(op: str, shape: str) -> Iterator[str]:
-    """Each way to split a matrix along both axes of a mesh that is not square."""
+def _twice_split(listing: Listing, m: int, n: int) -> Iterator[str]:
+    """Each way to split two dimensions along both axes of a mesh that is not square."""
     for layout in ("S0,S0", "S0,S1", "S1,S0", "S1,S1"):
-        form = Draw(f"{op}/{layout}").pick(FORMS[op].forms)
-        text = beside_whole(opening(op, "2x3", usual_dtype(op), shape, form), layout)
+        form = Draw(f"{listing.op}/{layout}").pick(listing.forms)
+        text = opening(listing.op, "2x3", listing.usual_dtype, listing.shaped(m, n), form)
+        text = _beside_whole(text, layout)
         yield both if legal(both := backward(text)) else text
 
 
-def draw(op: str, number: int) -> str | None:
-    """One of an op's drawn cases, or None if that draw is illegal."""
-    choice, forms = Draw(f"forms/{op}/{number}"), FORMS[op]
-    mesh = choice.pick([*STANDARD_MESHES, "2", "3", "4", "2x2"])
-    dtype, shape = choice.pick([*forms.dtypes, "f32"]), choice.pick(_SHAPES)
-    text = drawn(choice, opening(op, mesh, dtype, shape, choice.pick(forms.forms)), mesh)
-    recipe = choice.pick(["", "", *forms.recipes])
-    if not (plain := legal(text)) or _regroups_nothing(plain):
-        return None
-    if choice.one_in(5):
-        last = plain.values[-1].type
-        text += f"/+cast/to={choice.pick([o for o in layouts(mesh, last.ndim) if 'P' not in o])}"
-    with_gradient = legal(backward(text, recipe)) if choice.one_in(2) else None
-    case = with_gradient or legal(text + data_part(recipe))
-    return case.id if case else None
+def _usual_splits(listing: Listing) -> Iterator[str]:
+    """Each form as users shard it, evenly and not; and on a grid, each two of those ways."""
+    even, uneven = listing.shaped(4, 6), listing.shaped(5, 7)
+    for row, form in product(listing.usual_splits, listing.forms):
+        for mesh, shape in [("2", even), ("3", uneven)]:
+            text = _in_rows(opening(listing.op, mesh, listing.usual_dtype, shape, form), [row])
+            yield from (text, _from_whole(text))
+    for rows in permutations(listing.usual_splits, 2):
+        form = Draw(f"{listing.op}/{rows}").pick(listing.forms)
+        yield _from_whole(
+            _in_rows(opening(listing.op, "2x2", listing.usual_dtype, even, form), rows)
+        )
 
 
-def _regroups_nothing(case: ProgramCase) -> bool:
-    """Whether it merges or splits the dimensions of an empty tensor.
-
-    Frameworks loop for ever on some of those, and each costs a timeout, so they are listed by name.
-    """
-    x, y = case.values[0].type, case.values[-1].type
-    lengths = [[length for length in tensor.shape if length != 1] for tensor in (x, y)]
-    return x.size == 0 and case.steps[0].op in _REGROUPING and lengths[0] != lengths[1]
+def _first_form(listing: Listing, mesh: str, m: int, n: int) -> str:
+    return opening(listing.op, mesh, listing.usual_dtype, listing.shaped(m, n), listing.forms[0])
 
 
-@cache
-def _cover() -> dict[str, list[int]]:
-    chosen: dict[str, list[int]] = json.loads(COVER.read_text())
-    return chosen
+def _in_rows(text: str, rows: Iterable[str]) -> str:
+    """With the operands laid out by one row of entries on each mesh axis."""
+    for entries in zip(*map(str.split, rows), strict=True):
+        text = text.replace("?", ",".join(entries), 1)
+    return text
+
+
+def _beside_whole(text: str, layout: str) -> str:
+    """With the first operand in a layout, and the others in B."""
+    return text.replace("?", layout, 1).replace("?", whole(text.split("/")[1]))
+
+
+def _from_whole(text: str) -> str:
+    """Backward from a cotangent in the result's own layout. Some backends take no other."""
+    layout = whole(text.split("/")[1])
+    return f"{text}/+cast/to={layout}/grad={layout}"

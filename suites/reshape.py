@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import product
 
 from sbpcheck.suites.axes import FULL_MESHES, Draw, Level, Matrix
-from sbpcheck.suites.filling import backward, canonical, crossed
+from sbpcheck.suites.matrix_builder import backward, canonical, crossed
 
 _RESHAPES = {
     "4x6": ("24", "6x4", "4x2x3", "2x2x6", "-1x3", "4x1x6"),

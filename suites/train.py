@@ -5,7 +5,7 @@ from itertools import product
 
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.suites.axes import Level, Matrix
-from sbpcheck.suites.filling import backward, canonical, crossed
+from sbpcheck.suites.matrix_builder import backward, canonical, crossed
 
 _PAIRS = ("dp", "mp", "pp", "dp-mp", "dp-pp", "mp-pp")
 

@@ -1,11 +1,18 @@
-"""Digests of what each version of the suites lists, and of the input data of its smoke level."""
+"""Digests of what each version of the suites lists, and of the input data of its smoke level.
+
+`python tools/suite_digests.py` pins those of the latest version.
+"""
 
 import hashlib
+import json
+from pathlib import Path
 
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.suites.axes import Level
-from sbpcheck.suites.catalog import listed
+from sbpcheck.suites.catalog import VERSION, listed
+
+PINNED = Path(__file__).parents[1] / "tests" / "samples" / "suite-digests.json"
 
 
 def data_digest(name: str, rule: str = "chunk") -> str:
@@ -33,3 +40,9 @@ def digests(version: int) -> dict[str, str]:
 def _of_lines(lines: list[str]) -> str:
     digest = hashlib.sha256("\n".join(sorted(lines)).encode()).hexdigest()
     return f"{len(lines)} {digest[:32]}"
+
+
+if __name__ == "__main__":
+    pinned = json.loads(PINNED.read_text()) | {str(VERSION): digests(VERSION)}
+    PINNED.write_text(json.dumps(pinned, indent=1) + "\n")
+    print(f"version {VERSION}: {pinned[str(VERSION)]}")

@@ -85,7 +85,7 @@ class Expectations:
 
     def speaks_for(self, case: CaseResult) -> bool:
         name, sample = case.id, self.sampled.get(case.mode.lower())
-        if sample and not in_sample(sample, name, lambda: case.tags):
+        if sample and not in_sample(sample, name, lambda: case.tags, self.suite):
             return False
         names = {name, without_seed(name)}
         if any(names & entry.ids.exact for entry in self.entries):

@@ -13,11 +13,13 @@ def without_seed(name: str) -> str:
     return re.sub(r"/seed=\d+$", "", name)
 
 
-def in_sample(sample: Sample, name: str, tags: Callable[[], list[str]]) -> bool:
-    """Stored expectations depend on each answer."""
+def in_sample(
+    sample: Sample, name: str, tags: Callable[[], list[str]], version: int = VERSION
+) -> bool:
+    """Stored expectations depend on each answer, for the version of the suites that they name."""
     name = without_seed(name)
     return (
         (sample.one_in > 0 and Draw(f"sample/{name}").one_in(sample.one_in))
-        or is_listed(name, Level.SMOKE, VERSION)
+        or is_listed(name, Level.SMOKE, version)
         or bool(sample.tags and set(sample.tags).intersection(tags()))
     )

@@ -2,14 +2,14 @@ from functools import cache
 from itertools import combinations, product
 
 import pytest
-from choose_cover import unmet
 
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.cases.recipes import RECIPES
 from sbpcheck.oracle.ops.registry import OPS
-from sbpcheck.suites.axes import Level, layouts
+from sbpcheck.suites.axes import STANDARD_MESHES, Level, layouts
 from sbpcheck.suites.catalog import SUITES, listed, suites_starting
-from sbpcheck.suites.forms import FORMS
+from sbpcheck.suites.cover import choose_cover
+from sbpcheck.suites.versions import LISTINGS
 
 
 @cache
@@ -45,7 +45,7 @@ def test_standard_has_the_gather_matrix_with_and_without_its_change_of_mesh():
 
 def test_smoke_touches_every_op_and_every_kind_of_cast():
     cases = [case for suite in SUITES for case in cases_at(Level.SMOKE, suite).values()]
-    assert {step.op for case in cases for step in case.steps} == set(OPS)
+    assert {op for case in cases for op in case.ops} == set(OPS)
     casts = cases_at(Level.SMOKE, "cast").values()
     kinds = {(str(c.values[0].type.layout), str(c.values[1].type.layout)) for c in casts}
     assert kinds >= set(product(["S0", "S1", "B", "P", "Pavg", "Pmax", "Pmin"], repeat=2))
@@ -72,8 +72,19 @@ def test_standard_has_every_pair_of_entry_tag_recipe_and_kind_that_full_has(suit
     assert pairs(full) - pairs(standard) == set()
 
 
-def test_each_op_meets_every_pair_that_its_draws_have():
-    assert {op: left for op, left in unmet() if left} == {}, "run `python tools/choose_cover.py`"
+@pytest.mark.parametrize("op", LISTINGS)
+def test_each_op_has_every_mesh_and_dtype_and_meets_every_pair_that_its_draws_have(op):
+    cases = cases_at(Level.STANDARD, OPS[op].suite)
+    own = {name: case for name, case in cases.items() if name.startswith(f"{op}/")}
+    assert choose_cover(LISTINGS[op], own) == ()
+    assert len(own) >= 100
+    assert {str(case.mesh) for case in own.values()} >= set(STANDARD_MESHES)
+    assert {name.split("/")[2].split(":")[0] for name in own} >= set(LISTINGS[op].dtypes)
+
+
+def test_every_op_has_a_listing_or_a_suite_that_is_written_by_hand():
+    by_hand = {name for name, op in OPS.items() if op.suite in ("cast", "randint", "collective")}
+    assert set(LISTINGS) == set(OPS) - by_hand
 
 
 @pytest.mark.parametrize("op", ["gather", "reshape", "cross_entropy", "nll", "mse", "softmax"])
@@ -94,7 +105,7 @@ def test_every_op_that_can_give_a_partial_is_followed_by_every_op():
     }
     producers = ["sum", "mean", "max", "min", "norm", "matmul", "embedding", "gather", "reshape"]
     # The sampler needs to be told its weight's layout.
-    consumers = set(FORMS) - {"partial_fc_sample"}
+    consumers = set(LISTINGS) - {"partial_fc_sample"}
     assert set(product(producers, consumers)) - chains == set()
 
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 from hypothesis import strategies as st
 
 from sbpcheck.oracle.cases.ids import parse_id
-from sbpcheck.suites import matrices
+from sbpcheck.suites.cover import DRAWS, drawn_case
+from sbpcheck.suites.versions import LISTINGS
 
 
 def cases_of(op):
-    numbers = st.integers(matrices.DRAWS, 10**6)
-    names = numbers.map(lambda number: matrices.draw(op, number)).filter(bool)
+    numbers = st.integers(DRAWS, 10**6)
+    names = numbers.map(lambda number: drawn_case(LISTINGS[op], number)).filter(bool)
     return st.builds(replace, names.map(parse_id), seed=st.integers(0, 3))

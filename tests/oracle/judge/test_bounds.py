@@ -20,7 +20,7 @@ from sbpcheck.oracle.tensors import pseudorandom
 from sbpcheck.oracle.tensors.dtypes import parse_dtype
 from sbpcheck.suites.axes import Level
 from sbpcheck.suites.catalog import listed
-from sbpcheck.suites.forms import FORMS
+from sbpcheck.suites.versions import LISTINGS
 
 
 def shuffled(base, seed):
@@ -36,7 +36,7 @@ def test_sim_passes_with_its_summation_order_shuffled(suite):
         assert verdict(name, shuffled(Sim, seed)).status == "pass", name
 
 
-@pytest.mark.parametrize("op", FORMS)
+@pytest.mark.parametrize("op", LISTINGS)
 def test_drawn_cases_pass_in_any_order_under_the_other_rule(op):
     @settings(max_examples=25)
     @given(cases_of(op))

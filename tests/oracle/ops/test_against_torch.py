@@ -15,7 +15,7 @@ from sbpcheck.oracle.errors import RefusalError, UndecidableError
 from sbpcheck.oracle.programs.evaluation import evaluate
 from sbpcheck.suites.axes import Level
 from sbpcheck.suites.catalog import SUITES, listed
-from sbpcheck.suites.forms import FORMS
+from sbpcheck.suites.versions import LISTINGS
 
 plain_torch = pytest.importorskip("plain_torch", exc_type=ModuleNotFoundError)
 
@@ -65,7 +65,7 @@ def test_the_standard_level(suite):
     assert sum(compared(parse_id(name)) for name in names) > 0.85 * len(names)
 
 
-@pytest.mark.parametrize("op", [op for op in FORMS if op != "partial_fc_sample"])
+@pytest.mark.parametrize("op", [op for op in LISTINGS if op != "partial_fc_sample"])
 def test_drawn_cases(op):
     outcomes = []
 

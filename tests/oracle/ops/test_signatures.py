@@ -16,10 +16,9 @@ from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.tensors.dtypes import parse_dtype
 from sbpcheck.oracle.tensors.tensor import parse_shape
 from sbpcheck.suites.axes import layouts
-from sbpcheck.suites.filling import crossed, legal, opening, usual_dtype
-from sbpcheck.suites.forms import FORMS, LATER_FORMS
-
-PROVEN = FORMS | LATER_FORMS
+from sbpcheck.suites.forms import opening
+from sbpcheck.suites.matrix_builder import crossed, legal
+from sbpcheck.suites.versions import LISTINGS
 
 
 class Cut(Network):
@@ -53,13 +52,14 @@ def test_cast(mesh, dtype, base):
     assert sum(proven(name, base) for name in names) > 2 * len(options)
 
 
-@pytest.mark.parametrize("op", PROVEN)
+@pytest.mark.parametrize("op", LISTINGS)
 def test_every_op(op):
-    count = 0
-    for position, form in enumerate(f for f in PROVEN[op].forms if "inplace" not in f):
+    count, listing = 0, LISTINGS[op]
+    for position, form in enumerate(f for f in listing.forms if "inplace" not in f):
         for mesh, base in [("4", Chunked), ("2x3", Sim)][: 2 if position < 2 else 1]:
-            text = opening(op, mesh, usual_dtype(op) if op in FORMS else "f32", "6x5", form)
-            names = crossed(text, mesh, most=3 if mesh == "4" else 2, partials=mesh == "4")
+            text = opening(op, mesh, listing.usual_dtype, listing.shaped(6, 5), form)
+            most = 3 if mesh == "4" else 2 if listing.ndim == 2 else 1
+            names = crossed(text, mesh, most, partials=mesh == "4")
             count += sum(proven(name, base) for name in names)
     assert count >= 4
 

@@ -7,7 +7,7 @@ from sbpcheck.gate.reading import parse_expectations
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.ranks.session import Session
-from sbpcheck.suites.filling import legal
+from sbpcheck.suites.matrix_builder import legal
 from sbpcheck.triage.fuzzing import Search, batches
 
 

@@ -1,4 +1,4 @@
-"""From the forms of an op to ids: crossed over layouts, or drawn."""
+"""From ids with open layouts to legal ones: crossed over those layouts, or drawn."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,20 +7,9 @@ from itertools import product
 from sbpcheck.oracle.cases.ids import parse_program
 from sbpcheck.oracle.cases.program import ProgramCase
 from sbpcheck.oracle.errors import InputError
-from sbpcheck.oracle.tensors.tensor import parse_shape
-from sbpcheck.suites.axes import Draw, data_part, layouts, ndim
-from sbpcheck.suites.forms import FORMS, fields
+from sbpcheck.suites.axes import Draw, data_part, layouts, ndim, whole
 
 _BLANK = re.compile(r"(\w+):(\w+):\?")
-
-
-def step(form: str, dtype: str, shape: str) -> str:
-    """What follows the first operand, with its layouts still open."""
-    return f"/{form}".format_map(fields(dtype, parse_shape(shape))) if form else ""
-
-
-def opening(op: str, mesh: str, dtype: str, shape: str, form: str) -> str:
-    return f"{op}/{mesh}/{dtype}:{shape}:?{step(form, dtype, shape)}"
 
 
 def legal(text: str) -> ProgramCase | None:
@@ -60,7 +49,7 @@ def _options(mesh: str, dtype: str, shape: str, partials: bool) -> Sequence[str]
 
 def drawn(draw: Draw, text: str, mesh: str, favour: Sequence[str] = ()) -> str:
     """With each open layout drawn. Half are one seen before, as signatures mostly want that."""
-    seen = [*favour, ",".join("B" * (mesh.count("x") + 1))]
+    seen = [*favour, whole(mesh)]
 
     def fill(blank: re.Match[str]) -> str:
         options = _options(mesh, blank[1], blank[2], partials=draw.one_in(2))
@@ -78,10 +67,6 @@ def backward(text: str, recipe: str = "") -> str:
     last = case and case.values[-1].type
     layout = Draw(f"{text}/grad").pick(layouts(str(last.mesh), last.ndim)) if last else "?"
     return f"{text}/grad={layout}{data_part(recipe)}"
-
-
-def usual_dtype(op: str) -> str:
-    return "bool" if FORMS[op].dtypes[1] == "bool" else "f32"
 
 
 def every_variant(suite: str) -> Iterator[str]:

@@ -1,0 +1,52 @@
+"""A listing: all that the suites and the fuzzer know of an op besides its record."""
+
+from msgspec import Struct
+
+from sbpcheck.suites.axes import ALL_DTYPES
+
+NUMBERS = ALL_DTYPES[1:]
+# Recipes: for any op, for one that only moves values, and for one that takes indices.
+MEMORY = ("strided", "transposed")
+MOVED = ("nan", "inf", "extremes", *MEMORY)
+INDEXED = ("one-index", "first-shard", "index-too-large", "index-negative")
+ANY_SHAPES = (
+    *("4x8", "12x6", "5x7", "5x7", "3x5", "2x2", "1x2", "3x1", "0x3"),
+    *("7", "0d", "2x1x3", "3x4x5", "2x3x2x5"),
+)
+
+
+class Listing(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Frozen listings leave out what is at its default, so a default never changes."""
+
+    op: str
+    # Each is what follows the first operand in an id; see `forms.py`. The first is used most.
+    forms: tuple[str, ...]
+    dtypes: tuple[str, ...]  # to draw from
+    recipes: tuple[str, ...]
+
+    # The first operand.
+    usual_dtype: str = "f32"
+    shape: str = "{m}x{n}"  # Each matrix puts in lengths that split evenly, or unevenly.
+    drawn_shapes: tuple[str, ...] = ANY_SHAPES
+    # For the matrix of dtypes. With 16-bit floats, no tensor may have more than 16 elements.
+    small_shape: str = "4x4"
+    small_form: str | None = None  # if not the first
+
+    # How users shard the op: each row has an entry for every operand, such as "S0 B B".
+    usual_splits: tuple[str, ...] = ()
+    forms_on_2x2: int = 1  # how many of its forms meet every layout on that mesh
+    crossed_ids: tuple[str, ...] = ()  # whole ids, each listed with every layout for its `?`
+    # Whether it merges or splits dimensions. Frameworks loop for ever on some empty tensors then.
+    regroups: bool = False
+
+    # Ids in which it gives a partial, or a layout beyond SBP; `chain.py` has their fields.
+    producers: tuple[str, ...] = ()
+    # Whether each of its forms follows each producer, as they differ in what they do to summands.
+    every_form_in_chains: bool = False
+
+    def shaped(self, m: int, n: int) -> str:
+        return self.shape.format(m=m, n=n)
+
+    @property
+    def ndim(self) -> int:
+        return self.shape.count("x") + 1

@@ -1,0 +1,1 @@
+"""The listing of each op. `versions.py` finds every `Listing` in this folder."""

@@ -1,0 +1,64 @@
+"""Freeze the listings that are new or changed, as the next version of the suites.
+
+It chooses their covers, and pins the digests of that version for the tests.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+
+from sbpcheck.suites.cover import choose_cover
+from sbpcheck.suites.matrices import without_cover
+from sbpcheck.suites.versions import (
+    FROZEN,
+    FROZEN_FILE,
+    LISTINGS,
+    Edition,
+    FrozenListings,
+    with_next_version,
+)
+
+
+def frozen_again(amend: bool, hanging: set[str]) -> FrozenListings:
+    kept = FROZEN.version - amend
+    editions = tuple(edition for edition in FROZEN.editions if edition.since <= kept)
+    every = with_next_version(FrozenListings(kept, editions), list(LISTINGS.values()))
+    covers = {edition.listing: edition.cover for edition in FROZEN.editions}
+    for edition in every[len(editions) :]:
+        listing = edition.listing
+        if listing not in covers or hanging:
+            covers[listing] = choose_cover(listing, without_cover(listing), hanging.__contains__)
+        editions += (Edition(edition.since, listing, covers[listing]),)
+    return FrozenListings(max(FROZEN.version, editions[-1].since), editions)
+
+
+def write(frozen: FrozenListings) -> None:
+    lines = ",\n".join(f"  {msgspec.json.encode(each).decode()}" for each in frozen.editions)
+    FROZEN_FILE.write_text(f'{{"version": {frozen.version}, "editions": [\n{lines}\n]}}\n')
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--amend", action="store_true", help="Redo the latest version, which is not released yet."
+    )
+    parser.add_argument(
+        "--avoid-hangs", type=Path, metavar="RUN", help="Prefer draws that did not hang in a run."
+    )
+    options = parser.parse_args()
+    run = options.avoid_hangs and json.loads((options.avoid_hangs / "results.json").read_text())
+    hanging = {case["id"] for case in run["cases"] if case["status"] == "hang"} if run else set()
+    if (frozen := frozen_again(options.amend, hanging)) == FROZEN:
+        print("every listing is frozen already")
+        return
+    write(frozen)
+    # A new process, as this one has read the old file.
+    subprocess.run([sys.executable, Path(__file__).with_name("suite_digests.py")], check=True)
+
+
+if __name__ == "__main__":
+    main()

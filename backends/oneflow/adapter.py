@@ -1,37 +1,28 @@
-"""The adapter of `oneflow`."""
+"""The adapter of `oneflow`.
 
+`import oneflow` joins a world and starts threads, so only a rank may do it. This module is also
+loaded by processes that are not ranks, so its methods import the modules that use OneFlow.
+"""
+
+import gc
+import importlib.metadata
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-from sbpcheck.backends.oneflow import benchmarking, graphs
-from sbpcheck.backends.oneflow.calls import CALLS
-from sbpcheck.backends.oneflow.loading import flow, join
-from sbpcheck.backends.oneflow.machinery import Machinery
+from sbpcheck.backends.oneflow import launcher
+from sbpcheck.backends.oneflow.environment import prepare_import
 from sbpcheck.backends.oneflow.refusals import refusal
-from sbpcheck.backends.oneflow.tokens import read_batches
-from sbpcheck.backends.oneflow.translation import (
-    Tensor,
-    check_parts,
-    from_flow_dtype,
-    from_placement,
-    from_sbp,
-    to_flow_dtype,
-    to_local,
-    to_numpy,
-    to_placement,
-    to_sbp,
-)
-from sbpcheck.backends.protocol import Backend, Loading, Program, Sample, UnsupportedError
+from sbpcheck.backends.protocol import Backend, Loading, Program, Sample
+from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.oracle.judge.conventions import Conventions
 from sbpcheck.oracle.programs.graph import Case
-from sbpcheck.oracle.tensors.layout import Layout
-from sbpcheck.oracle.tensors.mesh import Mesh
-from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
+from sbpcheck.oracle.tensors.tensor import Sharded
 from sbpcheck.oracle.training.loop import Engine
 from sbpcheck.oracle.training.progress import Trainer
+
+Tensor: TypeAlias = Any  # OneFlow has no type stubs.
 
 
 class OneFlowBackend(Backend[Tensor]):
@@ -50,45 +41,39 @@ class OneFlowBackend(Backend[Tensor]):
     )
 
     def __init__(self) -> None:
-        self._leaves: set[int] = set()  # the ids of the inputs that are getting a gradient
-        self._forced: dict[int, Tensor] = {}  # by a leaf's id, the gradient that `gradto=` made
+        if "oneflow" in sys.modules:
+            raise CannotRunError(
+                "oneflow was imported before the ranks started, and has joined a world of its "
+                "own; import it inside the adapter's methods"
+            )
 
     def version(self) -> str:
-        return str(flow.__version__)
+        return importlib.metadata.version("oneflow")
+
+    def launcher(self, size: int) -> Sequence[str]:
+        return launcher.command(size)
 
     def start(self) -> None:
-        join(self.world)
-        flow.set_num_threads(1)
-        self._generator = flow.Generator("cpu")
+        prepare_import(self.world)
+        from sbpcheck.backends.oneflow.rank import Rank
+
+        self._rank = Rank(self.world)
+        gc.freeze()  # Each graph is freed by a collection, which would walk all of OneFlow.
 
     def ops(self) -> Mapping[str, Callable[..., Any]]:
-        return {**CALLS, "cast": self._cast, "randint": self._randint}
+        return self._rank.ops()
 
     def seed(self, seed: int, generator: bool) -> None:
-        (self._generator.manual_seed if generator else flow.manual_seed)(seed)
+        self._rank.seed(seed, generator)
 
     def place(self, tensor: Sharded) -> Tensor:
-        # Not `local.to_global()`, which sends data: under B it overwrites all ranks with the first.
-        placed = flow.empty(tensor.type.shape, **_factory_arguments(tensor.type))
-        for shard in tensor.shards.values():
-            local = placed.to_local()
-            if tuple(local.shape) != shard.shape:  # `copy_` might broadcast.
-                raise RuntimeError(f"it makes room for a shard of {local.shape}, not {shard.shape}")
-            if shard.size:
-                local.copy_(to_local(shard))
-        return placed
+        return self._rank.place(tensor)
 
     def read(self, tensor: Tensor) -> Sharded:
-        mesh, (rank,) = from_placement(tensor.placement), self.world.ranks
-        dtype, layout = from_flow_dtype(tensor.dtype), from_sbp(tensor.sbp)
-        shards = {rank: to_numpy(tensor.detach().to_local())} if rank in mesh.ranks else {}
-        return Sharded(TensorType(dtype, tuple(tensor.shape), mesh, layout), shards)
+        return self._rank.read(tensor)
 
     def forward(self, program: Program[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
-        if self.world.mode == "graph":
-            return graphs.forward(program, inputs)
-        with _awaited():
-            return program(inputs)
+        return self._rank.forward(program, inputs)
 
     def backward(
         self,
@@ -97,18 +82,7 @@ class OneFlowBackend(Backend[Tensor]):
         wanted: Sequence[int],
         cotangent: Tensor,
     ) -> tuple[list[Tensor], list[Tensor]]:
-        def watched(operands: Sequence[Tensor]) -> list[Tensor]:
-            self._leaves = {id(operands[position]) for position in wanted}
-            try:
-                return program(operands)
-            finally:
-                self._leaves = set()
-
-        run = graphs.backward if self.world.mode == "graph" else self._eager_backward
-        outputs, gradients = run(watched, inputs, wanted, cotangent)
-        if any(gradient is None for gradient in gradients):
-            raise RuntimeError("backward leaves an input without a gradient")
-        return outputs, gradients
+        return self._rank.backward(program, inputs, wanted, cotangent)
 
     def detach(self, tensor: Tensor) -> Tensor:
         return tensor.detach()
@@ -116,73 +90,30 @@ class OneFlowBackend(Backend[Tensor]):
     def trainer(
         self, case: Case, engine: Engine[Tensor], variables: Mapping[str, Tensor], one: Tensor
     ) -> Trainer[Tensor]:
+        from sbpcheck.backends.oneflow.machinery import Machinery
+
         if case.training and case.training.native:
             return Machinery(case, case.training, variables, self.world)
         return super().trainer(case, engine, variables, one)
 
     def token_batches(self, prefix: Path, loading: Loading) -> Iterator[Tensor]:
+        from sbpcheck.backends.oneflow.tokens import read_batches
+
         return read_batches(prefix, loading, self.world.mode)
 
     def repeatable(
         self, program: Program[Tensor], inputs: Sequence[Tensor]
     ) -> Callable[[], list[Tensor]]:
+        from sbpcheck.backends.oneflow import benchmarking
+
         if self.world.mode == "graph":
             return benchmarking.as_graph(program, inputs)
         return super().repeatable(program, inputs)
 
     def synchronize(self, tensors: Sequence[Tensor]) -> None:
+        from sbpcheck.backends.oneflow import benchmarking
+
         benchmarking.synchronize()
 
     def refusal(self, error: Exception) -> str | None:
         return refusal(error)
-
-    def _eager_backward(
-        self,
-        program: Program[Tensor],
-        inputs: Sequence[Tensor],
-        wanted: Sequence[int],
-        cotangent: Tensor,
-    ) -> tuple[list[Tensor], list[Tensor]]:
-        self._forced.clear()
-        leaves = [inputs[position].requires_grad_() for position in wanted]
-        with _awaited():
-            outputs = program(inputs)
-            # Not `autograd.grad`: where a gradient is the cotangent itself, it frees the latter.
-            outputs[-1].backward(cotangent)
-        return outputs, [self._forced.get(id(leaf), leaf.grad) for leaf in leaves]
-
-    def _cast(
-        self, x: Tensor, to: Layout, mesh: Mesh | None = None, gradto: Layout | None = None
-    ) -> Tensor:
-        check_parts(x.shape, mesh or from_placement(x.placement), to)
-        if gradto:
-            check_parts(x.shape, from_placement(x.placement), gradto)
-        if gradto and id(x) in self._leaves:
-            if x.is_lazy:
-                raise UnsupportedError("a graph gives a parameter's gradient in its own layout")
-            # `.grad` is cast to the leaf's layout, so only a hook sees the forced one.
-            x.register_hook(partial(self._forced.__setitem__, id(x)))
-        placement = mesh and to_placement(mesh)
-        return x.to_global(placement, to_sbp(to), grad_sbp=gradto and to_sbp(gradto))
-
-    def _randint(self, low: int, high: int, out: TensorType, generator: int = 0) -> Tensor:
-        source = self._generator if generator else None
-        return flow.randint(low, high, out.shape, generator=source, **_factory_arguments(out))
-
-
-@contextmanager
-def _awaited() -> Iterator[None]:
-    """Ops run behind their calls. One that aborts must do so in its own case, refused or not."""
-    try:
-        yield
-    finally:
-        flow._oneflow_internal.eager.Sync()
-
-
-def _factory_arguments(spec: TensorType) -> dict[str, Any]:
-    check_parts(spec.shape, spec.mesh, spec.known_layout)
-    return {
-        "dtype": to_flow_dtype(spec.dtype),
-        "placement": to_placement(spec.mesh),
-        "sbp": to_sbp(spec.known_layout),
-    }

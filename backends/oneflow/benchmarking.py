@@ -3,8 +3,9 @@
 import gc
 from collections.abc import Callable, Sequence
 
+import oneflow as flow
+
 from sbpcheck.backends.oneflow.graphs import Traced
-from sbpcheck.backends.oneflow.loading import flow
 from sbpcheck.backends.oneflow.translation import Tensor
 from sbpcheck.backends.protocol import Program
 

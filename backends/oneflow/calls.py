@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from sbpcheck.backends.oneflow.loading import flow
+import oneflow as flow
+
 from sbpcheck.backends.oneflow.translation import Tensor, to_flow_dtype
 from sbpcheck.backends.protocol import UnsupportedError
 

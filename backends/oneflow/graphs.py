@@ -4,7 +4,8 @@ import gc
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sbpcheck.backends.oneflow.loading import flow
+import oneflow as flow
+
 from sbpcheck.backends.oneflow.translation import Tensor
 from sbpcheck.backends.protocol import Program, UnsupportedError
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import oneflow as flow
 
-from sbpcheck.backends.oneflow.loading import flow
 from sbpcheck.backends.oneflow.stages import Stage
 from sbpcheck.backends.oneflow.translation import Tensor, to_placement, to_sbp
 from sbpcheck.backends.protocol import UnsupportedError, World

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+import oneflow as flow
+
 from sbpcheck.backends.oneflow.calls import CALLS, functional
-from sbpcheck.backends.oneflow.loading import flow
 from sbpcheck.backends.oneflow.translation import Tensor, check_parts, from_placement, to_sbp
 from sbpcheck.oracle.programs.graph import Case, Step
 from sbpcheck.oracle.tensors.layout import B, Layout

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sbpcheck.backends.oneflow.loading import flow
+import oneflow as flow
+
 from sbpcheck.backends.oneflow.translation import (
     Tensor,
     check_parts,

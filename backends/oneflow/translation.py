@@ -4,8 +4,8 @@ from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
+import oneflow as flow
 
-from sbpcheck.backends.oneflow.loading import flow
 from sbpcheck.backends.protocol import UnsupportedError
 from sbpcheck.oracle.tensors import layout as sbp
 from sbpcheck.oracle.tensors.dtypes import Array, DType, dtype_name, from_numpy_name

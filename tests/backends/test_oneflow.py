@@ -1,13 +1,20 @@
-"""The OneFlow adapter. Only its host process imports OneFlow, in a network of its own."""
+"""The OneFlow adapter. Only its ranks import OneFlow, in a network of its own."""
 
+import contextlib
 import importlib.util
 import json
+import os
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+from conftest import wait_until
+from folders import ROOT
 
+from sbpcheck.backends.isolation import OPT_OUT
 from sbpcheck.oracle import TokenLoader
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.loader.files import write_tokens
@@ -15,28 +22,38 @@ from sbpcheck.ranks.session import Session
 
 INSTALLED = importlib.util.find_spec("oneflow") is not None
 needs_oneflow = pytest.mark.skipif(not INSTALLED, reason="oneflow is not installed")
+LAUNCHER = ROOT / "backends" / "oneflow" / "launcher.py"
 
 SPY = '''
-import ctypes
-
-from sbpcheck.backends.isolation import enter_private_network
-
-enter_private_network()
+import json, os, time
+from pathlib import Path
 
 from sbpcheck.backends import UnsupportedError
-from sbpcheck.backends.oneflow import OneFlowBackend, loading
+from sbpcheck.backends.oneflow import OneFlowBackend
 
 
 class Spy(OneFlowBackend):
-    """Its `gelu` says how it is run, its `relu` is off by one, and its `softmax` cheats."""
+    """`gelu` says how it is run, `relu` is off by one, `softmax` cheats, and `sqrt` hangs."""
 
     def ops(self):
         own = {"gelu": self.tell, "relu": lambda x: x.relu() + 1, "softmax": self.eager}
-        return {**super().ops(), **own}
+        return {**super().ops(), **own, "sqrt": self.hang}
 
     def tell(self, x, approximate):
-        library = ctypes.CDLL(loading.flow._oneflow_internal.__file__)
-        raise UnsupportedError(f"lazy={x.is_lazy} forked={library[loading._IS_FORKED]() & 1}")
+        import oneflow as flow
+
+        parent = Path(f"/proc/{os.getppid()}/maps").read_text()
+        facts = {
+            "lazy": x.is_lazy,
+            "own rank": (flow.env.get_rank(),) == self.world.ranks,
+            "loaded before the fork": "_oneflow_internal" in parent,
+            "network": os.readlink("/proc/self/ns/net"),
+        }
+        raise UnsupportedError(json.dumps(facts))
+
+    def hang(self, x):
+        Path(f"hanging-{os.getsid(0)}").touch()
+        time.sleep(600)
 
     def place(self, tensor):
         self.placed = super().place(tensor)
@@ -81,17 +98,65 @@ def spy(tmp_path_factory):
             yield lambda name, mode: session.run(parse_id(name), mode)
 
 
+def living(session):
+    """The processes of a Unix session, zombies aside."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            state, _, _, sid, *_ = path.read_text().rpartition(")")[2].split()
+            if int(sid) == session and state != "Z":
+                found.append(path.parent.name)
+    return found
+
+
 @pytest.mark.skipif(INSTALLED, reason="oneflow is installed")
-def test_without_oneflow_the_import_names_it():
-    command = [sys.executable, "-c", "import sbpcheck.backends.oneflow"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.stderr.splitlines()[-1] == "ModuleNotFoundError: No module named 'oneflow'"
+def test_without_oneflow_a_run_says_so_in_one_line(sbpcheck):
+    done = sbpcheck("run", "relu/2/f32:4:S0", "--backend", "oneflow")
+    assert done.returncode == 3
+    (line,) = done.stderr.splitlines()
+    assert "needs oneflow, which is not installed" in line
+
+
+@pytest.mark.parametrize(("end", "code"), [("exit 0", 0), ("exit 7", 7), ("kill -9 $$", 137)])
+def test_the_launcher_ends_the_other_copies_only_if_one_fails(tmp_path, end, code):
+    others = "exec sleep 600" if code else "sleep 0.2; echo done"
+    script = f"if mkdir first; then {end}; fi; {others}"
+    command = [sys.executable, "-I", LAUNCHER, "3", "/bin/sh", "-c", script]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout.split()) == (code, [] if code else ["done", "done"])
 
 
 @needs_oneflow
 @pytest.mark.parametrize(("mode", "lazy"), [("eager", False), ("graph", True)])
-def test_a_mode_runs_as_it_says_and_as_if_not_forked(spy, mode, lazy):
-    assert spy("gelu/2/f32:4:S0/approximate=none", mode).reason == f"lazy={lazy} forked=0"
+def test_a_rank_imports_oneflow_itself_in_a_private_network(spy, mode, lazy):
+    facts = json.loads(spy("gelu/2/f32:4:S0/approximate=none", mode).reason)
+    assert facts.pop("network") != os.readlink("/proc/self/ns/net") or os.getenv(OPT_OUT) == "1"
+    assert facts == {"lazy": lazy, "own rank": True, "loaded before the fork": False}
+
+
+@needs_oneflow
+def test_an_import_of_oneflow_before_the_ranks_start_is_refused(sbpcheck, tmp_path):
+    # A stand-in, as the real import would listen in this network.
+    (tmp_path / "early.py").write_text(SPY + "\nimport sys\nsys.modules['oneflow'] = sys\n")
+    done = sbpcheck("run", "relu/2/f32:4:S0", "--backend", "early:Spy", cwd=tmp_path)
+    assert done.returncode == 3
+    assert "import it inside the adapter's methods" in done.stderr
+
+
+@needs_oneflow
+@pytest.mark.parametrize("end", [signal.SIGINT, signal.SIGKILL], ids=lambda end: end.name)
+def test_no_process_outlives_a_run_that_is_ended(sbpcheck, tmp_path, end):
+    (tmp_path / "hanging.py").write_text(SPY)
+    arguments = ["sqrt/2/f32:4:S0", "--backend", "hanging:Spy", "--timeout", 600]
+    with sbpcheck.start("run", *arguments, cwd=tmp_path) as runner:
+        try:
+            wait_until(lambda: any(tmp_path.glob("hanging-*")))
+            session = int(next(tmp_path.glob("hanging-*")).name.partition("-")[2])
+            assert living(session)
+        finally:
+            runner.send_signal(end)
+        runner.communicate(timeout=60)
+    wait_until(lambda: not living(session), 10)
 
 
 @needs_oneflow

@@ -4,11 +4,15 @@
 
 A launcher ends every process when one dies. So the worker is its keeper's child: only the rank
 that died is blamed, and with its own signal.
+
+Stopping takes two rounds: every keeper pauses its worker, and then every keeper kills it. Otherwise
+a worker could notice that another is gone, abort, and be blamed for a crash.
 """
 
 import contextlib
 import os
 import select
+import signal
 import socket
 import subprocess
 import sys
@@ -69,11 +73,12 @@ class Launched:
 
     def stop(self) -> list[Ending]:
         keepers, self._keepers = self._keepers, []
-        endings = [keeper and _ending(keeper) for keeper in keepers]
+        paused = [keeper if keeper and _stop(keeper) else None for keeper in keepers]
+        replies = [keeper and _stop(keeper) for keeper in paused]
         for each in (self._door, *(keeper.socket for keeper in keepers if keeper)):
             each.close()
         code = self._end_launcher()
-        return [ending or Ending(code, last_lines(self._log, 3)) for ending in endings]
+        return [r.endings[0] if r else Ending(code, last_lines(self._log, 3)) for r in replies]
 
     def _next_keeper(self) -> Channel | None:
         while self._process and self._process.poll() is None:
@@ -95,13 +100,25 @@ class Launched:
             return self._process.wait()
 
 
-def _ending(keeper: Channel) -> Ending | None:
+def _stop(keeper: Channel) -> Stopped | None:
+    """One round of stopping. None, if the keeper does not answer."""
     keeper.socket.settimeout(_LEAVE_SECONDS)
     with contextlib.suppress(OSError):
         keeper.send(Stop())
         if isinstance(reply := keeper.receive(), Stopped):
-            return reply.endings[0]
+            return reply
     return None
+
+
+class _Kept(Forked):
+    """A keeper's worker."""
+
+    def pause(self) -> None:
+        """Freeze it with its connections open. If it has died, `stop` still learns how."""
+        for pid in self._logs:
+            os.kill(pid, signal.SIGSTOP)
+            if sys.platform == "linux":
+                os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
 
 def keep(name: str, folder: str, meeting: str) -> None:
@@ -109,12 +126,15 @@ def keep(name: str, folder: str, meeting: str) -> None:
     backend, host = load(name), Channel(socket.socket(socket.AF_UNIX))
     with _within(Path(folder)):
         host.socket.connect(_DOOR)
-    child = Forked(backend, Path(folder), Path(meeting), [host.socket])
+    child = _Kept(backend, Path(folder), Path(meeting), [host.socket])
     try:
         with contextlib.suppress(OSError):
             if isinstance(request := host.receive(), Fork):
                 connection = host.receive_socket()
                 child.start(request, connection, Barrier.receive(host.socket, request.parties))
+                host.receive()
+                child.pause()
+                host.send(Stopped([]))
                 host.receive()
                 host.send(Stopped(child.stop()))
                 host.receive()  # Leaving now would have the launcher end the other keepers.

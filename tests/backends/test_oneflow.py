@@ -223,6 +223,12 @@ def test_a_refusal_has_its_reason(run, mode, name, reason):
 
 
 @needs_oneflow
+def test_ranks_that_wait_for_one_that_raised_are_not_blamed_for_a_crash(run):
+    """They would abort if they saw rank 0 go while they are being stopped."""
+    assert run("cast/2x2/f32:5x7:S0,B/to=B,P", "graph").status == "diverged"
+
+
+@needs_oneflow
 def test_the_oracles_loader_gives_the_batches_of_oneflows_reader(tmp_path):
     prefix, random = str(tmp_path / "tokens"), np.random.default_rng(0)
     sequences = [random.integers(0, 2**16, length) for length in random.integers(1, 41, 300)]

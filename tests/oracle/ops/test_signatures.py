@@ -149,4 +149,4 @@ def test_known_rows(name, want):
 
 def test_no_op_goes_unproven():
     # randint has no operand to lay out, and a collective has no signature.
-    assert {OPS[op].suite for op in set(OPS) - set(PROVEN)} == {"cast", "randint", "collective"}
+    assert {OPS[op].suite for op in set(OPS) - set(LISTINGS)} == {"cast", "randint", "collective"}

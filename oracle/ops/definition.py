@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 from sbpcheck.oracle.ops.arguments import Parameter
 from sbpcheck.oracle.ops.tracing import Operation
 from sbpcheck.oracle.tensors.mesh import Mesh
-from sbpcheck.oracle.tensors.tensor import TensorType
+from sbpcheck.oracle.tensors.tensor import Shape, TensorType
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,8 @@ class Op(Operation):
     conventions: Callable[..., dict[str, Any]] | None = None
     # From the arguments, the ranks that cannot finish it if it is refused. By default, the mesh's.
     involves: Callable[..., Iterable[int]] = _nothing
+    # The shapes of intermediate tensors that can be far larger than its operands and its result.
+    scratch: Callable[..., Sequence[Shape]] = _nothing
     lays_out: bool = False  # whether the id names the result's layout
     aliases: bool = False  # whether the result may share memory with the first operand
     # Which result is random. `define` then also takes the primitives' `key=` or `drawn=`.

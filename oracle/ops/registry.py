@@ -10,7 +10,12 @@ from sbpcheck.oracle.ops.primitives.definition import Primitive
 from sbpcheck.oracle.ops.tracing import Apply, T, trace
 
 OPS = {op.name: op for op in instances_in(records, Op)}
-PRIMITIVES = {primitive.name: primitive for primitive in instances_in(primitives, Primitive)}
+# A primitive that only one op needs stands beside that op's record.
+PRIMITIVES = {
+    primitive.name: primitive
+    for package in (primitives, records)
+    for primitive in instances_in(package, Primitive)
+}
 
 
 def interpret(

@@ -10,7 +10,7 @@ from sbpcheck.oracle.ops.arguments import Argument
 from sbpcheck.oracle.ops.calls import Calls
 from sbpcheck.oracle.ops.inference import result_types
 from sbpcheck.oracle.ops.registry import OPS
-from sbpcheck.oracle.tensors.footprint import Footprint
+from sbpcheck.oracle.tensors.footprint import Footprint, check_elements
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.tensor import TensorType, shape_name
 
@@ -144,6 +144,14 @@ class Graph(Footprint):
     def sources(self) -> list[Step]:
         """The random steps that depend on nothing but the seed."""
         return [step for step in self.steps if OPS[step.op].judge_draws]
+
+    def check_size(self, max_elements: int) -> None:
+        scratch = [
+            step.type.resized(shape)
+            for step in self.steps
+            for shape in OPS[step.op].scratch(*self.operand_types(step), **step.keywords)
+        ]
+        check_elements(self.types + scratch, max_elements)
 
     def operand_types(self, step: Step) -> list[TensorType]:
         return [self.values[number].type for number in step.operands]

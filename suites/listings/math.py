@@ -87,3 +87,12 @@ BATCH_NORM = Listing(
     dtypes=_WIDE,
     recipes=MEMORY,
 )
+DIV = Listing(
+    op="div",
+    forms=("{d}:{x}:?", "{d}:0d:?", "{d}:{last}:?", "{d}:{column}:?"),
+    dtypes=FLOATS,
+    recipes=("negative", *MEMORY),
+    usual_splits=("S0 S0", "P B"),
+    producers=("div/{mesh}/f32:{x}:{t0}P/f32:0d:{b}B",),
+)
+SQRT = Listing(op="sqrt", forms=("",), dtypes=FLOATS, recipes=MEMORY)

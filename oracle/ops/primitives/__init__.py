@@ -9,7 +9,16 @@ from sbpcheck.oracle.ops.primitives.broadcasting import broadcast_to, reduce_sum
 from sbpcheck.oracle.ops.primitives.casts import cast
 from sbpcheck.oracle.ops.primitives.collectives import collective
 from sbpcheck.oracle.ops.primitives.conversions import astype
-from sbpcheck.oracle.ops.primitives.elementwise import absolute, clamp, erf, exp, log, power, tanh
+from sbpcheck.oracle.ops.primitives.elementwise import (
+    absolute,
+    clamp,
+    erf,
+    exp,
+    log,
+    power,
+    sqrt,
+    tanh,
+)
 from sbpcheck.oracle.ops.primitives.extremes import argmax, reduce_extreme
 from sbpcheck.oracle.ops.primitives.indexing import (
     index_add,
@@ -18,7 +27,7 @@ from sbpcheck.oracle.ops.primitives.indexing import (
     take,
     take_along_axis,
 )
-from sbpcheck.oracle.ops.primitives.marks import inexact, maybe_partial, reduced, settled
+from sbpcheck.oracle.ops.primitives.marks import inexact, maybe_partial, reduced, rounded, settled
 from sbpcheck.oracle.ops.primitives.sampling import index_of, randint, sample_classes
 from sbpcheck.oracle.ops.primitives.shapes import (
     concatenate,
@@ -60,12 +69,14 @@ __all__ = [
     "reduced",
     "reshape",
     "resolve_indices",
+    "rounded",
     "sample_classes",
     "scale",
     "scatter_add",
     "settled",
     "shift",
     "slice_along",
+    "sqrt",
     "sub",
     "take",
     "take_along_axis",

@@ -28,8 +28,8 @@ from sbpcheck.oracle.tensors.layout import PAVG, B, Entry, P, Split
 from sbpcheck.oracle.tensors.tensor import TensorType
 
 _Table = dict[tuple[Entry, ...], Entry]
-_LINEAR_IN_A: _Table = {(P, B): P, (PAVG, B): PAVG}
-_LINEAR_IN_B: _Table = {(B, P): P, (B, PAVG): PAVG}
+LINEAR_IN_A: _Table = {(P, B): P, (PAVG, B): PAVG}
+LINEAR_IN_B: _Table = {(B, P): P, (B, PAVG): PAVG}
 # A reciprocal, which some devices get only to within 2 units in the last place, and a product.
 _DIVISION_ROUNDINGS = 4
 
@@ -99,7 +99,7 @@ def neg(x: Tracer) -> Tracer:
     return NEG.bind(x)
 
 
-def _multiplied(
+def multiplied(
     result: TensorType,
     a: Reference,
     b: Reference,
@@ -123,8 +123,8 @@ def _multiplied(
 MUL = Primitive(
     name="prims.mul",
     result=_broadcast,
-    reference=lambda result, a, b: _multiplied(result, a, b, np.multiply, 1),
-    signature=from_table(_elementwise(_LINEAR_IN_A | _LINEAR_IN_B)),
+    reference=lambda result, a, b: multiplied(result, a, b, np.multiply, 1),
+    signature=from_table(_elementwise(LINEAR_IN_A | LINEAR_IN_B)),
     local=lambda _context, a, b: a * b,
     gradient=lambda g, _y, a, b: [
         unbroadcast(mul(g, b), a),
@@ -145,8 +145,10 @@ def _div_reference(result: TensorType, a: Reference, b: Reference) -> Reference:
     t, divisor = a.as_terms, np.abs(b.precise).astype(np.float64)
     size, least = t.size / divisor, divisor - b.error
     error = np.where(least > 0, (t.error + size * b.error) / least, np.inf)
-    # A division by an exact zero gives the same on every device.
-    certain = (divisor == 0) & (b.error == 0) & (t.error == 0)
+    # A division by an exact zero gives the same on every device, unless summands of both signs
+    # each become infinite.
+    cancels = a.partial & (t.size > np.abs(a.precise))
+    certain = (divisor == 0) & (b.error == 0) & (t.error == 0) & ~cancels
     terms = Terms(
         np.where(divisor == 0, 0, size), np.zeros(size.shape), np.where(certain, 0, error)
     )
@@ -164,7 +166,7 @@ DIV = Primitive(
     name="prims.div",
     result=_broadcast,
     reference=_div_reference,
-    signature=from_table(_elementwise(_LINEAR_IN_A)),
+    signature=from_table(_elementwise(LINEAR_IN_A)),
     local=lambda _context, a, b: a / b,
     gradient=_div_gradient,
 )
@@ -182,8 +184,8 @@ def _matmul_table(a: TensorType, _b: TensorType) -> SignatureTable:
         (rows, B): rows,
         (B, columns): columns,
         (columns, rows): P,
-        **_LINEAR_IN_A,
-        **_LINEAR_IN_B,
+        **LINEAR_IN_A,
+        **LINEAR_IN_B,
     }
 
 
@@ -203,7 +205,7 @@ def _transposed(x: Tracer) -> Tracer:
 MATMUL = Primitive(
     name="prims.matmul",
     result=lambda a, b: a.resized((*a.shape[:-1], b.shape[-1])),
-    reference=lambda result, a, b: _multiplied(result, a, b, np.matmul, a.type.shape[-1]),
+    reference=lambda result, a, b: multiplied(result, a, b, np.matmul, a.type.shape[-1]),
     signature=from_table(_matmul_table),
     local=_matmul_local,
     gradient=lambda g, _y, a, b: [

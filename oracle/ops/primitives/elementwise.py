@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -149,6 +150,45 @@ def power(x: Tracer, numerator: int, denominator: int = 1) -> Tracer:
     return POWER.bind(x, numerator=numerator, denominator=denominator)
 
 
+def _root_reference(result: TensorType, x: Reference) -> Reference:
+    """NaN below zero. Within rounding of zero, the operand may lie on either side."""
+    root = POWER.reference(result, x, numerator=1, denominator=2)
+    negative, maybe_negative = x.precise + x.error < 0, x.precise - x.error < 0
+    error = np.where(negative, 0, np.where(maybe_negative, np.inf, root.error))
+    return Reference.settled(result, np.where(maybe_negative, np.nan, root.value), error)
+
+
+def _root_slope_reference(result: TensorType, x: Reference) -> Reference:
+    """Open outside the domain: an earlier op may drop that NaN, or multiply it by zero."""
+    slope = POWER.reference(result, x, numerator=-1, denominator=2)
+    inside = x.precise > x.error
+    return Reference.settled(
+        result, np.where(inside, slope.value, 0), np.where(inside, slope.error, np.inf)
+    )
+
+
+# Twice the slope of a square root.
+RSQRT = replace(
+    POWER,
+    name="prims.rsqrt",
+    reference=_root_slope_reference,
+    local=lambda _context, x: (widen(x) ** -0.5).astype(x.dtype),
+    gradient=None,
+)
+# Unlike `power`, it is for operands that may be negative.
+SQRT = replace(
+    POWER,
+    name="prims.sqrt",
+    reference=_root_reference,
+    local=lambda _context, x: np.sqrt(widen(x)).astype(x.dtype),
+    gradient=lambda g, _y, x: [mul(g, scale(RSQRT.bind(x), 0.5))],
+)
+
+
+def sqrt(x: Tracer) -> Tracer:
+    return SQRT.bind(x)
+
+
 def _ends(dtype: DType, low: float | None, high: float | None) -> tuple[Array, Array]:
     """A clamp's bounds, rounded to the dtype. Rounding them later gives the same result."""
     least, most = bounds(dtype)
@@ -190,9 +230,9 @@ def _slope(x: Array, dtype: DType, low: float | None, high: float | None) -> Arr
 
 
 def _slope_reference(result: TensorType, x: Reference, **ends: float | None) -> Reference:
-    """On a kink, or within rounding of one, any slope from 0 to 1 is right."""
+    """On a kink, within rounding of one, or at NaN, any slope from 0 to 1 is right."""
     least, most = (np.abs(x.precise - widen(end)) for end in _ends(result.dtype, **ends))
-    near = np.minimum(least, most) <= x.error
+    near = ~(np.minimum(least, most) > x.error)
     return Reference.settled(
         result, np.where(near, 0.5, _slope(x.value, result.dtype, **ends)), near / 2
     )

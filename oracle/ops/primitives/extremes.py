@@ -78,11 +78,14 @@ def _shares_reference(
     result: TensorType, x: Reference, *, axes: tuple[int, ...], largest: bool
 ) -> Reference:
     value, close = _shares(x.value, axes, largest), _too_close(x, axes, largest)
+    # Where the extreme is NaN, frameworks give the gradient to it, to nothing, or make it NaN.
+    lost = np.isnan(widen(x.value)).any(axes, keepdims=True)
     exact = Reference(result, value.astype(result.dtype))
     # A share that is no power of two rounds, here or in a division by the number of winners.
     uneven = (np.frexp(value)[0] > 0.5) * np.abs(value).astype(np.float64)
     error = exact.rounded(replace(exact.as_terms, size=uneven, grain=uneven * 0), 4).error
-    return Reference.settled(result, np.where(close, 0.5, value), np.where(close, 0.5, error))
+    error = np.where(lost, np.inf, np.where(close, 0.5, error))
+    return Reference.settled(result, np.where(close | lost, 0.5, value), error)
 
 
 # Each element's share of the extreme: 1 / n for each of n equal winners, and 0 for the rest.

@@ -54,3 +54,18 @@ def settled(x: Tracer) -> Tracer:
 def maybe_partial(x: Tracer) -> Tracer:
     """It may be held as summands, and its bound has already allowed for adding them."""
     return MARK.bind(x, known="maybe_partial")
+
+
+ROUNDED = replace(
+    MARK,
+    name="prims.rounded",
+    reference=lambda result, x, *, times: replace(x, type=result).rounded(
+        replace(x.as_terms, grain=np.zeros(result.shape)), times
+    ),
+    gradient=lambda g, _y, _x, *, times: [rounded(g, times)],
+)
+
+
+def rounded(x: Tracer, times: int) -> Tracer:
+    """A fused kernel may round it, and its gradient, that many times more than the formula does."""
+    return ROUNDED.bind(x, times=times)

@@ -153,15 +153,15 @@ DIV = Op(
 
 def _sqrt(x: Tracer) -> Tracer:
     need_kind(x, "float")
-    return prims.power(prims.settled(x), 1, 2)
+    return prims.sqrt(prims.settled(x))
 
 
 SQRT = Op(
     name="sqrt",
     suite="math",
     doc=OpDoc(
-        meaning="The square root of floats that are not negative.",
-        gradient="That of this formula.",
+        meaning="The square root of floats, and NaN for a negative one.",
+        gradient="That of this formula. At 0 and below, any value is right.",
         bound="That of a power.",
         example="sqrt/2/f32:4x6:S0",
     ),

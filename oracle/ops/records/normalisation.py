@@ -34,14 +34,10 @@ def _checked(eps: float, *operands: Tracer) -> list[Tracer]:
     ]
 
 
-def _standardised(centred: Tracer, variance: Tracer, eps: float) -> Tracer:
-    spread = prims.power(prims.shift(variance, eps), 1, 2)
-    return prims.div(centred, spread)
-
-
 def _by_own_statistics(x: Tracer, axes: Shape, eps: float) -> Tracer:
     centred = prims.sub(x, _mean(x, axes))
-    return _standardised(centred, _mean(prims.mul(centred, centred), axes), eps)
+    variance = _mean(prims.mul(centred, centred), axes)
+    return prims.div(centred, prims.power(prims.shift(variance, eps), 1, 2))
 
 
 def _affine(x: Tracer, weight: Tracer | None = None, bias: Tracer | None = None) -> Tracer:
@@ -88,7 +84,8 @@ def _batch_norm(*operands: Tracer, eps: float = _EPS) -> Tracer:
         need_shape(line, "each operand after x", x.type.shape[1:2])
     lines = [along(line, ndim, 1) for line in lines]
     if len(lines) == 4:
-        return _affine(_standardised(prims.sub(x, lines[2]), lines[3], eps), *lines[:2])
+        spread = prims.sqrt(prims.shift(lines[3], eps))  # A given variance may be negative.
+        return _affine(prims.div(prims.sub(x, lines[2]), spread), *lines[:2])
     axes = (0, *range(2, ndim))
     if count(x.type, axes) < 2:
         raise InputError("a channel has fewer than 2 values; use a larger batch")

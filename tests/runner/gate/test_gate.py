@@ -49,6 +49,13 @@ def test_statuses(name, status, want):
     assert surprise(read_expectations(SAMPLE), name, status) == want
 
 
+@pytest.mark.parametrize(("suite", "want"), [(3, ""), (4, "unsupported, but expected to pass")])
+def test_a_case_that_enters_the_smoke_level_is_new_to_a_mode_that_samples(suite, want):
+    text = f'format = 1\nsuite = {suite}\nlevel = "standard"\nsampled = {{jit = {{one_in = 0}}}}\n'
+    expectations = parse_expectations(Path("x"), text)
+    assert surprise(expectations, "sqrt/2/f32:4x6:S1", "unsupported", mode="jit") == want
+
+
 @pytest.mark.parametrize(
     "other", [{"version": "2.14.1"}, {"version": "unknown"}, {"mode": "jit"}, {"device": "cuda"}]
 )

@@ -118,7 +118,7 @@ class Backend(ABC, Generic[Tensor]):
     def read(self, tensor: Tensor) -> Sharded:
         """The type that the framework claims, and the raw shards of the ranks served here.
 
-        Give the layout as None if SBP cannot say it. The value is then judged after a cast to B.
+        Give the layout as None if it has no SBP form. The value is then judged after a cast to B.
         """
 
     @abstractmethod

@@ -219,8 +219,8 @@ def comparison_lines(found: Comparison) -> Iterator[str]:
         limit = statistics.median(change.limit for change in found.benchmarks)
         yield (
             f"{len(found.benchmarks)} compared: the median one takes {ratio:.2f} times as long, "
-            f"and the machine {found.slowdown:.2f} times for fixed work; "
-            f"the usual limit is {limit:.2f}"
+            f"and a fixed workload takes {found.slowdown:.2f} times as long; "
+            f"the median limit is {limit:.2f}"
         )
     unsure = "is undecided, as benchmarks did not run or the runs have none in common"
     yield f"the regression gate {({0: 'passes', 1: 'fails', 3: unsure})[found.exit_code()]}"

@@ -46,7 +46,7 @@ def _grid(title: str, cells: _Cells) -> Iterator[str]:
     ]
     margin = max(len("src"), *(len(",".join(row)) for row in rows))
     width = 1 + max(2, *(len(entry) for column in columns for entry in column))
-    yield f"{title}: src down, dst across"
+    yield f"{title}: rows are src, columns are dst"
     for entries in zip(*columns, strict=True):  # A line for each mesh axis keeps columns narrow.
         yield " " * (margin + 2) + "".join(entry.rjust(width) for entry in entries)
     for row in rows:

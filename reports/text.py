@@ -81,10 +81,10 @@ def caveat_lines(results: Results) -> Iterator[str]:
     if hardware.shared_gpus:
         yield "ranks shared GPUs, over gloo: this says nothing of NCCL"
     if indirect := sum(case.indirect and case.status == Status.PASS for case in cases):
-        yield f"{indirect} passed by their value alone, in a layout that SBP cannot say (indirect)"
+        yield f"{indirect} passed on their value alone, as their layout has no SBP form (indirect)"
     refused = (case for case in cases if case.status == Status.UNSUPPORTED)
     if results.expectations and (beyond := sum(not (c.expected or c.surprise) for c in refused)):
-        yield f"{beyond} unsupported are cases that the expectations do not speak for"
+        yield f"{beyond} unsupported cases are beyond the level or version of the expectations"
 
 
 def gate_line(results: Results) -> str:

@@ -176,6 +176,8 @@ def classes_of(ndim: int, arguments: dict[str, Any]) -> int:
 
 
 LOSSES = ("cross_entropy", "nll", "log_softmax")
+
+
 CALLS: dict[str, Callable[..., Any]] = {
     "gather": gather,
     "gather_along": gather_along,

@@ -22,6 +22,8 @@ _REFUSALS = re.compile(
             "SyncBatchNorm (layers only work with GPU modules|expected input tensor to be on GPU)",
             r"Number of microbatches \(\d+\) must be greater than or equal to",  # in torch 2.8
             "only support replicate to PartialSUM for now",
+            "for tensor parallel convolution",
+            "does not support things like hybrid sharding strategies yet",
             "The intermediate results of nll_loss cannot be evenly sharded",
             r"loss_parallel\(\) (expects|only supports|requires exactly|.* is only supported on)",
             r"^Expected \(.*(Shard|Replicate|Partial).*\) but got \(",  # loss_parallel's targets

@@ -63,7 +63,7 @@ def describe_overwrite(
 
 
 def _count(mask: Array) -> str:
-    return f"{mask.sum()} of its {mask.size} element{'s' * (mask.size != 1)}"
+    return "its one element" if mask.size == 1 else f"{mask.sum()} of its {mask.size} elements"
 
 
 def _name_region(region: Region, shape: Shape) -> str:

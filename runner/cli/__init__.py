@@ -23,6 +23,7 @@ from sbpcheck.cli.list import list_cases
 from sbpcheck.cli.map import map_ranks
 
 app = typer.Typer(
+    context_settings={"help_option_names": ["-h", "--help"]},
     help="Check a distributed-tensor backend against an exact oracle, rank by rank.",
     add_completion=False,
     no_args_is_help=True,

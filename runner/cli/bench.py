@@ -54,12 +54,14 @@ def bench(
     device: options.DeviceName = "cpu",
     share_gpus: options.ShareGpus = False,
     max_ranks: Annotated[
-        int | None, typer.Option(metavar="N", help="At most N ranks. Below 4, on the mesh N.")
+        int | None, typer.Option(metavar="N", help="At most N ranks. Below 4, the mesh is N.")
     ] = None,
     mode: options.Modes = None,
     rounds: Annotated[
         int | None,
-        typer.Option(metavar="N", help=f"Passes over all. By default {ROUNDS}; fewer if large."),
+        typer.Option(
+            metavar="N", help=f"How often each is timed. By default {ROUNDS}; fewer if large."
+        ),
     ] = None,
     timeout: Annotated[
         float | None,

@@ -95,4 +95,4 @@ DIV = Listing(
     usual_splits=("S0 S0", "P B"),
     producers=("div/{mesh}/f32:{x}:{t0}P/f32:0d:{b}B",),
 )
-SQRT = Listing(op="sqrt", forms=("",), dtypes=FLOATS, recipes=MEMORY)
+SQRT = Listing(op="sqrt", forms=("",), dtypes=FLOATS, recipes=MEMORY, usual_splits=("S0", "S1"))

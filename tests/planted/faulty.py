@@ -156,7 +156,7 @@ class LocalIndex(Spoiler):
 
 
 class Opaque(Sim):
-    """Right, but it returns gathers in a layout that SBP cannot say."""
+    """Right, but it returns gathers in a layout with no SBP form."""
 
     opaque = None
 

@@ -1,4 +1,6 @@
 import shlex
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -134,3 +136,13 @@ def test_mistakes(name, cause):
 )
 def test_tags(name, rule, tags):
     assert parse_id(name).tags(rule) == tags.split()
+
+
+def test_the_id_of_a_program_loads_no_model():
+    code = (
+        "import sys; from sbpcheck.oracle.cases.ids import parse_id;"
+        "parse_id('cast/2/f32:4:S0/to=B'); print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert "sbpcheck.oracle.cases.program" in loaded
+    assert "training.models" not in loaded

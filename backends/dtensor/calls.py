@@ -178,6 +178,10 @@ def classes_of(ndim: int, arguments: dict[str, Any]) -> int:
 LOSSES = ("cross_entropy", "nll", "log_softmax")
 
 
+def cumsum(x: Tensor, axis: int) -> Tensor:
+    return x.cumsum(axis) if x.is_floating_point() else x.cumsum(axis, dtype=x.dtype)
+
+
 CALLS: dict[str, Callable[..., Any]] = {
     "gather": gather,
     "gather_along": gather_along,
@@ -218,4 +222,5 @@ CALLS: dict[str, Callable[..., Any]] = {
     "all": _truth(torch.all),
     "any": _truth(torch.any),
     "norm": norm,
+    "cumsum": cumsum,
 }

@@ -215,4 +215,5 @@ CALLS: dict[str, Callable[..., Any]] = {
     "all": _reduction(jnp.all),
     "any": _reduction(jnp.any),
     "norm": norm,
+    "cumsum": lambda x, axis: jnp.cumsum(x, axis),
 }

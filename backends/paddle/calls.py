@@ -221,4 +221,5 @@ CALLS: dict[str, Callable[..., Any]] = {
     "all": _reduction(paddle.all),
     "any": _reduction(paddle.any),
     "norm": norm,
+    "cumsum": lambda x, axis: paddle.cumsum(x, axis, dtype=x.dtype),
 }

@@ -214,6 +214,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "fill": fill,
     "layer_norm": layer_norm,
     "batch_norm": batch_norm,
+    "conv2d": lambda *operands, **arguments: functional.conv2d(*operands, **arguments),
     "sum": _reduction(torch.sum, torch.sum),
     "mean": _reduction(torch.mean, torch.mean),
     "max": _reduction(torch.max, torch.amax),

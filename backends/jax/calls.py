@@ -175,6 +175,18 @@ def norm(x: Array, axis: Axes = None, keepdims: int = 0, ord: float = 2) -> Arra
     return result
 
 
+def conv2d(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    stride: tuple[int, int] = (1, 1),
+    padding: tuple[int, int] = (0, 0),
+) -> Array:
+    call = partial(lax.conv_general_dilated, x, weight, stride, [(n, n) for n in padding])
+    y = settled(call, lambda: inherited([splits(x)[0], splits(weight)[0], *splits(x)[2:]]))
+    return y if bias is None else y + _along(bias, 1, 4)
+
+
 CALLS: dict[str, Callable[..., Any]] = {
     "gather": lambda x, indices, axis: _take(x, indices, axis, _CLAMPED),
     "gather_along": lambda x, indices, axis: _take_along(x, indices, axis, _ZERO_OUTSIDE),
@@ -207,6 +219,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "fill": lambda x, scalar: jnp.full_like(x, scalar),
     "layer_norm": layer_norm,
     "batch_norm": batch_norm,
+    "conv2d": conv2d,
     "sum": _reduction(_sum),
     "mean": _reduction(jnp.mean),
     "max": _reduction(jnp.max),

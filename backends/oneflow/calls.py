@@ -172,6 +172,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "fill": fill,
     "layer_norm": layer_norm,
     "batch_norm": batch_norm,
+    "conv2d": lambda *operands, **arguments: functional.conv2d(*operands, **arguments),
     "sum": _reduction(flow.sum, flow.sum),
     "mean": _reduction(flow.mean, flow.mean),
     "max": _reduction(flow.max, flow.amax),

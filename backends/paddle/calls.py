@@ -213,6 +213,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "fill": fill,
     "layer_norm": layer_norm,
     "batch_norm": batch_norm,
+    "conv2d": lambda *operands, **arguments: functional.conv2d(*operands, **arguments),
     "sum": sum_,
     "mean": _reduction(paddle.mean),
     "max": _extreme(paddle.max, paddle.amax),

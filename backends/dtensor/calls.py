@@ -182,6 +182,19 @@ def cumsum(x: Tensor, axis: int) -> Tensor:
     return x.cumsum(axis) if x.is_floating_point() else x.cumsum(axis, dtype=x.dtype)
 
 
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, causal: int = 0, scale: float | None = None
+) -> Tensor:
+    """On CPUs, what `SDPBackend.MATH` runs: DTensor has no backward for their fused kernel."""
+    if query.device.type != "cpu":
+        return functional.scaled_dot_product_attention(
+            query, key, value, is_causal=bool(causal), scale=scale
+        )
+    return torch._scaled_dot_product_attention_math(
+        query, key, value, is_causal=bool(causal), scale=scale
+    )[0]
+
+
 CALLS: dict[str, Callable[..., Any]] = {
     "gather": gather,
     "gather_along": gather_along,
@@ -215,6 +228,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "layer_norm": layer_norm,
     "batch_norm": batch_norm,
     "conv2d": lambda *operands, **arguments: functional.conv2d(*operands, **arguments),
+    "attention": attention,
     "sum": _reduction(torch.sum, torch.sum),
     "mean": _reduction(torch.mean, torch.mean),
     "max": _reduction(torch.max, torch.amax),

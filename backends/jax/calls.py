@@ -187,6 +187,13 @@ def conv2d(
     return y if bias is None else y + _along(bias, 1, 4)
 
 
+def attention(*operands: Array, causal: int = 0, scale: float | None = None) -> Array:
+    """JAX has the sequence before the heads."""
+    query, key, value = (x.swapaxes(1, 2) for x in operands)
+    y = jax.nn.dot_product_attention(query, key, value, scale=scale, is_causal=bool(causal))
+    return y.swapaxes(1, 2)
+
+
 CALLS: dict[str, Callable[..., Any]] = {
     "gather": lambda x, indices, axis: _take(x, indices, axis, _CLAMPED),
     "gather_along": lambda x, indices, axis: _take_along(x, indices, axis, _ZERO_OUTSIDE),
@@ -220,6 +227,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "layer_norm": layer_norm,
     "batch_norm": batch_norm,
     "conv2d": conv2d,
+    "attention": attention,
     "sum": _reduction(_sum),
     "mean": _reduction(jnp.mean),
     "max": _reduction(jnp.max),

@@ -181,6 +181,15 @@ def norm(x: Tensor, axis: Axes = None, keepdims: int = 0, ord: float = 2) -> Ten
     return paddle.linalg.vector_norm(x, float(ord), _axes(axis), bool(keepdims))
 
 
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, causal: int = 0, scale: float | None = None
+) -> Tensor:
+    """Paddle has the sequence before the heads."""
+    swapped = [x.transpose([0, 2, 1, 3]) for x in (query, key, value)]
+    y = functional.scaled_dot_product_attention(*swapped, is_causal=bool(causal), scale=scale)
+    return y.transpose([0, 2, 1, 3])
+
+
 CALLS: dict[str, Callable[..., Any]] = {
     "gather": gather,
     "gather_along": gather_along,
@@ -214,6 +223,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "layer_norm": layer_norm,
     "batch_norm": batch_norm,
     "conv2d": lambda *operands, **arguments: functional.conv2d(*operands, **arguments),
+    "attention": attention,
     "sum": sum_,
     "mean": _reduction(paddle.mean),
     "max": _extreme(paddle.max, paddle.amax),

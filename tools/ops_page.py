@@ -16,22 +16,31 @@ from sbpcheck.oracle.ops.inference import signature
 from sbpcheck.oracle.ops.primitives.definition import entries
 from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.programs.evaluation import evaluate
+from sbpcheck.suites.catalog import SUITES
 
 PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
 INTRODUCTION = """\
 # Ops
 
-This page is generated from the oracle's definitions by `python tools/ops_page.py`.
+Look up an op here to write an [id](cases.md) for it. To see what one case of it must give:
 
-Tensor operands share a mesh and, indices aside, a dtype. Indices are `i32` or `i64`. Operands and
-arguments in brackets may be left out. [The oracle](oracle.md) explains the bounds, and the
-conventions for indices and starts that are out of range.
+```sh
+sbpcheck explain cumsum/2/f32:4x6:S0/axis=1
+```
 
-A **signature** is a row of operand layouts that give the result's layout with no communication.
-Each table is for one mesh axis, and for the shapes and arguments of the op's example. An operand
-in `B` can also be cut up for free, to fit a row. Mesh axes combine freely, except where an op says
-otherwise or the result would mix reductions. The tests prove the rows by running each op on every
-shard alone.
+Each section starts with the op's operands and arguments, and an example. Those in brackets are
+optional. All operands are on one mesh and have one dtype, except indices, which are `i32` or `i64`.
+The **bound** is the rounding error that the op is allowed, in which u is 2^-24 for f32.
+[The oracle](oracle.md) explains bounds, and what happens to an index that is out of range.
+
+Each table lists the op's **signatures**: the operand layouts that need no communication, and the
+layout of the result. DTensor calls these sharding strategies. A framework may communicate and
+choose any other layout, so they do not decide whether a case passes. A table is for one mesh axis,
+and for the example's shapes and arguments. An operand in `B` can be cut up for free, to fit a row.
+On a 2-D mesh each axis takes its own row, unless the op says otherwise or the result would mix
+reductions. The tests prove the rows by running each op on every shard alone.
+
+`python tools/ops_page.py` generates this page from the ops' records.
 """
 
 
@@ -88,7 +97,7 @@ def section(op):
 
 def page():
     lines = [INTRODUCTION]
-    for suite in dict.fromkeys(op.suite for op in OPS.values()):
+    for suite in (suite for suite in SUITES if any(op.suite == suite for op in OPS.values())):
         lines.append(f"## Suite `{suite}`\n")
         lines += [line for op in OPS.values() if op.suite == suite for line in section(op)]
     lines += ["## Scenarios\n", "Each is short for the id of a program. Defaults come first.\n"]

@@ -183,7 +183,7 @@ def conv2d(
     padding: tuple[int, int] = (0, 0),
 ) -> Array:
     call = partial(lax.conv_general_dilated, x, weight, stride, [(n, n) for n in padding])
-    y = settled(call, lambda: inherited([splits(x)[0], splits(weight)[0], *splits(x)[2:]]))
+    y = settled(call, lambda: inherited([splits(x)[0], splits(weight)[0], (), ()]))
     return y if bias is None else y + _along(bias, 1, 4)
 
 

@@ -17,6 +17,7 @@ _REFUSALS = re.compile(
             "Using PartitionSpec when you are not under a mesh context is not allowed",
             r"Length of device assignment 1 is not .* enter your `jit` into a mesh context",
             "Incompatible types for matmul arguments",  # stacks that are split in different ways
+            r"The precision '\w+' is not supported by dot_general on CPU",  # attention in f16
             "randint only accepts integer dtypes",
         ]
     )

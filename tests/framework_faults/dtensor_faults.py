@@ -3,6 +3,8 @@
 `put(value, *placements)` lays a tensor out, and `dtensor_alone.py` runs the programs.
 """
 
+import itertools
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from torch.distributed import tensor as dtensor
 from torch.distributed.tensor import Partial, Replicate, Shard
 from torch.distributed.tensor.parallel import loss_parallel
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 B, P, PMAX, S0, S1 = Replicate(), Partial(), Partial("max"), Shard(0), Shard(1)
 FOUR, SQUARE = [0, 1, 2, 3], [[0, 1], [2, 3]]
@@ -48,6 +51,11 @@ def in_parallel(put, program):
         return program()
     with loss_parallel():
         return program()
+
+
+def attention(x, **options):
+    with sdpa_kernel(SDPBackend.MATH):
+        return functional.scaled_dot_product_attention(x, x, x, **options)
 
 
 # Wrong results.
@@ -237,7 +245,48 @@ def mask_then_matmul(put):
     return rows @ put(ones(2, 2, 1), B)
 
 
+@fault("cumsum/2/f32:4x6:S1/axis=-1")
+def cumsum_negative_axis(put):
+    return put(ones(4), S0).cumsum(-1)
+
+
+@fault("conv2d/2/f32:4x12x2x2:S1/f32:6x12x1x1:S1/+sum")
+def conv_not_redistributed(put):
+    return functional.conv2d(put(ones(1, 2, 1, 1), S1), put(ones(1, 2, 1, 1), S1))
+
+
 # Errors, on some ranks or on all, and worse.
+
+
+@fault("conv2d/2/f32:4x6x4x6:S1/f32:6x6x3x3:B")
+def conv_shards_do_not_fit(put):
+    return functional.conv2d(put(ones(1, 2, 1, 1), S1), put(ones(1, 2, 1, 1), B))
+
+
+@fault("attention/2/f32:4x6x4x8:P/f32:4x6x4x8:P/f32:4x6x4x8:P/causal=1")
+def causal_mask_is_plain(put):
+    return attention(put(grid(1, 1, 2, 2), B), is_causal=True)
+
+
+@fault("attention/2x2/f32:4x6x4x8:S1,S1/f32:4x6x4x8:S1,S1/f32:4x6x4x8:S1,S1", ranks=SQUARE)
+def heads_on_two_axes(put):
+    return attention(put(ones(2, 6, 1, 1), S1, S1))
+
+
+@fault("attention/2x2/f32:4x6x4x8:S0,S1/f32:4x6x4x8:S0,S1/f32:4x6x4x8:S0,S1", SQUARE, seconds=120)
+def strided_plan_search(put):
+    """It ends, but how late depends on the machine. So this counts calls, and gives up early."""
+    calls = itertools.count()
+
+    def count(*_):
+        if next(calls) > 2_000_000:
+            raise TimeoutError("still planning after a million function calls")
+
+    sys.setprofile(count)
+    try:
+        return attention(put(ones(4, 6, 4, 8), S0, S1))
+    finally:
+        sys.setprofile(None)
 
 
 @fault("embedding/2/f32:12x6:S0/i64:4:B/+sum")

@@ -6,6 +6,7 @@ Each runs in a fresh process, with XLA's default options. A name that ends in -0
 """
 
 import os
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -130,6 +131,32 @@ def empty_array_not_split():
     x = jax.reshard(put(np.zeros((0, 4)), mesh), Spec(None, "a"))
     assert x.sharding.shard_shape(x.shape) == (0, 2)
     return x.addressable_shards[0].data.shape
+
+
+@FAULTS.add(
+    "conv2d/2x2/f32:4x6x4x6:B,S3/f32:6x6x3x3:S0,B/+cast/to=B,B/grad=B,B",
+    got="float32[1, 2, 1, 4] 6 6",
+    right="float32[1, 2, 1, 4] 3 3 3 3 3 3 3 3",
+    mode=AUTO,
+)
+def conv_doubled():
+    mesh = auto([[0, 1], [2, 3]])
+    x = put(np.ones((1, 1, 1, 6)), mesh, None, None, None, "b")
+    weight = put(np.ones((2, 1, 1, 3)), mesh, "a")
+    convolve = partial(lax.conv, window_strides=(1, 1), padding="VALID")
+    return jax.jit(convolve, out_shardings=NamedSharding(mesh, Spec()))(x, weight)
+
+
+@FAULTS.add(
+    "attention/2/f64:2x2x2x2:S0/f64:2x2x2x2:B/f64:2x2x2x2:B/scale=0.125",
+    got="off by 1e-08",
+    right="right to 1e-12",
+)
+def attention_softmax_in_f32():
+    jax.config.update("jax_enable_x64", True)
+    zeros, ones = np.zeros((1, 3, 1, 1)), np.ones((1, 3, 1, 1))
+    error = abs(jax.nn.dot_product_attention(zeros, zeros, ones) - 1).max()
+    return "right to 1e-12" if error < 1e-12 else f"off by {10 ** np.floor(np.log10(error)):g}"
 
 
 # Errors and crashes.

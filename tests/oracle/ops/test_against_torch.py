@@ -81,3 +81,14 @@ def test_drawn_cases(op):
 @given(cases())
 def test_programs_of_casts_and_gathers(case):
     assert compared(case)
+
+
+def test_the_fused_attention_kernel(monkeypatch):
+    from torch.nn.functional import scaled_dot_product_attention
+
+    def fused(*operands, causal=0, scale=None):
+        return scaled_dot_product_attention(*operands, is_causal=bool(causal), scale=scale)
+
+    monkeypatch.setitem(plain_torch.CALLS, "attention", fused)
+    names = [name for name in listed(Level.STANDARD, ["math"]) if name.startswith("attention")]
+    assert all(compared(parse_id(name)) for name in names[::3])

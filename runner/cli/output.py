@@ -11,7 +11,7 @@ from sbpcheck.oracle import InputError
 from sbpcheck.reports.folder import Folder
 
 DEFAULT_OUT = Path("sbpcheck-results")
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NO_WAY = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EEXIST, errno.ENOTDIR, errno.ENOENT)
 
 
@@ -32,7 +32,7 @@ def output_folder(out: Path | None) -> Iterator[Folder]:
             yield folder
     except OSError as error:
         cause = f"cannot write to {error.filename or path}: {error.strerror}"
-        if error.errno in _NO_ROOM:
+        if error.errno in NO_ROOM:
             raise CannotRunError(f"{cause}; make room, and run again with --resume") from None
         if error.errno in _NO_WAY:
             raise InputError(f"{cause}; give another --out") from None

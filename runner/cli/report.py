@@ -1,19 +1,17 @@
 """The command `report`."""
 
-import errno
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from sbpcheck.cli.exits import one_line_errors
+from sbpcheck.cli.output import NO_ROOM
 from sbpcheck.oracle import InputError
 from sbpcheck.reports.site.contents import INDEX, site_contents
 from sbpcheck.reports.site.history import History, read_histories
 from sbpcheck.reports.site.writing import write_site
 from sbpcheck.reports.terminal import say
-
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def report(
@@ -40,7 +38,7 @@ def report(
         try:
             write_site(files, out)
         except OSError as error:
-            if error.errno in _NO_ROOM:
+            if error.errno in NO_ROOM:
                 raise
             raise InputError(
                 f"cannot write to {error.filename or out}: {error.strerror}; give another --out"

@@ -13,12 +13,10 @@ from sbpcheck.bench.rounds import default_timeout, plan
 from sbpcheck.gate.expectations import Gate
 from sbpcheck.gate.reading import expectations_path, read_expectations
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.judge.verdict import Status, is_failure
-from sbpcheck.pytest_plugin.problems import problem_of
+from sbpcheck.pytest_plugin.problems import end_unless_passed, problem_of
 from sbpcheck.ranks.devices import DeviceRequest
 from sbpcheck.ranks.session import Session
 from sbpcheck.reports.benchmarks import Measurement, exit_code
-from sbpcheck.reports.text import printable
 from sbpcheck.selection.cases import split_names
 
 # pytest-benchmark keeps the samples itself, and the series is its group.
@@ -39,12 +37,7 @@ class BenchmarkItems:
             if benchmark.is_due(number):
                 benchmark.run_round()
         self._measured.append(made := benchmark.measurement)
-        if made.expected:
-            pytest.xfail(printable(f"{made.status}: {made.expected}"))
-        if is_failure(made.status):
-            pytest.fail(printable(f"{made.status}: {made.reason}"), pytrace=False)
-        if made.status != Status.PASS:
-            pytest.skip(printable(f"{made.status}: {made.reason}"))
+        end_unless_passed(made.status, made.reason, made.expected)
         fields = msgspec.structs.asdict(made).items()
         figures = {k: v for k, v in fields if k not in _LEFT_OUT and v not in (None, "")}
         return made.samples, made.series, figures

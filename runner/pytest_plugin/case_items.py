@@ -6,8 +6,7 @@ from sbpcheck.backends.registry import DEFAULT
 from sbpcheck.gate.expectations import Gate
 from sbpcheck.gate.reading import expectations_path, read_expectations
 from sbpcheck.oracle.cases.case import Case
-from sbpcheck.oracle.judge.verdict import Status, is_failure
-from sbpcheck.pytest_plugin.problems import problem_of
+from sbpcheck.pytest_plugin.problems import end_unless_passed, problem_of
 from sbpcheck.ranks.session import Session
 from sbpcheck.reports.groups import group_failures
 from sbpcheck.reports.results import CaseResult, FailureGroup, exit_code
@@ -33,10 +32,7 @@ class Items:
             (group,) = group_failures([result], backend) or [FailureGroup(*result.key, count=1)]
             lines = failure_lines(result, group, backend)
             pytest.fail("\n".join(map(printable, lines)), pytrace=False)
-        if is_failure(result.status):
-            pytest.xfail(printable(f"{result.status}: {result.expected}"))
-        if result.status != Status.PASS:
-            pytest.skip(printable(f"{result.status}: {result.reason}"))
+        end_unless_passed(result.status, result.reason, result.expected)
 
     def exit_code(self) -> int:
         """Skipped items look green to pytest, even when nothing at all was judged."""

@@ -1,4 +1,4 @@
-"""How a pytest session ends when its items cannot be made."""
+"""How a pytest item ends if its case does not pass, and a session if its items cannot be made."""
 
 from collections.abc import Callable
 
@@ -6,6 +6,8 @@ import pytest
 
 from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.oracle import InputError
+from sbpcheck.oracle.judge.verdict import Status, is_failure
+from sbpcheck.reports.text import printable
 
 
 def problem_of(make_items: Callable[[], None]) -> BaseException | None:
@@ -17,3 +19,13 @@ def problem_of(make_items: Callable[[], None]) -> BaseException | None:
     except CannotRunError as error:
         return pytest.exit.Exception(f"sbpcheck: {error}", returncode=3)
     return None
+
+
+def end_unless_passed(status: str, reason: str, expected: str) -> None:
+    """`expected` is the reason that the expectations give for this status, if any."""
+    if is_failure(status) and expected:
+        pytest.xfail(printable(f"{status}: {expected}"))
+    if is_failure(status):
+        pytest.fail(printable(f"{status}: {reason}"), pytrace=False)
+    if status != Status.PASS:
+        pytest.skip(printable(f"{status}: {reason}"))

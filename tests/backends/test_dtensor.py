@@ -117,7 +117,7 @@ def test_dtensor_alone_does_not_cast_to_another_mesh():
     options = {"cwd": FRAMEWORK_FAULTS, "capture_output": True, "text": True, "timeout": 300}
     done = subprocess.run([sys.executable, "-c", OTHER_MESH], **options)
     assert done.stdout.splitlines() == [
-        *["NotImplementedError: Cross device mesh comm not supported yet!"] * 2,
+        *["raised NotImplementedError: Cross device mesh comm not supported yet!"] * 2,
         *["int32[2] 0 1"] * 2,
     ], done.stderr
 

@@ -4,14 +4,11 @@ Each program of `dtensor_faults` runs once on plain tensors, which gives the rig
 on fresh gloo ranks. A line says `shows` where the two differ, and `absent` where they agree.
 """
 
-import multiprocessing
 import os
 import sys
-import tempfile
-import time
 import warnings
-from multiprocessing.connection import wait
 
+import alone
 import torch
 import torch._dynamo  # once, and not once a rank
 import torch.distributed as dist
@@ -20,7 +17,6 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Replicate
 
 REDUCE = {"sum": torch.sum, "avg": torch.mean, "max": torch.amax, "min": torch.amin}
-PATIENCE, AFTER_AN_ERROR = 20, 1  # seconds
 
 
 class OneDevice:
@@ -57,46 +53,22 @@ def outcome(program, put):
     try:
         result = put.whole(program(put))
     except Exception as error:
-        return f"{type(error).__name__}: {str(error).partition(chr(10))[0][:90]}"
+        return f"raised {type(error).__name__}: {str(error).partition(chr(10))[0][:90]}"
     return result.detach().clone() if isinstance(result, torch.Tensor) else result
-
-
-def rank_main(fault, rank, size, folder, pipe):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
-    put = Ranks(fault.ranks)
-    dist.barrier()
-    pipe.send(shown(outcome(fault.program, put)))
-    time.sleep(PATIENCE)  # A rank that left would turn the others' wait into an error.
 
 
 def on_ranks(fault):
     """What each rank gets, or None for one that is still waiting."""
-    fork, size = multiprocessing.get_context("fork"), torch.tensor(fault.ranks).numel()
-    got, pipes, ranks = [None] * size, {}, []
-    with tempfile.TemporaryDirectory() as folder:
-        for rank in range(size):
-            ours, theirs = fork.Pipe(duplex=False)
-            ranks.append(fork.Process(target=rank_main, args=(fault, rank, size, folder, theirs)))
-            ranks[-1].start()
-            theirs.close()
-            pipes[ours] = rank
-        while pipes and (ready := wait(pipes, AFTER_AN_ERROR if failed(got) else fault.seconds)):
-            for pipe in ready:
-                rank = pipes.pop(pipe)
-                try:
-                    got[rank] = pipe.recv()
-                except EOFError:
-                    ranks[rank].join()
-                    got[rank] = f"Error: died of signal {-ranks[rank].exitcode}"
-        for process in ranks:
-            process.kill()
-            process.join()
-    return got
+    size = torch.tensor(fault.ranks).numel()
 
+    def rank_main(rank, folder):
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+        dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
+        put = Ranks(fault.ranks)
+        dist.barrier()
+        return shown(outcome(fault.program, put))
 
-def failed(got):
-    return any("Error" in text for text in got if text)
+    return alone.on_ranks(rank_main, size, fault.seconds)
 
 
 def shown(result):
@@ -115,7 +87,9 @@ def main(names):
         right, got = shown(outcome(fault.program, OneDevice())), on_ranks(fault)
         answers = [text or "no answer" for text in got]
         # The ranks may word a refusal in their own way.
-        agree = all(failed([a]) for a in answers) if failed([right]) else set(answers) == {right}
+        agree = (
+            all(map(alone.is_error, answers)) if alone.is_error(right) else set(answers) == {right}
+        )
         got = " | ".join(dict.fromkeys(answers))
         print(
             f"{name} {'absent' if agree else 'shows'}\n  got   {got}\n  right {right}", flush=True

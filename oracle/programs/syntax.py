@@ -96,7 +96,9 @@ def parse_graph(text: str, opened: set[int] | None = None) -> tuple[Graph, dict[
 
 def find_op(name: str) -> Op:
     if name.lower() not in OPS:
-        raise InputError(f"unknown op {name[:40]!r}; use one of {', '.join(OPS)}, as in {_EXAMPLE}")
+        raise InputError(
+            f"unknown op {name[:40]!r}; use one of {', '.join(sorted(OPS))}, as in {_EXAMPLE}"
+        )
     return OPS[name.lower()]
 
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from in_process import verdict
 
-from sbpcheck.backends.sim import engine
+from sbpcheck.backends.sim.casts import redistribute
 from sbpcheck.backends.sim.network import Network
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.fixtures.strategies import cases
@@ -40,7 +40,7 @@ def test_passes_any_legal_case_under_either_rule(sessions, case, chunk):
 def test_bytes_are_counted(mesh, source, target, tensors_sent):
     case, network = parse_id(f"cast/{mesh}/f32:8x8:{source}/to={target}"), Network()
     (x,) = make_feed(case, "balanced").tensors
-    engine.apply("balanced", network, "cast", x, **case.steps[0].keywords)
+    redistribute(x, case.steps[0].type, "balanced", network)
     assert network.bytes_sent.total() == tensors_sent * 8 * 8 * 4
 
 

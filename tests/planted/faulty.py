@@ -1,6 +1,7 @@
 """Variants of `sim` that return wrong results, as `--backend faulty:NAME`."""
 
 import os
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -245,3 +246,9 @@ class AcceptsAnyIndex(Sim):
         if op == "embedding":
             arguments["outside"] = Outside("zero", "zero")
         return super().apply(op, *operands, **arguments)
+
+
+class HangsAtLength(Sim):
+    def place(self, tensor):
+        time.sleep(600 * (tensor.type.size > 256))
+        return tensor

@@ -41,7 +41,7 @@ def test_format_1_opens_whole():
     for group in stored["groups"]:
         group.update(repro="", script="", smallest="", conditions=[])
     for case in stored["cases"]:
-        case.update(steps=0, cause="", excerpt=None)
+        case.update(steps=0, cause="", excerpt=None, aspect="", location="")
     assert json.loads(encode_results(read_results(SAMPLE))) == stored
 
 
@@ -86,7 +86,7 @@ def test_an_unfinished_file_that_is_torn_anywhere_gives_its_whole_lines(tmp_path
     data = encode_results(run)
     for end in range(data.index(b"\n"), len(data)):
         path.write_bytes(data[:end])
-        assert read_results(path).cases == run.cases[: data[:end].count(b'"excerpt":null}')]
+        assert read_results(path).cases == run.cases[: data[:end].count(b'"location":""}')]
 
 
 def test_diff():

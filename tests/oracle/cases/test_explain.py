@@ -2,7 +2,7 @@ from itertools import product
 
 import pytest
 
-from sbpcheck.backends.sim import engine
+from sbpcheck.backends.sim.casts import redistribute
 from sbpcheck.backends.sim.network import Network
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle.cases.ids import parse_id
@@ -49,7 +49,7 @@ def test_sim_never_sends_less(mesh):
     for source, target in product(layouts(mesh, 2), repeat=2):
         case, network = parse_id(name := f"cast/{mesh}/f32:5x7:{source}/to={target}"), Network()
         (x,) = make_feed(case, "chunk").tensors
-        engine.apply("chunk", network, "cast", x, **case.steps[0].keywords)
+        redistribute(x, case.steps[0].type, "chunk", network)
         assert network.bytes_sent.total() / 140 >= least(name, "chunk"), name
 
 

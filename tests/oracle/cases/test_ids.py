@@ -77,7 +77,7 @@ def test_outputs_are_the_results_that_nothing_uses():
     ("name", "cause"),
     [
         ("", "unknown op ''"),
-        ("cats/2/f32:4:S0/to=B", "unknown op 'cats'; use one of cast, gather"),
+        ("cats/2/f32:4:S0/to=B", "unknown op 'cats'; use one of add, all"),
         ("cast", "no mesh"),
         ("cast/f32:4:S0/to=B", "not a mesh"),
         ("cast/2/f32:4:S0/to=B/", "stray '/'"),

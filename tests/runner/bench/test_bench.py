@@ -54,12 +54,6 @@ class GoesWrong(Sim):
         return super().repeatable(program if self.placed == 1 else list, inputs)
 
 
-class HangsAtLength(Sim):
-    def place(self, tensor):
-        time.sleep(600 * (tensor.type.size > 256))
-        return tensor
-
-
 def benchmark_of(session, name, mode="eager"):
     return Benchmark(session, Gate(None, session.backend), parse_id(name), mode)
 
@@ -112,7 +106,7 @@ def test_a_run_with_a_wrong_result_and_a_base(sbpcheck):
 
 def test_an_interrupted_run_keeps_what_it_timed(sbpcheck):
     names = ["cast/2/f32:4:S0/to=B", "cast/2/f32:512:S0/to=B"]
-    options = ["--backend", "test_bench:HangsAtLength", "--out", sbpcheck.out]
+    options = ["--backend", "faulty:HangsAtLength", "--out", sbpcheck.out]
 
     def statuses():
         return [each.status for each in read_benchmarks(sbpcheck.out).measurements]

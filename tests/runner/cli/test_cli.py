@@ -113,7 +113,7 @@ def test_exit_codes(sbpcheck, backend, names, code):
         ([GOOD, "--seed", "-1"], 2, "the seed is -1"),
         ([GOOD, "--expect", "missing.toml"], 2, "cannot read missing.toml"),
         (["--last-failed"], 2, "cannot read"),
-        ([GOOD, "--out", "conftest.py"], 2, "cannot write to conftest.py"),
+        ([GOOD, "--out", "faulty.py"], 2, "cannot write to faulty.py"),
     ],
     ids=str,
 )

@@ -27,7 +27,14 @@ from sbpcheck.oracle.ops.primitives.indexing import (
     take,
     take_along_axis,
 )
-from sbpcheck.oracle.ops.primitives.marks import inexact, maybe_partial, reduced, rounded, settled
+from sbpcheck.oracle.ops.primitives.marks import (
+    divisor,
+    inexact,
+    maybe_partial,
+    reduced,
+    rounded,
+    settled,
+)
 from sbpcheck.oracle.ops.primitives.sampling import index_of, randint, sample_classes
 from sbpcheck.oracle.ops.primitives.shapes import (
     concatenate,
@@ -51,6 +58,7 @@ __all__ = [
     "concatenate",
     "constant",
     "div",
+    "divisor",
     "erf",
     "exp",
     "full",

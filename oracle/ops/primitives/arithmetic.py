@@ -156,7 +156,7 @@ def _div_reference(result: TensorType, a: Reference, b: Reference) -> Reference:
     return quotient.rounded(terms, _DIVISION_ROUNDINGS + rank_additions(a))
 
 
-def _div_gradient(g: Tracer, y: Tracer, a: Tracer, b: Tracer) -> list[Tracer]:
+def div_gradient(g: Tracer, y: Tracer, a: Tracer, b: Tracer) -> list[Tracer]:
     share = div(g, b)
     against = neg(mul(share, y))
     return [unbroadcast(share, a), unbroadcast(against, b)]
@@ -168,7 +168,7 @@ DIV = Primitive(
     reference=_div_reference,
     signature=from_table(_elementwise(LINEAR_IN_A)),
     local=lambda _context, a, b: a / b,
-    gradient=_div_gradient,
+    gradient=div_gradient,
 )
 
 

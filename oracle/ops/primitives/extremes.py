@@ -79,7 +79,7 @@ def _shares_reference(
 ) -> Reference:
     value, close = _shares(x.value, axes, largest), _too_close(x, axes, largest)
     # Where the extreme is NaN, frameworks give the gradient to it, to nothing, or make it NaN.
-    lost = np.isnan(widen(x.value)).any(axes, keepdims=True)
+    lost = (np.isnan(widen(x.value)) | (x.error == np.inf)).any(axes, keepdims=True)
     exact = Reference(result, value.astype(result.dtype))
     # A share that is no power of two rounds, here or in a division by the number of winners.
     uneven = (np.frexp(value)[0] > 0.5) * np.abs(value).astype(np.float64)

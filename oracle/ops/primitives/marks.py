@@ -69,3 +69,24 @@ ROUNDED = replace(
 def rounded(x: Tracer, times: int) -> Tracer:
     """A fused kernel may round it, and its gradient, that many times more than the formula does."""
     return ROUNDED.bind(x, times=times)
+
+
+def _divisor_reference(result: TensorType, x: Reference, *, any_zero: bool) -> Reference:
+    unsure = (x.value == 0) & (any_zero or x.terms is not None)
+    return Reference.settled(result, x.value, x.error + unsure * np.finfo(np.float64).tiny)
+
+
+DIVISOR = replace(
+    MARK,
+    name="prims.divisor",
+    reference=_divisor_reference,
+    gradient=lambda g, _y, _x, **_: [inexact(g)],
+)
+
+
+def divisor(x: Tracer, any_zero: bool = False) -> Tracer:
+    """It is settled. A zero that arithmetic made may have either sign, so its quotient is open.
+
+    With `any_zero`, so is that of every other zero.
+    """
+    return DIVISOR.bind(x, any_zero=any_zero)

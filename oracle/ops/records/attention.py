@@ -28,7 +28,10 @@ def _is_past(queries: range, keys: range) -> Array:
 
 def _masked_reference(result: TensorType, x: Reference, *, fill: float) -> Reference:
     past = _is_past(*map(range, result.shape[2:]))
-    return Reference.settled(result, np.where(past, x.precise, fill), np.where(past, x.error, 0))
+    # A kernel that adds its mask lets a NaN or an infinity through.
+    leak = np.where(np.isfinite(x.precise + x.error), 0, np.inf)
+    error = np.where(past, x.error, leak)
+    return Reference.settled(result, np.where(past, x.precise, fill), error)
 
 
 def _masked_local(context: RankContext, x: Array, *, fill: float) -> Array:

@@ -27,6 +27,7 @@ from sbpcheck.oracle.ops.checks import (
     need_shape,
 )
 from sbpcheck.oracle.ops.definition import Headroom, Op, OpDoc, Role, Work, only
+from sbpcheck.oracle.ops.primitives.arithmetic import div_gradient
 from sbpcheck.oracle.ops.tracing import Tracer
 from sbpcheck.oracle.tensors.dtypes import DType, dtype_name, kind_of
 from sbpcheck.oracle.tensors.tensor import Shape, TensorType, shape_name
@@ -132,20 +133,29 @@ def _div(x: Tracer, y: Tracer) -> Tracer:
     need_kind(x, "float")
     need_one_dtype(x, y)
     broadcast_shape(x.type.shape, y.type.shape)
-    return prims.div(prims.inexact(x), prims.settled(y))
+    return prims.div(prims.inexact(x), prims.divisor(y))
+
+
+def _div_gradient(g: Tracer, result: Tracer, x: Tracer, y: Tracer) -> list[Tracer]:
+    """Open where y is zero: an earlier op may drop that infinity, or multiply it by zero."""
+    of_x, of_y = div_gradient(g, result, x, prims.divisor(y, any_zero=True))
+    return [of_x, prims.inexact(of_y)]
 
 
 DIV = Op(
     name="div",
     suite="math",
     doc=OpDoc(
-        meaning="Floats x over y, with numpy's broadcasting.",
-        gradient="That of this formula, summed over broadcast copies.",
+        meaning="Floats x over y, with numpy's broadcasting. Where y is a zero that arithmetic "
+        "made, or x is partial and y is zero, any value is right.",
+        gradient="That of this formula, summed over broadcast copies. Where y is zero, any value "
+        "is right.",
         bound="That of a reciprocal and a product.",
         example="div/2/f32:4x6:S0/f32:4x6:S0",
     ),
     operands=("x", "y"),
     define=_div,
+    gradient=_div_gradient,
     headroom=only("rounds"),
     tags=_binary_tags,
 )

@@ -34,3 +34,18 @@ def test_the_root_of_the_absolute_value_is_wrong():
 def test_summands_that_are_each_divided_by_zero_may_give_nan():
     name = "relu/2/f32:8:B/+div/f32:8:P/_1"
     assert {verdict(f"{name}/seed={seed}").status for seed in range(5)} == {"pass"}
+
+
+def test_a_zero_that_summands_add_up_to_may_have_either_sign():
+    assert verdict("mul/2/f32:4x4:P/scalar=0/+div/f32:4x4:B/_1").status in ("pass", "not_run")
+
+
+def test_a_plain_zero_gives_an_infinity_and_an_open_gradient():
+    case = parse_id("relu/2/f32:8:B/+div/f32:8:S0/_1/grad=B")
+    feed = make_feed(case, "balanced")
+    (*_, result), (gradient, _) = evaluate(case, feed)
+    zero = feed.values[0] < 0
+    assert 0 < zero.sum() < 8
+    assert result.rejects(np.full(8, 1e30), np.asarray).all()
+    assert (np.isinf(result.value) == zero).all()
+    assert ((gradient.error < np.inf) == ~zero).all()

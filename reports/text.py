@@ -90,10 +90,11 @@ def caveat_lines(results: Results) -> Iterator[str]:
 def gate_line(results: Results) -> str:
     surprises = Counter(case.surprise for case in results.cases if case.surprise)
     against = f" against {results.expectations}" if results.expectations else ""
+    refused = {case.status for case in results.cases} == {Status.UNSUPPORTED}
     verdict = {
         0: "passes",
         1: f"fails: {'; '.join(f'{kind} ({count})' for kind, count in surprises.most_common())}",
-        3: "is undecided, as cases did not run or none was judged",
+        3: f"is undecided, as {'every case is unsupported' if refused else 'cases did not run'}",
     }[exit_code(results.cases, results.complete)]
     return f"the gate{against} {verdict}{'' if results.complete else '; the run is incomplete'}"
 

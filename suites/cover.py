@@ -24,7 +24,6 @@ def drawn_case(listing: Listing, number: int) -> str | None:
     dtype, shape = choice.pick([*listing.dtypes, "f32"]), choice.pick(listing.drawn_shapes)
     text = drawn(choice, opening(listing.op, mesh, dtype, shape, choice.pick(listing.forms)), mesh)
     recipe = choice.pick(["", "", *listing.recipes])
-    # Each case that hangs costs a timeout, so the reshape suite lists a few of those by name.
     if not (plain := legal(text)) or (listing.regroups and _regroups_nothing(plain)):
         return None
     if choice.one_in(5):

@@ -1,8 +1,8 @@
 """Each listing as it stood in each version of the suites.
 
-An id never leaves a level, and one that enters takes a new version, so that no stored gate turns
-red. So the matrices are built from frozen copies of the listings. A listing that is new or changed
-counts as the next version, until `tools/freeze_listings.py` freezes it as that.
+An expectations file names a version, so each version must always list the same ids. So the cases
+are built from frozen copies of the listings. A listing that is new or changed counts as the next
+version, until `tools/freeze_listings.py` freezes it as that.
 """
 
 from pathlib import Path
@@ -17,9 +17,12 @@ FROZEN_FILE = Path(__file__).with_name("frozen_listings.json")
 
 
 class Edition(msgspec.Struct, frozen=True):
+    """One copy of an op's listing."""
+
     since: int  # the version that added it
     listing: Listing
-    cover: tuple[int, ...] | None = None  # the draws of the standard level, once it is frozen
+    # Once it is frozen, the numbers of its drawn cases that the standard level has; see cover.py.
+    cover: tuple[int, ...] | None = None
 
 
 class FrozenListings(msgspec.Struct, frozen=True):

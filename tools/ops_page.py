@@ -64,7 +64,7 @@ def widest_bound(case):
     if not result.error.any():
         return "The example is exact." if result.type.kind == "float" else ""
     units = math.ceil(np.max(result.error / result.terms.size) * 2**24)
-    return f"In the example it is at most {units} u times the size of an element's terms."
+    return f"In the example it is at most {units} u times an element's magnitude."
 
 
 def signatures(op, case):

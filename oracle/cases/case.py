@@ -98,7 +98,7 @@ class Case(Footprint):
         return [n for n, x in RECIPES.items() if n == DEFAULT_RECIPE or not self._unmet_need(x)]
 
     def _unmet_need(self, recipe: Recipe) -> str:
-        """What the recipe needs that this case lacks, and what to do; or nothing."""
+        """The end of the message "data=RECIPE needs ...", or nothing if the recipe suits it."""
         return "a program; drop it"
 
     # Running and judging it.
@@ -121,7 +121,7 @@ class Case(Footprint):
     def _faults(self, feed: Feed, records: Sequence[Record]) -> Iterator[Verdict]: ...
 
     def due_refusal(self, feed: Feed, steps_done: int | None) -> Verdict | None:
-        """If it did not finish, and has no right result either: the verdict for that.
+        """For a case that raised: `pass` if its call is illegal, so that raising is right.
 
         `steps_done` is how many steps ran before every rank raised, or None if not every one did.
         """
@@ -134,7 +134,7 @@ class Case(Footprint):
         """Its neighbours for shrinking, the bolder ones first. Each is simpler than it."""
 
     def is_fair(self) -> bool:
-        """Whether a failure of it would be a fault by anyone's standard, and a bound can tell."""
+        """False if a correct backend could fail it. The suites and the shrinker skip those."""
         return True
 
     def prefixes(self) -> Sequence["Case"]:
@@ -151,8 +151,8 @@ class Case(Footprint):
     def explain(self, feed: Feed) -> Iterator[str]: ...
 
     @abstractmethod
-    def plan(self, rule: str, opened: Set[int]) -> Plan:
-        """`opened` are the inputs whose layouts the plan is to choose."""
+    def plan(self, rule: str, free_inputs: Set[int]) -> Plan:
+        """`free_inputs` are the inputs whose layouts the plan is to choose."""
 
     def script_graph(self) -> Graph | None:
         """What a standalone script would run, if it can have one."""

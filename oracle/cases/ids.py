@@ -10,13 +10,16 @@ from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.programs.syntax import parse_graph
 
 
-def parse_id(text: str, max_elements: int = MAX_ELEMENTS, opened: set[int] | None = None) -> Case:
+def parse_id(
+    text: str, max_elements: int = MAX_ELEMENTS, free_inputs: set[int] | None = None
+) -> Case:
     """The case that an id names, in any letter case and any order of its `NAME=VALUE` parts.
 
-    With `opened`, an input may have the layout `?` or none. It is B, and its number goes there.
+    With `free_inputs`, an input may have the layout `?` or none. It is B, and its number goes
+    there.
     """
     try:
-        case = _parse_scenario(text) or _parse_program(text, opened)
+        case = _parse_scenario(text) or _parse_program(text, free_inputs)
         case.check_size(max_elements)
     except InputError as error:
         shown = text if len(text) <= 200 else f"{text[:200]}..."
@@ -31,8 +34,8 @@ def parse_program(text: str) -> ProgramCase:
     return case
 
 
-def _parse_program(text: str, opened: set[int] | None) -> Case:
-    graph, settings = parse_graph(text, opened)
+def _parse_program(text: str, free_inputs: set[int] | None) -> Case:
+    graph, settings = parse_graph(text, free_inputs)
     return ProgramCase.of(graph, *_pop_data_and_seed(settings))
 
 

@@ -78,7 +78,7 @@ class LoaderCase(ScenarioCase):
         yield from ("", f"the batch of step {loading.start}, {loading.batch} on mesh {self.mesh}")
         yield from shard_boxes(distribute(batch, loading.batch, feed.rule, "explain"), feed.rule)
 
-    def plan(self, rule: str, opened: Set[int]) -> Plan:
+    def plan(self, rule: str, free_inputs: Set[int]) -> Plan:
         raise InputError("a loader sends nothing; plan a program, such as train/mlp")
 
 

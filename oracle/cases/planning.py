@@ -6,5 +6,5 @@ from sbpcheck.oracle.plans.plan import Plan
 
 
 def plan_id(text: str, rule: str) -> Plan:
-    opened: set[int] = set()
-    return parse_id(text, MAX_PLANNED_ELEMENTS, opened).plan(rule, opened)
+    free_inputs: set[int] = set()
+    return parse_id(text, MAX_PLANNED_ELEMENTS, free_inputs).plan(rule, free_inputs)

@@ -159,8 +159,8 @@ class ProgramCase(Graph, Case):
             yield f"stands for {self._with_graph(self).id}"
         yield from explain_program(self, feed)
 
-    def plan(self, rule: str, opened: Set[int]) -> Plan:
-        plan = plan_program(self, opened, rule)
+    def plan(self, rule: str, free_inputs: Set[int]) -> Plan:
+        plan = plan_program(self, free_inputs, rule)
         return replace(plan, id=plan.id and self._with_data_and_seed(plan.id))
 
     def script_graph(self) -> Graph:

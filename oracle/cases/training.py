@@ -146,5 +146,5 @@ class TrainingCase(ScenarioCase):
             yield f"  {p.name} keeps its gradient as {p.gradient}, and is updated as {p.state}"
         yield from ("", f"its collectives: sbpcheck plan {self.id}")
 
-    def plan(self, rule: str, opened: Set[int]) -> Plan:
+    def plan(self, rule: str, free_inputs: Set[int]) -> Plan:
         return replace(plan_training(self.training, rule), id=self.id)

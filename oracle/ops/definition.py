@@ -36,7 +36,10 @@ Work: TypeAlias = Literal["moves", "compares", "adds", "multiplies", "rounds"]
 
 @dataclass(frozen=True)
 class Headroom:
-    """The arithmetic that inputs must leave spare bits for. Released ids' data depends on it."""
+    """How much an op adds or multiplies. Inputs get few enough bits to keep that exact.
+
+    The data of released ids depends on it.
+    """
 
     work: Work
     terms: int = 1  # the most elements that the op adds into one
@@ -75,8 +78,9 @@ class Op(Operation):
     # Its type, bound and signatures follow from this. Raises `InputError` for an illegal step.
     define: Callable[..., Any]
     constants: tuple[int, ...] = ()  # the float operands that get no gradient
+    # These take the operands' types and the arguments. For exp and its like, `only("rounds")`.
     headroom: Callable[..., Headroom]
-    roles: Callable[..., Sequence[Role | None]] = _nothing
+    roles: Callable[..., Sequence[Role | None]] = _nothing  # for each operand
     tags: Callable[..., Iterable[str]] = _nothing
     # From a backend's conventions and its split rule, further arguments for `define`.
     conventions: Callable[..., dict[str, Any]] | None = None

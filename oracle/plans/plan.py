@@ -28,10 +28,10 @@ class Plan:
     id: str = ""  # runs the program with its casts, if any id can say it
 
 
-def plan_program(graph: Graph, opened: Set[int], rule: str) -> Plan:
-    """`opened` are the inputs whose layouts the plan chooses."""
+def plan_program(graph: Graph, free_inputs: Set[int], rule: str) -> Plan:
+    """`free_inputs` are the inputs whose layouts the plan chooses."""
     sketch = [
-        Input(replace(x.type, layout=None)) if n in opened else x
+        Input(replace(x.type, layout=None)) if n in free_inputs else x
         for n, x in enumerate(graph.values)
     ]
     return _with_collectives(

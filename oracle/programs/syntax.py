@@ -52,10 +52,11 @@ def _shown_arguments(step: Step) -> list[str]:
     return [f"{name}={_SHOW[step.op, name](value)}" for name, value in step.arguments]
 
 
-def parse_graph(text: str, opened: set[int] | None = None) -> tuple[Graph, dict[str, str]]:
+def parse_graph(text: str, free_inputs: set[int] | None = None) -> tuple[Graph, dict[str, str]]:
     """The graph, and the texts of the id's `data=` and `seed=` if it has them.
 
-    With `opened`, an input may have the layout `?` or none. It is B, and its number goes there.
+    With `free_inputs`, an input may have the layout `?` or none. It is B, and its number goes
+    there.
     """
     values: list[Value] = []
     settings: dict[str, str] = {}
@@ -84,7 +85,7 @@ def parse_graph(text: str, opened: set[int] | None = None) -> tuple[Graph, dict[
                 into[key] = match[2].strip()
             else:
                 operands.append(part)
-        numbers = _add_operands(values, op, operands, mesh, opened)
+        numbers = _add_operands(values, op, operands, mesh, free_inputs)
         add_step(values, op.name, numbers, parse_arguments(op, named, mesh))
 
     grad = Layout.parse(settings.pop("grad")) if "grad" in settings else None
@@ -103,7 +104,7 @@ def find_op(name: str) -> Op:
 
 
 def _add_operands(
-    values: list[Value], op: Op, texts: Sequence[str], mesh: Mesh, opened: set[int] | None
+    values: list[Value], op: Op, texts: Sequence[str], mesh: Mesh, free_inputs: set[int] | None
 ) -> list[int]:
     """Append a step's new inputs to `values`, and return the numbers of all its operands."""
     earlier = {text: _earlier_value(text, len(values)) for text in texts if text.startswith("_")}
@@ -112,8 +113,8 @@ def _add_operands(
     if earlier:  # New inputs join the operands that they are used with.
         mesh = values[next(iter(earlier.values()))].type.mesh
     for text in texts:
-        if opened is not None and (bare := _OPEN.fullmatch(text)):
-            opened.add(len(values))
+        if free_inputs is not None and (bare := _OPEN.fullmatch(text)):
+            free_inputs.add(len(values))
             text = f"{bare[1]}:{Layout.broadcast(mesh)}"
         if text not in earlier:
             values.append(Input(_parse_input(text, mesh)))

@@ -1,7 +1,7 @@
 """The listing of `attention`."""
 
 from sbpcheck.suites.axes import FLOATS
-from sbpcheck.suites.listing import MEMORY, Listing
+from sbpcheck.suites.listing import STRIDE_RECIPES, Listing
 
 _SELF = "{d}:{x}:?/{d}:{x}:?"
 _CROSS = "/".join(["{d}:{length[0]}x{length[1]}x6x{last}:?"] * 2)
@@ -10,7 +10,7 @@ ATTENTION = Listing(
     op="attention",
     forms=(_SELF, f"{_SELF}/causal=1", f"{_CROSS}/scale=0.25", f"{_CROSS}/causal=1"),
     dtypes=FLOATS,
-    recipes=MEMORY,
+    recipes=STRIDE_RECIPES,
     shape="{m}x{n}x{m}x8",
     drawn_shapes=("4x4x4x8", "2x6x12x4", "3x5x7x2", "1x2x8x16", "2x3x1x4", "0x2x4x4"),
     small_shape="2x2x2x2",

@@ -1,7 +1,7 @@
 """The listing of `conv2d`."""
 
 from sbpcheck.suites.axes import FLOATS
-from sbpcheck.suites.listing import MEMORY, Listing
+from sbpcheck.suites.listing import STRIDE_RECIPES, Listing
 
 _WEIGHT, _BIAS = "{d}:6x{length[1]}x3x3:?", "{d}:6:?"
 _SMALL = "{d}:2x{length[1]}x1x2:?/{d}:2:?"
@@ -17,7 +17,7 @@ CONV2D = Listing(
         _SMALL,
     ),
     dtypes=FLOATS,
-    recipes=MEMORY,
+    recipes=STRIDE_RECIPES,
     shape="{m}x{n}x{m}x{n}",
     drawn_shapes=("4x4x6x6", "6x2x4x12", "3x5x5x7", "1x3x8x8", "2x2x2x2", "2x1x1x4", "0x2x4x4"),
     small_shape="2x2x2x2",

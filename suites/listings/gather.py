@@ -5,13 +5,13 @@ one element, so that a start that is clamped lies in another rank's shard.
 """
 
 from sbpcheck.suites.axes import ALL_DTYPES, FLOATS
-from sbpcheck.suites.listing import INDEXED, MEMORY, MOVED, NUMBERS, Listing
+from sbpcheck.suites.listing import INDEX_RECIPES, MOVE_RECIPES, NUMBERS, STRIDE_RECIPES, Listing
 
 GATHER = Listing(
     op="gather",
     forms=("i64:9:?/axis=0", "i32:3x3:?/axis=-1", "i64:3x3:?/axis=0", "i64:0:?/axis=0"),
     dtypes=ALL_DTYPES,
-    recipes=(*INDEXED, *MOVED),
+    recipes=(*INDEX_RECIPES, *MOVE_RECIPES),
     forms_on_2x2=0,
     producers=("gather/{mesh}/f32:{k}x{n}:{b}S0/i64:{m}:{t0}B/axis=0",),
 )
@@ -26,7 +26,7 @@ GATHER_ALONG = Listing(
         "i32:{x}:?/axis=0",
     ),
     dtypes=ALL_DTYPES,
-    recipes=(*INDEXED, *MOVED),
+    recipes=(*INDEX_RECIPES, *MOVE_RECIPES),
     forms_on_2x2=0,
     producers=("gather_along/{mesh}/f32:{m}x{k}:{t0}S1/i64:{m}x1:{t0}B/axis=1",),
 )
@@ -42,7 +42,7 @@ EMBEDDING = Listing(
         "i64:12:?/scale=1",
     ),
     dtypes=FLOATS,
-    recipes=(*INDEXED, *MOVED),
+    recipes=(*INDEX_RECIPES, *MOVE_RECIPES),
     forms_on_2x2=0,
     producers=("embedding/{mesh}/f32:{k}x{n}:{b}S0/i64:{m}:{t0}B",),
 )
@@ -55,7 +55,7 @@ SCATTER_ADD = Listing(
         "i64:{x}:?/{d}:{x}:?/axis=0/inplace=1",
     ),
     dtypes=NUMBERS,
-    recipes=(*INDEXED, *MEMORY),
+    recipes=(*INDEX_RECIPES, *STRIDE_RECIPES),
 )
 SLICE = Listing(
     op="slice",
@@ -71,7 +71,7 @@ SLICE = Listing(
         "axis=-1/start={after_last}/size=2/traced=1",
     ),
     dtypes=ALL_DTYPES,
-    recipes=MOVED,
+    recipes=MOVE_RECIPES,
     crossed_ids=(
         "slice/2/f32:2:?/axis=0/start=2/size=1/traced=1",
         "slice/4/f32:8:?/axis=0/start=9/size=1/traced=1",
@@ -89,7 +89,7 @@ UPDATE_SLICE = Listing(
         "{d}:{column}:?/axis=-1/start={last}/traced=1",
     ),
     dtypes=ALL_DTYPES,
-    recipes=MOVED,
+    recipes=MOVE_RECIPES,
     crossed_ids=(
         "update_slice/2/f32:2:?/f32:1:B/axis=0/start=2/traced=1",
         "update_slice/4/f32:8:?/f32:1:B/axis=0/start=9/traced=1",
@@ -104,11 +104,11 @@ CONCAT = Listing(
         "{d}:{x}:?/{d}:{two_columns}:?/axis=-1",
     ),
     dtypes=ALL_DTYPES,
-    recipes=MOVED,
+    recipes=MOVE_RECIPES,
 )
 PARTIAL_FC_SAMPLE = Listing(
     op="partial_fc_sample",
     forms=("i64:2:?/samples={first}", "i32:3:?/samples=4", "i64:3:?/samples=6"),
     dtypes=FLOATS,
-    recipes=("one-index", "first-shard", *MOVED),
+    recipes=("one-index", "first-shard", *MOVE_RECIPES),
 )

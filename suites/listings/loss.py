@@ -1,9 +1,9 @@
 """Listings of the losses and softmaxes. `../loss.py` crosses their layouts on 2x2."""
 
 from sbpcheck.suites.axes import FLOATS
-from sbpcheck.suites.listing import INDEXED, MEMORY, Listing
+from sbpcheck.suites.listing import INDEX_RECIPES, STRIDE_RECIPES, Listing
 
-_TARGETS = ("huge", "ignored", "rank0-ignored", *INDEXED, *MEMORY)
+_TARGETS = ("huge", "ignored", "rank0-ignored", *INDEX_RECIPES, *STRIDE_RECIPES)
 
 
 def _losses(*more: str) -> tuple[str, ...]:
@@ -38,7 +38,7 @@ MSE = Listing(
     op="mse",
     forms=tuple(f"{{d}}:{{x}}:?/reduction={how}" for how in ("mean", "sum", "none")),
     dtypes=FLOATS,
-    recipes=MEMORY,
+    recipes=STRIDE_RECIPES,
     forms_on_2x2=0,
     producers=("mse/{mesh}/f32:{k}x{n}:{b}S0/f32:{k}x{n}:{b}S0/reduction=mean",),
 )
@@ -46,7 +46,7 @@ LOG_SOFTMAX = Listing(
     op="log_softmax",
     forms=("axis=-1", "axis=0"),
     dtypes=FLOATS,
-    recipes=("huge", "negative", *MEMORY),
+    recipes=("huge", "negative", *STRIDE_RECIPES),
     forms_on_2x2=0,
     producers=("log_softmax/{mesh}/f32:{m}x{k}:{t0}S1/axis=1",),
 )
@@ -54,6 +54,6 @@ SOFTMAX = Listing(
     op="softmax",
     forms=("axis=-1", "axis=0"),
     dtypes=FLOATS,
-    recipes=("huge", "negative", *MEMORY),
+    recipes=("huge", "negative", *STRIDE_RECIPES),
     forms_on_2x2=0,
 )

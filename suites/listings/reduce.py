@@ -1,16 +1,16 @@
 """Listings of the reductions. Their second form reduces all axes, so it meets both of 2x2."""
 
 from sbpcheck.suites.axes import ALL_DTYPES, FLOATS
-from sbpcheck.suites.listing import MEMORY, MOVED, NUMBERS, Listing
+from sbpcheck.suites.listing import MOVE_RECIPES, NUMBERS, STRIDE_RECIPES, Listing
 
-_COMPARED = (*MOVED, "ties", "negative", "positive")
+_COMPARED = (*MOVE_RECIPES, "ties", "negative", "positive")
 _REDUCED = ("axis=0", "", "axis=-1", "axis=0/keepdims=1", "axis=0,-1", "keepdims=1")
 
 SUM = Listing(
     op="sum",
     forms=_REDUCED,
     dtypes=ALL_DTYPES,
-    recipes=("positive", *MEMORY),
+    recipes=("positive", *STRIDE_RECIPES),
     forms_on_2x2=2,
     producers=(
         "sum/{mesh}/f32:{k}x{x}:{t1}S0/axis=0",
@@ -22,7 +22,7 @@ MEAN = Listing(
     op="mean",
     forms=_REDUCED,
     dtypes=FLOATS,
-    recipes=("positive", *MEMORY),
+    recipes=("positive", *STRIDE_RECIPES),
     forms_on_2x2=2,
     producers=("mean/{mesh}/f32:{k}x{x}:{t1}S0/axis=0",),
 )
@@ -53,7 +53,7 @@ ALL = Listing(
     op="all",
     forms=_REDUCED,
     dtypes=("bool", "bool", *ALL_DTYPES),
-    recipes=("nan", *MEMORY),
+    recipes=("nan", *STRIDE_RECIPES),
     usual_dtype="bool",
     forms_on_2x2=2,
     producers=("all/{mesh}/bool:{k}x{x}:{t1}S0/axis=0",),
@@ -62,7 +62,7 @@ ANY = Listing(
     op="any",
     forms=_REDUCED,
     dtypes=("bool", "bool", *ALL_DTYPES),
-    recipes=("nan", *MEMORY),
+    recipes=("nan", *STRIDE_RECIPES),
     usual_dtype="bool",
     forms_on_2x2=2,
     producers=("any/{mesh}/bool:{k}x{x}:{t1}S0/axis=0",),
@@ -71,7 +71,7 @@ NORM = Listing(
     op="norm",
     forms=(*_REDUCED[:4], "axis=0/ord=1", "ord=1", "axis=0/ord=inf", "ord=-inf", "axis=-1/ord=3"),
     dtypes=FLOATS,
-    recipes=("negative", *MEMORY),
+    recipes=("negative", *STRIDE_RECIPES),
     forms_on_2x2=2,
     producers=(
         "norm/{mesh}/f32:{k}x{x}:{t1}S0/axis=0",

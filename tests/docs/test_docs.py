@@ -1,5 +1,6 @@
 """The docs' examples run, and their tables are current."""
 
+import json
 import re
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import ops_page
 import pytest
 from folders import ROOT
 from hypothesis import find
+from suite_digests import PINNED
 
 from sbpcheck import backends, oracle, strategies
 from sbpcheck.gate.reading import parse_expectations
@@ -24,6 +26,7 @@ from sbpcheck.reports.results import (
     Results,
     RunScope,
 )
+from sbpcheck.suites.catalog import VERSION
 
 STORED = (Results, BackendInfo, Hardware, Gpu, RunScope, FailureGroup, CaseResult)
 PAGES = {path.stem: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -84,3 +87,9 @@ def test_ids_in_the_docs_are_canonical():
 )
 def test_nothing_is_left_out(page, entries):
     assert [entry for entry in entries if entry not in PAGES[page]] == []
+
+
+@pytest.mark.parametrize("level", ["smoke", "standard", "full"])
+def test_the_count_of_cases_at_each_level(level):
+    count = int(json.loads(PINNED.read_text())[str(VERSION)][level].split()[0])
+    assert f"| `{level}` | {count:,} |" in PAGES["running"]

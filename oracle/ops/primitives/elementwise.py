@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.judge.reference import Reference, Terms
 from sbpcheck.oracle.ops.primitives.arithmetic import div, mul, neg, scale, sub
 from sbpcheck.oracle.ops.primitives.definition import (
@@ -18,7 +19,7 @@ from sbpcheck.oracle.ops.primitives.definition import (
 )
 from sbpcheck.oracle.ops.primitives.shapes import constant
 from sbpcheck.oracle.ops.tracing import Tracer
-from sbpcheck.oracle.tensors.dtypes import Array, DType, bounds, kind_of, widen
+from sbpcheck.oracle.tensors.dtypes import Array, DType, bounds, dtype_name, kind_of, widen
 from sbpcheck.oracle.tensors.layout import PMAX, PMIN, B, Entry
 from sbpcheck.oracle.tensors.tensor import TensorType
 
@@ -38,6 +39,12 @@ def value_and_error(function: Callable[[Array], Array], x: Reference) -> tuple[A
         return np.asarray(value), np.zeros(x.value.shape)
     up, down = (np.abs(function(x.precise + step) - value) for step in (x.error, -x.error))
     return np.asarray(value), np.where(x.error == 0, 0.0, np.maximum(up, down)).astype(np.float64)
+
+
+def _same_floats(x: TensorType, **_: Any) -> TensorType:
+    if x.kind != "float":
+        raise InputError(f"it takes no {dtype_name(x.dtype)}; use a dtype of kind float")
+    return same_type(x)
 
 
 def _function(
@@ -69,7 +76,7 @@ def _function(
 
     return Primitive(
         name=f"prims.{name}",
-        result=same_type,
+        result=_same_floats,
         reference=reference,
         signature=from_table(elementwise_table()),
         local=lambda _context, x, **arguments: function(widen(x), **arguments).astype(x.dtype),

@@ -37,7 +37,7 @@ MARK = Primitive(
 
 
 def inexact(x: Tracer) -> Tracer:
-    """From here on backends may use other formulas, so no arithmetic counts as exact."""
+    """Allow for rounding from here on, even where this formula has none: a backend's may."""
     return MARK.bind(x, known="inexact")
 
 
@@ -47,7 +47,7 @@ def reduced(x: Tracer) -> Tracer:
 
 
 def settled(x: Tracer) -> Tracer:
-    """It is reduced, and later products are not multiplied out over its terms."""
+    """No backend can work on its summands, so bounds start from its value and not its terms."""
     return MARK.bind(x, known="settled")
 
 

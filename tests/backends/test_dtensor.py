@@ -24,7 +24,7 @@ ONLY_IN_2_8 = {
     "reduce-scatter-always-adds",
     "partial-cotangent-relabelled",
 }
-NEW_IN_2_14 = {"integers-halved", "argmax-mislabelled"}
+NEW_IN_2_14 = {"integers-halved", "argmax-mislabelled", "conv-backward-without-bias"}
 
 
 @pytest.fixture(scope="module")

@@ -495,3 +495,10 @@ def integers_halved(put):
 @fault("argmax/2x2/f32:4x6:S0,B/axis=0", ranks=SQUARE)
 def argmax_mislabelled(put):
     return put(grid(4, 6), S0, B).argmax(0)
+
+
+@fault("conv2d/2x2/f32:4x6x4x6:S1,S0/f32:6x6x2x2:S1,B/stride=2/+cast/to=B,B/grad=B,B", ranks=SQUARE)
+def conv_backward_without_bias(put):
+    weight = put(ones(1, 1, 1, 1), B, B)
+    x, cotangent = (put(ones(2, 1, 1, 1), S0, B) for _ in range(2))
+    return gradient(lambda x: functional.conv2d(x, weight.requires_grad_()), x, cotangent)

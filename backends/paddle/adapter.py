@@ -30,11 +30,13 @@ from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
 _REFUSALS = re.compile(
     "|".join(
         [
-            r"The kernel with key \(.*\) of kernel `\w+` is not registered",
+            # A key that is undefined comes of a tensor that Paddle failed to make.
+            r"The kernel with key \((?!Undefined, ).*\) of kernel `\w+` is not registered",
             r'function "\w+" is not implemented for data type `\w+`',
             r"Unimplemented cpu kernel for (CReduceScatterOp|all_to_all)",
             r"(?<=\(Unimplemented\) )Can not reshard from in_dist_attr",
             r"(?<=\(Unimplemented\) )Tensor Axis\[\w+\] is Sharded by two different mesh dimension",
+            r"channel's dims mapping must be equal to filter channel's dims mapping in conv2d",
             r"reshape only support local shape dim is divisible by the mesh dim",
             r"Trying to shard the softmax_normalize axis of the input tensor",
             r"Integer value -?\d+ exceeds int32 range",  # the ends of randint

@@ -100,6 +100,7 @@ def test_several_hosts_are_refused(spy):
         ("cast/2/f32:4x6:P/to=S0", "unsupported", "CReduceScatterOp"),
         ("cast/2/f32:4x6:S0/to=S1", "unsupported", "all_to_all"),
         ("relu/2/i16:4x6:S0", "unsupported", "kernel `relu`"),
+        ("conv2d/2/f32:4x6x4x6:S1/f32:6x6x3x3:B", "unsupported", "filter channel"),
         # Of the same classes of error, but failed checks inside Paddle.
         ("cast/2/f32:5x7:S0/to=S1", "error", "ReshapeOp"),
         ("mean/2x3/f32:0x3:P,Pavg/keepdims=1/grad=S1,P/data=positive", "error", "Unimplemented"),

@@ -277,6 +277,11 @@ def div_backward():
     return whole(gradient(lambda y: dividend / y, put(tensor([2]), B), cotangent))
 
 
+@fault("conv2d/2/f32:4x6x4x6:S2/f32:6x6x3x3:B", "[1, 1, 3, 1] 0 0 2", "float32[1, 1, 3, 1] 1 2 3")
+def conv_spatial():
+    return whole(functional.conv2d(put(grid(1, 1, 4, 1), Shard(2)), put(grid(1, 1, 2, 1), B)))
+
+
 # Wrong on one device too.
 
 
@@ -522,6 +527,29 @@ def batch_norm_channels():
 @fault("batch_norm/2/f32:4x6:S1/grad=S0", SEGFAULT, "float32[2, 2] 0 0 0 0")
 def batch_norm_backward():
     return whole(gradient(normalised, put(grid(2, 2), S1), put(paddle.zeros([2, 2]), S1)))
+
+
+@fault("cumsum/2/f32:4x6:B/axis=-1", ABORT, "float32[2, 2] 0 1 2 5")
+def cumsum_negative_axis():
+    return whole(paddle.cumsum(put(grid(2, 2), B), -1))
+
+
+@fault(
+    "conv2d/2/f32:4x6x4x6:S0/f32:6x6x3x3:S0/f32:6:P/padding=1/grad=P",
+    "The end row index is out of bound",
+    "float32[2, 1, 1, 1] 1 1",
+)
+def conv_backward():
+    x, cotangent = put(grid(2, 1, 1, 1), S0), put(paddle.ones([2, 2, 1, 1]), B)
+    weight = put(grid(2, 1, 1, 1), S0)
+    return whole(gradient(lambda weight: functional.conv2d(x, weight), weight, cotangent))
+
+
+@fault("div/1x2/f32:0x3:P,P/f32:3:P,P/grad=B,S1", "Unable to fill empty grad inputs", "[3]")
+def empty_backward():
+    x, cotangent = put(grid(0, 3), P), put(grid(0, 3), S1)
+    x.stop_gradient = False
+    return list(gradient(lambda y: x / y, put(paddle.ones([3]), P), cotangent).shape)
 
 
 if __name__ == "__main__":

@@ -181,5 +181,5 @@ CALLS: dict[str, Callable[..., Any]] = {
     "all": _reduction(flow.all, flow.all),
     "any": _reduction(flow.any, flow.any),
     "norm": norm,
-    "cumsum": lambda x, axis: flow.cumsum(x, axis),
+    "cumsum": lambda x, axis: flow.cumsum(x, axis, dtype=x.dtype),  # or integers become i64
 }

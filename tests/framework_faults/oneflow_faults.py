@@ -318,6 +318,15 @@ def cross_entropy_of_one_sample():
 
 
 @FAULTS.add(
+    "div/1x2/f32:0x3:P,P/f32:3:P,P/grad=B,S1", got="died of signal 6", right="float32[3] 0 0 0"
+)
+def div_gradient_of_nothing():
+    divisor = flow.ones(3, requires_grad=True)
+    (flow.ones(0, 3) / divisor).backward(flow.ones(0, 3))
+    return divisor.grad.numpy()
+
+
+@FAULTS.add(
     "cast/2/f32:5x7:S0/to=B/grad=B",
     got="died of signal 6",
     right="float32[4] -1 0 1 2",

@@ -1,12 +1,14 @@
 from pathlib import Path
 
 import pytest
+from hypothesis import Phase, find, settings
 from in_process import verdict
 
 from sbpcheck.gate.reading import parse_expectations
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.ranks.session import Session
+from sbpcheck.suites.fuzzer import programs
 from sbpcheck.suites.matrix_builder import legal
 from sbpcheck.triage.fuzzing import Search, batches
 
@@ -110,3 +112,10 @@ def test_finds_are_saved_beside_earlier_ones_and_run(sbpcheck, tmp_path):
 def test_exit_codes(sbpcheck, tmp_path, arguments, code, words):
     done = sbpcheck("fuzz", *arguments, "--out", tmp_path)
     assert (done.returncode, words in done.stdout + done.stderr) == (code, True)
+
+
+@pytest.mark.parametrize("op", ["div", "sqrt", "cumsum", "conv2d", "attention"])
+def test_the_fuzzer_draws(op):
+    first_found = settings(max_examples=2000, phases=[Phase.generate])
+    case = find(programs(max_steps=1), lambda case: case.ops == [op], settings=first_found)
+    assert case.id.startswith(f"{op}/")

@@ -1,7 +1,7 @@
 """What a token loader is asked for, and which sequences a split has."""
 
 from dataclasses import dataclass
-from fractions import Fraction
+from itertools import accumulate
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -70,8 +70,9 @@ class Loading:
         """The numbers of its sequences. A half rounds to the even side."""
         total, at = sum(self.split_sizes), self.split_index
         if rounding == "boundaries":
-            shares = (sum(self.split_sizes[:end]) for end in (at, at + 1))
-            return range(*(round(Fraction(share * sequences, total)) for share in shares))
+            # As Megatron does: it adds up the shares in f64, whose rounding can break a tie.
+            ends = [0.0, *accumulate(size / total for size in self.split_sizes)]
+            return range(round(ends[at] * sequences), round(ends[at + 1] * sequences))
         # In f32, as OneFlow does. Counts that add up to too many stop at the last sequence.
         ratios = np.array(self.split_sizes, np.float32) / np.float32(total)
         counts = [int(count) for count in np.rint(ratios * np.float32(sequences))]

@@ -170,3 +170,10 @@ def test_the_command(tmp_path, sbpcheck):
     (tmp_path / "text.bin").write_bytes(b"")
     done = sbpcheck("tokens", tmp_path / "text")
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+
+
+def test_a_split_rounds_a_running_float_sum_as_megatron_does(tmp_path):
+    prefix = write(tmp_path, [[n] for n in range(30)])
+    for index, (first, count) in enumerate([(0, 27), (27, 2), (29, 1)]):
+        split = {"split_sizes": (90, 5, 5), "split_index": index, "rounding": "boundaries"}
+        assert batches(prefix, count, 1, 1, **split) == [[[*range(first, first + count), first]]]

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -89,6 +90,9 @@ class Backend(ABC, Generic[Tensor]):
     default_modes: tuple[str, ...] = ()  # none named: the first of `modes`
     # The default modes that are too slow for every case, each with the cases that it gets.
     sampled_modes: Mapping[str, Sample] = {}
+    # Whether it knows `Strided` entries. If not, it is never given one.
+    strided_splits: bool = False
+    setups: tuple[str, ...] = ()  # the values of `setup=` that `set_up` takes
 
     world: World  # set before `start` is called
 
@@ -109,6 +113,10 @@ class Backend(ABC, Generic[Tensor]):
 
     def start(self) -> None:
         """Join `self.world`. By default there is nothing to join."""
+
+    def set_up(self, setup: str) -> AbstractContextManager[object]:
+        """Holds the framework in that state for one case, from `place` to the last `read`."""
+        return nullcontext()
 
     @abstractmethod
     def place(self, tensor: Sharded) -> Tensor:

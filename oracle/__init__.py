@@ -6,7 +6,7 @@ The names below are public. The submodules are not.
 from sbpcheck.oracle.errors import InputError, ShardError
 from sbpcheck.oracle.loader.batches import TokenLoader
 from sbpcheck.oracle.loader.files import TokenFile
-from sbpcheck.oracle.tensors.layout import Broadcast, Layout, Partial, Split
+from sbpcheck.oracle.tensors.layout import Broadcast, Layout, Partial, Split, Strided
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.sharding import assemble, scatter
 from sbpcheck.oracle.tensors.strategy import from_strategy
@@ -21,6 +21,7 @@ __all__ = [
     "ShardError",
     "Sharded",
     "Split",
+    "Strided",
     "TensorType",
     "TokenFile",
     "TokenLoader",

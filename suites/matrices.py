@@ -1,6 +1,6 @@
 """The matrices that an op gets from its listing. A change here must go in a new `Matrix`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import permutations, product
 
@@ -14,12 +14,19 @@ from sbpcheck.suites.axes import (
     Matrix,
     data_part,
     layouts,
-    whole,
 )
 from sbpcheck.suites.cover import DRAWS, choose_cover, drawn_case
 from sbpcheck.suites.forms import opening
 from sbpcheck.suites.listing import Listing
-from sbpcheck.suites.matrix_builder import backward, canonical, crossed, legal
+from sbpcheck.suites.matrix_builder import (
+    backward,
+    beside_whole,
+    canonical,
+    crossed,
+    from_whole,
+    in_rows,
+    legal,
+)
 from sbpcheck.suites.versions import EDITIONS, Edition
 
 
@@ -54,7 +61,7 @@ def _smoke(edition: Edition) -> Iterator[str]:
     yield from forward
     yield from canonical(map(backward, forward[:2]))
     for row in listing.usual_splits:
-        yield from canonical([_in_rows(_first_form(listing, "2", 4, 6), [row])])
+        yield from canonical([in_rows(_first_form(listing, "2", 4, 6), [row])])
 
 
 def _standard(edition: Edition) -> Iterator[str]:
@@ -80,7 +87,7 @@ def _even(edition: Edition) -> Iterator[str]:
     yield from canonical(text for _, _, text in _recipe_cases(listing, "3", 6, 9))
     yield from canonical(_twice_split(listing, 12, 6))
     for mesh, layout in [("2", "S0"), ("2", "S1"), ("2x2", "S0,S1")]:
-        yield from canonical([_from_whole(_beside_whole(_first_form(listing, mesh, 4, 6), layout))])
+        yield from canonical([from_whole(beside_whole(_first_form(listing, mesh, 4, 6), layout))])
     for text in listing.crossed_ids:
         yield from canonical(crossed(text, text.split("/")[1]))
 
@@ -106,10 +113,10 @@ def _dtypes(listing: Listing) -> Iterator[str]:
     form = listing.forms[0] if listing.small_form is None else listing.small_form
     for dtype in ALL_DTYPES:
         text = opening(listing.op, "2", dtype, listing.small_shape, form)
-        yield (split := _beside_whole(text, "S0"))
+        yield (split := beside_whole(text, "S0"))
         if dtype in listing.dtypes:
-            yield _beside_whole(text, "P")
-            yield from (_in_rows(text, [row]) for row in listing.usual_splits)
+            yield beside_whole(text, "P")
+            yield from (in_rows(text, [row]) for row in listing.usual_splits)
         if OPS[listing.op].suite == "reduce" and dtype not in FLOATS:
             yield f"{split}/data=extremes"
 
@@ -119,13 +126,13 @@ def _recipes(listing: Listing) -> Iterator[str]:
     for recipe, layout, text in _recipe_cases(listing, "3", 5, 7):
         yield text
         if not recipe or (recipe in ("positive", "negative") and layout == "S0"):
-            yield _beside_whole(_first_form(listing, "4", 3, 2), layout) + data_part(recipe)
+            yield beside_whole(_first_form(listing, "4", 3, 2), layout) + data_part(recipe)
 
 
 def _recipe_cases(listing: Listing, mesh: str, m: int, n: int) -> Iterator[tuple[str, str, str]]:
     recipes = [name for name in listing.recipes if not name.startswith("index-")]
     for recipe, layout in product(["", *recipes], ["S0", "S1"]):
-        text, data = _beside_whole(_first_form(listing, mesh, m, n), layout), data_part(recipe)
+        text, data = beside_whole(_first_form(listing, mesh, m, n), layout), data_part(recipe)
         yield recipe, layout, both if legal(both := f"{text}/grad=B{data}") else text + data
 
 
@@ -144,7 +151,7 @@ def _twice_split(listing: Listing, m: int, n: int) -> Iterator[str]:
     for layout in ("S0,S0", "S0,S1", "S1,S0", "S1,S1"):
         form = Draw(f"{listing.op}/{layout}").pick(listing.forms)
         text = opening(listing.op, "2x3", listing.usual_dtype, listing.shaped(m, n), form)
-        text = _beside_whole(text, layout)
+        text = beside_whole(text, layout)
         yield both if legal(both := backward(text)) else text
 
 
@@ -153,32 +160,12 @@ def _usual_splits(listing: Listing) -> Iterator[str]:
     even, uneven = listing.shaped(4, 6), listing.shaped(5, 7)
     for row, form in product(listing.usual_splits, listing.forms):
         for mesh, shape in [("2", even), ("3", uneven)]:
-            text = _in_rows(opening(listing.op, mesh, listing.usual_dtype, shape, form), [row])
-            yield from (text, _from_whole(text))
+            text = in_rows(opening(listing.op, mesh, listing.usual_dtype, shape, form), [row])
+            yield from (text, from_whole(text))
     for rows in permutations(listing.usual_splits, 2):
         form = Draw(f"{listing.op}/{rows}").pick(listing.forms)
-        yield _from_whole(
-            _in_rows(opening(listing.op, "2x2", listing.usual_dtype, even, form), rows)
-        )
+        yield from_whole(in_rows(opening(listing.op, "2x2", listing.usual_dtype, even, form), rows))
 
 
 def _first_form(listing: Listing, mesh: str, m: int, n: int) -> str:
     return opening(listing.op, mesh, listing.usual_dtype, listing.shaped(m, n), listing.forms[0])
-
-
-def _in_rows(text: str, rows: Iterable[str]) -> str:
-    """With the operands laid out by one row of entries on each mesh axis."""
-    for entries in zip(*map(str.split, rows), strict=True):
-        text = text.replace("?", ",".join(entries), 1)
-    return text
-
-
-def _beside_whole(text: str, layout: str) -> str:
-    """With the first operand in a layout, and the others in B."""
-    return text.replace("?", layout, 1).replace("?", whole(text.split("/")[1]))
-
-
-def _from_whole(text: str) -> str:
-    """Backward from a cotangent in the result's own layout. Some backends take no other."""
-    layout = whole(text.split("/")[1])
-    return f"{text}/+cast/to={layout}/grad={layout}"

@@ -7,23 +7,40 @@ from itertools import product
 from sbpcheck.oracle.cases.ids import parse_program
 from sbpcheck.oracle.cases.program import ProgramCase
 from sbpcheck.oracle.errors import InputError
+from sbpcheck.oracle.programs.needs import headrooms
+from sbpcheck.oracle.tensors.dtypes import dtype_name
+from sbpcheck.oracle.tensors.layout import PAVG, P
 from sbpcheck.suites.axes import Draw, data_part, layouts, ndim, whole
 
 _BLANK = re.compile(r"(\w+):(\w+):\?")
 
 
-def legal(text: str) -> ProgramCase | None:
+def legal(text: str, coarse: bool = False) -> ProgramCase | None:
+    """Only with `coarse` may 16-bit floats be added up in large numbers."""
     try:
         case = parse_program(text)
         case.recipe()
     except InputError:
         return None
-    return case if case.is_fair() else None
+    return case if (coarse or not _is_coarse(case)) and case.is_fair() else None
 
 
-def canonical(texts: Iterable[str]) -> Iterator[str]:
+def canonical(texts: Iterable[str], coarse: bool = False) -> Iterator[str]:
     """The legal ones."""
-    return (case.id for text in texts if (case := legal(text)))
+    return (case.id for text in texts if (case := legal(text, coarse)))
+
+
+def _is_coarse(case: ProgramCase) -> bool:
+    """Whether 16-bit floats round so often that no derived bound can tell a fault."""
+    narrow = {dtype_name(value.type.dtype) for value in case.values} & {"f16", "bf16"}
+    if not narrow or all(headroom.work in ("moves", "compares") for headroom in headrooms(case)):
+        return False
+    # A mean loss divides by the sum of its weights, which cancelling summands would blur.
+    summed = any(weights.known_layout.axes(P, PAVG) for weights in case.fed_types[2:3])
+    if summed and "weighted" in case.tags():
+        return True
+    longest = max(value.type.size for value in case.values)
+    return longest > 16 or ("bf16" in narrow and (case.data == "huge" or len(case.ranks) > 4))
 
 
 def crossed(text: str, mesh: str, most: int = 2, partials: bool = False) -> Iterator[str]:
@@ -76,3 +93,21 @@ def every_variant(suite: str) -> Iterator[str]:
     for scenario in (each for each in SCENARIOS.values() if each.suite == suite):
         for values in product(*(option.simple for option in scenario.options.values())):
             yield scenario.case(dict(zip(scenario.options, values, strict=True))).id
+
+
+def in_rows(text: str, rows: Iterable[str]) -> str:
+    """With the operands laid out by one row of entries on each mesh axis."""
+    for entries in zip(*map(str.split, rows), strict=True):
+        text = text.replace("?", ",".join(entries), 1)
+    return text
+
+
+def beside_whole(text: str, layout: str) -> str:
+    """With the first operand in a layout, and the others in B."""
+    return text.replace("?", layout, 1).replace("?", whole(text.split("/")[1]))
+
+
+def from_whole(text: str) -> str:
+    """Backward from a cotangent in the result's own layout. Some backends take no other."""
+    layout = whole(text.split("/")[1])
+    return f"{text}/+cast/to={layout}/grad={layout}"

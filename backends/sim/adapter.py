@@ -15,6 +15,7 @@ from sbpcheck.oracle.loader.files import TokenFile
 from sbpcheck.oracle.loader.loading import Loading
 from sbpcheck.oracle.ops.registry import OPS, interpret
 from sbpcheck.oracle.ops.tape import TapeEngine
+from sbpcheck.oracle.programs.setups import SETUPS
 from sbpcheck.oracle.tensors.splits import regions
 from sbpcheck.oracle.tensors.tensor import Sharded
 from sbpcheck.oracle.training.description import Training
@@ -31,6 +32,8 @@ class Sim(Backend[Sharded]):
         layout_invariant_rng=True,
         token_split="boundaries",
     )
+    strided_splits = True
+    setups = tuple(SETUPS)  # It has no state that they could change.
     _loop: type[Loop[Sharded]] = Loop
 
     def __init__(self) -> None:

@@ -4,23 +4,9 @@ from collections.abc import Callable, Sequence
 
 from sbpcheck.oracle.programs.graph import Graph, Step
 from sbpcheck.oracle.programs.needs import headrooms, roles
-from sbpcheck.oracle.tensors.dtypes import dtype_name
-from sbpcheck.oracle.tensors.layout import PAVG, PMAX, PMIN, P
+from sbpcheck.oracle.tensors.layout import PMAX, PMIN
 
 _Tags = Callable[[], Sequence[str]]
-
-
-def is_too_coarse(graph: Graph, recipe: str, tags: _Tags) -> bool:
-    """Whether 16-bit floats would round so often that no bound could tell a fault."""
-    narrow = {dtype_name(value.type.dtype) for value in graph.values} & {"f16", "bf16"}
-    if not narrow or all(headroom.work in ("moves", "compares") for headroom in headrooms(graph)):
-        return False
-    # A mean loss divides by the sum of its weights, which cancelling summands would blur.
-    summed = any(weights.known_layout.axes(P, PAVG) for weights in graph.fed_types[2:3])
-    if summed and "weighted" in tags():
-        return True
-    longest = max(value.type.size for value in graph.values)
-    return longest > 16 or ("bf16" in narrow and (recipe == "huge" or len(graph.ranks) > 4))
 
 
 def is_unfair(graph: Graph, recipe: str, tags: _Tags) -> bool:

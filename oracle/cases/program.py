@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from sbpcheck.oracle.cases.case import Case
-from sbpcheck.oracle.cases.fairness import is_too_coarse, is_unfair
+from sbpcheck.oracle.cases.fairness import is_unfair
 from sbpcheck.oracle.cases.inputs import Operand
 from sbpcheck.oracle.cases.program_execution import execute_program
 from sbpcheck.oracle.cases.program_explanation import explain_program
@@ -45,7 +45,7 @@ class ProgramCase(Graph, Case):
     def of(
         graph: Graph, data: str = DEFAULT_RECIPE, seed: int = 0, variant: Variant | None = None
     ) -> "ProgramCase":
-        return ProgramCase(graph.values, graph.grad, graph.sgd, data, seed, variant)
+        return ProgramCase(graph.values, graph.grad, graph.sgd, graph.setup, data, seed, variant)
 
     @property
     def name(self) -> str:
@@ -132,7 +132,7 @@ class ProgramCase(Graph, Case):
         entries = [entry for x in self.fed_types + self.requested_types for entry in x.known_layout]
         partials = [entry for entry in entries if isinstance(entry, Partial)]
         return (
-            self.step_count + bool(self.sgd),
+            self.step_count + bool(self.sgd) + bool(self.setup),
             self.world_size,
             len(_SUGGESTIVE_TAGS.intersection(self.tags(rule))),
             self.elements,
@@ -142,7 +142,7 @@ class ProgramCase(Graph, Case):
         )
 
     def is_fair(self) -> bool:
-        return not any(check(self, self.data, self.tags) for check in (is_too_coarse, is_unfair))
+        return not is_unfair(self, self.data, self.tags)
 
     def prefixes(self) -> list["ProgramCase"]:
         return [self._with_graph(self.first_steps(count)) for count in range(1, self.step_count)]
@@ -164,7 +164,7 @@ class ProgramCase(Graph, Case):
         return replace(plan, id=plan.id and self._with_data_and_seed(plan.id))
 
     def script_graph(self) -> Graph:
-        return Graph(self.values, self.grad, self.sgd)
+        return Graph(self.values, self.grad, self.sgd, self.setup)
 
     def timed_graph(self) -> Graph:
         changes_state = self.grad or self.drawn or self.overwritten

@@ -15,6 +15,7 @@ def execute_program(graph: Graph, rank: Rank) -> NativeRecords:
         rank.steps_done = 0  # A mode that compiles may call it more than once.
         return graph.run(inputs, rank.run_step)
 
+    rank.set_up(graph.setup)
     if graph.sources:
         yield from _probes(graph, rank)
     fed = rank.place_inputs()

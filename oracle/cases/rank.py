@@ -24,6 +24,9 @@ class Rank(Protocol):
     shared: Sequence[Array]  # as in `Feed`
     steps_done: int  # If the case raises, this says at which step.
 
+    def set_up(self, setup: str) -> None:
+        """Before anything else, if the case needs another state than the default."""
+
     def place_inputs(self) -> list[Any]:
         """The native tensors of `Case.fed_types`."""
 

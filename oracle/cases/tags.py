@@ -5,7 +5,6 @@ from functools import lru_cache
 
 from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.programs.graph import Graph
-from sbpcheck.oracle.tensors.layout import Split
 from sbpcheck.oracle.tensors.splits import UNEVEN_RULES, region_shape, regions
 from sbpcheck.oracle.tensors.tensor import TensorType
 
@@ -31,9 +30,11 @@ TAGS = {
     "partial_output": "a step asks for a partial layout",
     "permuted_ranks": "a mesh names its ranks out of order",
     "scalar": "a tensor is 0-d",
+    "setup": "the framework is in another state than its default (`setup=`)",
     "short_index": "indices are shorter than the tensor along an axis that they do not index",
     "split_axis": "the axis that an op works along is split",
     "start_outside": "a slice does not fit where it starts",
+    "strided_split": "an inner mesh axis splits a dimension before an outer one does",
     "subgroup": "a group leaves out ranks of its world",
     "traced": "an argument is passed as a run-time value",
     "uneven": "a mesh axis does not divide the dimension that it splits",
@@ -49,6 +50,8 @@ def graph_tags(graph: Graph) -> Iterator[str]:
         yield "chain"
     if graph.grad:
         yield "grad"
+    if graph.setup:
+        yield "setup"
     if len({tensor.mesh for tensor in graph.types}) > 1:
         yield "mesh_change"
     for step in graph.steps:
@@ -70,16 +73,17 @@ def layout_tags(
 @lru_cache(maxsize=4096)
 def _tensor_tags(tensor: TensorType, rule: str | None) -> tuple[str, ...]:
     mesh, layout = tensor.mesh, tensor.known_layout
-    splits = [Split(dim) for dim in range(tensor.ndim)]
+    dims = range(tensor.ndim)
     conditions = {
         "empty": tensor.size == 0,
         "empty_shard": tensor.size > 0 and any(_empty_shards(tensor, rule)),
         "named_ranks": mesh.ranks != tuple(range(mesh.size)),
-        "nested_split": any(len(layout.axes(split)) > 1 for split in splits),
+        "nested_split": any(len(layout.nesting(dim)) > 1 for dim in dims),
         "nonsquare": len(set(mesh.shape)) > 1,
         "permuted_ranks": mesh.ranks != tuple(sorted(mesh.ranks)),
         "scalar": tensor.ndim == 0,
-        "uneven": any(tensor.shape[split.dim] % layout.parts(mesh, split) for split in splits),
+        "strided_split": layout.is_strided(),
+        "uneven": any(tensor.shape[dim] % tensor.parts(dim) for dim in dims),
         "unit_axis": 1 in mesh.shape,
     }
     return tuple(tag for tag, holds in conditions.items() if holds)

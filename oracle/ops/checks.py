@@ -7,7 +7,6 @@ import numpy as np
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.ops.tracing import Typed
 from sbpcheck.oracle.tensors.dtypes import Kind, bounds, dtype_name, float_info
-from sbpcheck.oracle.tensors.layout import Split
 from sbpcheck.oracle.tensors.tensor import Shape, TensorType, shape_name
 
 
@@ -79,5 +78,5 @@ def axis_tags(x: TensorType, axes: Iterable[int]) -> Iterator[str]:
     for axis in axes:
         if axis < 0:
             yield "negative_axis"
-        if x.layout and x.layout.parts(x.mesh, Split(axis % x.ndim)) > 1:
+        if x.layout and x.parts(axis % x.ndim) > 1:
             yield "split_axis"

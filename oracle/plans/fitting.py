@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from sbpcheck.oracle.ops.primitives.definition import Primitive, splits
-from sbpcheck.oracle.tensors.layout import B, Entry, Layout, Split
+from sbpcheck.oracle.tensors.layout import B, Entry, Layout, Split, Strided
 from sbpcheck.oracle.tensors.tensor import TensorType
 
 _Types = tuple[TensorType, ...]
@@ -17,6 +17,8 @@ def fitted(
 ) -> tuple[_Types, TensorType]:
     """The types to cast the operands to, and that of the result."""
     result = op.result(*types, **arguments)
+    if not result.layout:
+        types = tuple(map(_unstrided, types))
     layout = op.signature(*types, rule=rule, **arguments)
     if layout is None and result.layout:
         # Only a cast names its result's layout, and this one has to move data.
@@ -24,6 +26,13 @@ def fitted(
     if layout is None:
         types, layout = _cheapest_fit(op, types, rule, arguments)
     return types, replace(result, layout=layout)
+
+
+def _unstrided(x: TensorType) -> TensorType:
+    """No signature has a strided split, so that axis is gathered."""
+    if not x.known_layout.is_strided():
+        return x
+    return x.laid_out(Layout(B if isinstance(e, Strided) else e for e in x.known_layout))
 
 
 def _cheapest_fit(

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from sbpcheck.oracle.tensors.layout import B, P, Partial, Split
+from sbpcheck.oracle.tensors.layout import B, Entry, Layout, P, Partial, Split, Strided
 from sbpcheck.oracle.tensors.splits import Region, overlap, regions
 from sbpcheck.oracle.tensors.tensor import TensorType
 
@@ -43,11 +43,22 @@ def route(x: TensorType, target: TensorType, rule: str) -> Sequence[Reduction | 
     for axis in x.known_layout.partial_axes():
         layout, wanted = x.known_layout, target.known_layout[axis] if x.mesh == target.mesh else B
         if wanted != layout[axis]:
-            scatters = isinstance(wanted, Split) and wanted not in layout[axis:]
-            reduced = x.laid_out(layout.with_entry(axis, wanted if scatters else B))
+            reduced = x.laid_out(
+                layout.with_entry(axis, wanted if _fits(layout, axis, wanted) else B)
+            )
             legs.append(Reduction(x, reduced, axis))
             x = reduced
     return legs if x == target else [*legs, Exchange(x, target, _blocks(x, target, rule))]
+
+
+def _fits(layout: Layout, axis: int, wanted: Entry) -> bool:
+    """Whether a reduce-scatter can give an axis that entry: it splits each rank's own slice."""
+    if not isinstance(wanted, Split):
+        return False
+    nesting = layout.with_entry(axis, wanted).nesting(wanted.dim)
+    return nesting[-1] == axis and isinstance(wanted, Strided) == (
+        Split(wanted.dim) in layout[axis:]
+    )
 
 
 def _blocks(x: TensorType, target: TensorType, rule: str) -> dict[tuple[int, int], Region]:

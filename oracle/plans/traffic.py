@@ -36,7 +36,7 @@ def least_bytes(source: TensorType, target: TensorType, rule: str) -> int:
 def one_collective(source: TensorType, target: TensorType) -> tuple[str, int] | None:
     """The name and the mesh axis of the collective that is all of a cast, if there is one."""
     mesh, old, new = source.mesh, source.known_layout, target.known_layout
-    if mesh != target.mesh:
+    if mesh != target.mesh or old.is_strided() or new.is_strided():
         return None
     axes = [axis for axis, length in enumerate(mesh.shape) if length > 1]
     changed = [axis for axis in axes if old[axis] != new[axis]]

@@ -80,7 +80,7 @@ class Draft:
                 values.append(Input(tensor.laid_out(tensor.known_layout)))
             placed |= {number + at: len(values) + at for at in range(step.results)}
             add_step(values, step.op, [placed[n] for n in operands], dict(self.arguments[number]))
-        return Graph(tuple(values), self.grad, self.graph.sgd if self.grad else 0)
+        return Graph(tuple(values), self.grad, self.graph.sgd if self.grad else 0, self.graph.setup)
 
     def _operands(self, step: int) -> list[int]:
         return [self.stand_ins.get(n, n) for n in self.operands[step]]
@@ -113,4 +113,4 @@ def undistributed(graph: Graph) -> Graph:
             add_step(values, value.op, value.operands, given)
         elif isinstance(value, Input):
             values.append(Input(value.type.laid_out(whole, mesh)))
-    return Graph(tuple(values), graph.grad and whole, graph.sgd)
+    return Graph(tuple(values), graph.grad and whole, graph.sgd, graph.setup)

@@ -79,12 +79,14 @@ class Graph(Footprint):
     """The steps of a program. `values[n]` is what its id calls `_n`, and the last one is a result.
 
     With `grad`, backward runs from a cotangent of the last value in that layout. With `sgd`, each
-    input that has a gradient is then updated at that learning rate.
+    input that has a gradient is then updated at that learning rate. `setup` is one of `SETUPS`,
+    or empty.
     """
 
     values: tuple[Value, ...]
     grad: Layout | None = None
     sgd: float = 0
+    setup: str = ""
     # Derived from `values`. All but the steps are numbers of values.
     steps: tuple[Step, ...] = field(init=False, compare=False, repr=False)
     inputs: tuple[int, ...] = field(init=False, compare=False, repr=False)
@@ -198,7 +200,7 @@ class Graph(Footprint):
     def first_steps(self, count: int) -> "Graph":
         """Just that many of the steps, forward only."""
         number, last = self._numbered_steps()[count - 1]
-        return Graph(self.values[: number + last.results])
+        return Graph(self.values[: number + last.results], setup=self.setup)
 
     def _numbered_steps(self) -> list[tuple[int, Step]]:
         return [(n, value) for n, value in enumerate(self.values) if isinstance(value, Step)]

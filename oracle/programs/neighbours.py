@@ -12,7 +12,7 @@ from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.programs.editing import Draft
 from sbpcheck.oracle.programs.graph import Graph
 from sbpcheck.oracle.tensors.dtypes import DType, parse_dtype
-from sbpcheck.oracle.tensors.layout import B, Entry, Layout, P, Partial, Split, partials_of
+from sbpcheck.oracle.tensors.layout import B, Entry, Layout, P, Partial, Split, Strided, partials_of
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import Shape, TensorType
 
@@ -21,8 +21,9 @@ _F32 = parse_dtype("f32")
 
 
 def shorter_graphs(graph: Graph) -> Iterator[Graph]:
-    """With fewer steps."""
+    """With no setup, or fewer steps."""
     draft = Draft.of(graph)
+    yield from (replace(each, setup="") for each in _legal([draft]))
     yield from _legal(_fewer_steps(draft))
     yield from (replace(each, sgd=0) for each in _legal([draft]))
 
@@ -192,6 +193,8 @@ def _plainer_layouts(layout: Layout) -> Iterator[Layout]:
         yield layout.with_entry(axis, B)
         if isinstance(entry, Partial):
             yield layout.with_entry(axis, P)
+        if isinstance(entry, Strided):
+            yield layout.with_entry(axis, Split(entry.dim))
 
 
 def _without_a_dimension(draft: Draft) -> Iterator[Draft]:
@@ -211,7 +214,8 @@ def _squeezed(ndim: int, dim: int, tensor: TensorType) -> TensorType:
     if tensor.ndim != ndim or Split(dim) in tensor.known_layout:
         return tensor
     entries = (
-        Split(e.dim - 1) if isinstance(e, Split) and e.dim > dim else e for e in tensor.known_layout
+        type(e)(e.dim - 1) if isinstance(e, Split) and e.dim > dim else e
+        for e in tensor.known_layout
     )
     shape = (*tensor.shape[:dim], *tensor.shape[dim + 1 :])
     return replace(tensor, shape=shape, layout=Layout(entries))

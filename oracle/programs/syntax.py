@@ -9,11 +9,12 @@ from sbpcheck.oracle.ops.arguments import Argument, parse_number, parse_tensor
 from sbpcheck.oracle.ops.definition import Op
 from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.programs.graph import Graph, Input, Step, Value, add_step
+from sbpcheck.oracle.programs.setups import SETUPS
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
 
 _EXAMPLE = "cast/2x2/f32:5x7:S0,S1/to=B,P"
-_CASE_NAMES = ("grad", "sgd", "data", "seed")
+_CASE_NAMES = ("grad", "sgd", "setup", "data", "seed")
 _NAMED = re.compile(r"(\w+)\s*=(.*)", re.DOTALL)
 _OPEN = re.compile(r"([^:]*:[^:]*)(?::\s*\?)?")
 _SHOW = {(op.name, p.name): p.show for op in OPS.values() for p in op.parameters}
@@ -41,6 +42,8 @@ def _parts(graph: Graph) -> Iterator[str]:
         yield f"grad={graph.grad}"
     if graph.sgd:
         yield f"sgd={graph.sgd}"
+    if graph.setup:
+        yield f"setup={graph.setup}"
 
 
 def shown_call(step: Step, operands: Iterable[str]) -> str:
@@ -92,7 +95,9 @@ def parse_graph(text: str, free_inputs: set[int] | None = None) -> tuple[Graph, 
     rate = parse_number(settings.pop("sgd", "0"))
     if not 0 <= rate <= 1:
         raise InputError(f"sgd={rate} is no learning rate; use one from 0 to 1")
-    return Graph(tuple(values), grad, rate), settings
+    if "setup" in settings and settings["setup"].lower() not in SETUPS:
+        raise InputError(f"unknown setup={settings['setup'][:40]}; use one of {', '.join(SETUPS)}")
+    return Graph(tuple(values), grad, rate, settings.pop("setup", "").lower()), settings
 
 
 def find_op(name: str) -> Op:

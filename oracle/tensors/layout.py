@@ -25,6 +25,13 @@ class Split(Struct, frozen=True):
         return f"S{self.dim}"
 
 
+class Strided(Split, frozen=True):
+    """A split that is made after those of the later mesh axes, as by DTensor's `_StridedShard`."""
+
+    def __str__(self) -> str:
+        return f"SS{self.dim}"
+
+
 class Broadcast(Struct, frozen=True):
     """The ranks along the axis hold equal arrays."""
 
@@ -61,11 +68,21 @@ class Layout(tuple[Entry, ...]):
     @staticmethod
     def parse(layout: "LayoutLike") -> "Layout":
         """Read `S0,P`, or a layout as a framework prints it, as text or as a sequence."""
-        if isinstance(layout, Layout):
-            return layout
-        if isinstance(layout, Iterable) and not isinstance(layout, str):
-            return _parse(",".join(str(entry) for entry in layout))
-        return _parse(str(layout))
+        return layout if isinstance(layout, Layout) else _parse(_text(layout))
+
+    @staticmethod
+    def parse_on(layout: "LayoutLike", mesh: Mesh) -> "Layout":
+        """As `parse`. The split factor that a framework prints for a strided shard must fit."""
+        text = _text(layout)
+        parsed = _parse(text)
+        for axis, entry in enumerate(_entry_texts(text) if len(parsed) == mesh.ndim else ()):
+            given = (match := _STRIDED.fullmatch(entry.lower())) and match["factor"]
+            if given and int(given) != (factor := parsed.split_factor(mesh, axis)):
+                raise InputError(
+                    f"{entry} has the split factor {given}, but the later axes of mesh {mesh} "
+                    f"split that dimension into {factor}; only shards that are one slice are known"
+                )
+        return parsed
 
     @staticmethod
     def broadcast(mesh: Mesh) -> "Layout":
@@ -74,6 +91,24 @@ class Layout(tuple[Entry, ...]):
     def axes(self, *entries: Entry) -> list[int]:
         """The mesh axes that have one of these entries, outermost first."""
         return [axis for axis, entry in enumerate(self) if entry in entries]
+
+    def nesting(self, dim: int) -> list[int]:
+        """The mesh axes that split a dimension, in the order in which they do."""
+        return self.axes(Split(dim)) + self.axes(Strided(dim))[::-1]
+
+    def axis_order(self) -> list[int]:
+        """An order of the mesh's axes in which each split is nested in those before it."""
+        strided = [axis for axis, entry in enumerate(self) if isinstance(entry, Strided)]
+        return [axis for axis in range(len(self)) if axis not in strided] + strided[::-1]
+
+    def is_strided(self) -> bool:
+        return any(isinstance(entry, Strided) for entry in self)
+
+    def split_factor(self, mesh: Mesh, axis: int) -> int:
+        """Of a strided entry: into how many parts the later axes have split its dimension."""
+        entry = self[axis]
+        assert isinstance(entry, Strided)
+        return math.prod(mesh.shape[later] for later in self.nesting(entry.dim) if later > axis)
 
     def partial_axes(self) -> list[int]:
         return [axis for axis, entry in enumerate(self) if isinstance(entry, Partial)]
@@ -103,6 +138,7 @@ class Layout(tuple[Entry, ...]):
             )
         if self.mixes_reductions():
             raise InputError(f"layout {self} mixes reductions; only P and Pavg may be mixed")
+        _check_strides(self)
         for entry in self:
             if isinstance(entry, Split) and entry.dim >= ndim:
                 cure = f"split a dimension below {ndim}" if ndim else "use B or P"
@@ -146,15 +182,45 @@ _ENTRY = re.compile(
 )
 
 
-@lru_cache(maxsize=4096)
-def _parse(text: str) -> Layout:
+# SS0, or one of DTensor's spellings: _S(0, 2) and _StridedShard(dim=0, sf=2).
+_STRIDED = re.compile(
+    r"(?:\w+\.)*(?:ss|_s\(|_?stridedshard\((?:dim=)?)(?P<dim>[0-9]{1,9})"
+    r"(?:(?:,(?:\w+=)?(?P<factor>[0-9]{1,9}))?\))?"
+)
+
+
+def _text(layout: LayoutLike) -> str:
+    if isinstance(layout, Iterable) and not isinstance(layout, str):
+        return ",".join(str(entry) for entry in layout)
+    return str(layout)
+
+
+def _entry_texts(text: str) -> list[str]:
     body = re.sub(r"""\s*([][(),=])\s*""", r"\1", re.sub("[\"']", "", text).strip())
     if body[:1] + body[-1:] in ("()", "[]"):
         body = body[1:-1].removesuffix(",")
-    return Layout(_parse_entry(entry, text) for entry in body.split(","))
+    return re.split(r",(?![\w=]{1,30}\))", body)  # but not at a comma between arguments
+
+
+@lru_cache(maxsize=4096)
+def _parse(text: str) -> Layout:
+    layout = Layout(_parse_entry(entry, text) for entry in _entry_texts(text))
+    _check_strides(layout)
+    return layout
+
+
+def _check_strides(layout: Layout) -> None:
+    for axis, entry in enumerate(layout):
+        if isinstance(entry, Strided) and Split(entry.dim) not in layout[axis:]:
+            raise InputError(
+                f"in layout {layout}, no later mesh axis splits dimension {entry.dim} before "
+                f"{entry} does; write it like {entry},S{entry.dim}"
+            )
 
 
 def _parse_entry(text: str, layout: str) -> Entry:
+    if match := _STRIDED.fullmatch(text.lower()):
+        return Strided(int(match["dim"]))
     if match := _ENTRY.fullmatch(text.lower()):
         initial, argument = match["name"][0], match["bare"] or match["bracketed"] or ""
         if initial == "s" and argument.isdigit():
@@ -165,5 +231,5 @@ def _parse_entry(text: str, layout: str) -> Entry:
             return _PARTIALS[argument]
     raise InputError(
         f"{text!r} in layout {layout!r} is not a layout entry; "
-        "use S0, S1, ..., B, P, Pavg, Pmax or Pmin, one for each mesh axis"
+        "use S0, S1, ..., SS0, B, P, Pavg, Pmax or Pmin, one for each mesh axis"
     )

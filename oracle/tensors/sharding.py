@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from sbpcheck.oracle.errors import ShardError
 from sbpcheck.oracle.tensors.dtypes import Array, differs, dtype_name, same
-from sbpcheck.oracle.tensors.layout import B, Layout, LayoutLike, Split
+from sbpcheck.oracle.tensors.layout import B, Layout, LayoutLike
 from sbpcheck.oracle.tensors.mesh import Mesh, MeshLike
 from sbpcheck.oracle.tensors.splits import UNEVEN_RULES, check_rule, region_shape, regions, window
 from sbpcheck.oracle.tensors.summands import make_summands, reduce_summands
@@ -22,8 +22,8 @@ def scatter(
     x: npt.ArrayLike, mesh: MeshLike, layout: LayoutLike, rule: str = "balanced"
 ) -> list[Array]:
     """The shards of `x`, one for each rank of the mesh, from the lowest rank to the highest."""
-    x = np.asarray(x)
-    tensor = TensorType(x.dtype, x.shape, Mesh.parse(mesh), None).laid_out(Layout.parse(layout))
+    x, mesh = np.asarray(x), Mesh.parse(mesh)
+    tensor = TensorType(x.dtype, x.shape, mesh, None).laid_out(Layout.parse_on(layout, mesh))
     shards = distribute(x, tensor, rule, key="scatter").shards
     return [shards[rank].copy() for rank in sorted(shards)]
 
@@ -35,7 +35,8 @@ def assemble(
 
     Raises `ShardError`, naming the rank, unless the shards are a valid form of one array.
     """
-    mesh, layout = Mesh.parse(mesh), Layout.parse(layout)
+    mesh = Mesh.parse(mesh)
+    layout = Layout.parse_on(layout, mesh)
     if rule is not None:
         check_rule(rule)
     arrays = [np.asarray(shard) for shard in shards]
@@ -133,7 +134,7 @@ def _global_shape(shards: Mapping[int, Array], mesh: Mesh, layout: Layout) -> Sh
     return tuple(
         _commonest(
             sum(shards[rank].shape[dim] for rank in line)
-            for line in mesh.groups(layout.axes(Split(dim)))
+            for line in mesh.groups(layout.nesting(dim))
         )
         for dim in range(shards[mesh.ranks[0]].ndim)
     )

@@ -8,7 +8,6 @@ import numpy as np
 
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.tensors.dtypes import Array, index
-from sbpcheck.oracle.tensors.layout import Split
 from sbpcheck.oracle.tensors.tensor import Shape, TensorType, shape_name
 
 Region: TypeAlias = tuple[range, ...]
@@ -48,22 +47,23 @@ def piece(whole: range, parts: int, part: int, rule: str) -> range:
 
 @lru_cache(maxsize=4096)
 def regions(tensor: TensorType, rule: str) -> Mapping[int, Region]:
-    """The indices that each rank holds. Two axes on one dimension nest, outer axis first."""
+    """The indices that each rank holds. Several axes on one dimension nest."""
     check_rule(rule)
+    nested = [
+        (dim, axis) for dim in range(tensor.ndim) for axis in tensor.known_layout.nesting(dim)
+    ]
     held = {}
     for rank, position in tensor.mesh.coordinates.items():
         region = [range(length) for length in tensor.shape]
-        for axis, entry in enumerate(tensor.known_layout):
-            if not isinstance(entry, Split):
-                continue
-            whole, parts = region[entry.dim], tensor.mesh.shape[axis]
+        for dim, axis in nested:
+            whole, parts = region[dim], tensor.mesh.shape[axis]
             if rule == "even" and len(whole) % parts:
                 raise IndivisibleError(
                     f"the split rule 'even' cannot cut {len(whole)} into {parts} parts (dimension "
-                    f"{entry.dim} of {shape_name(tensor.shape)}, mesh axis {axis}); "
+                    f"{dim} of {shape_name(tensor.shape)}, mesh axis {axis}); "
                     f"use a length that {parts} divides"
                 )
-            region[entry.dim] = piece(whole, parts, position[axis], rule)
+            region[dim] = piece(whole, parts, position[axis], rule)
         held[rank] = tuple(region)
     return held
 

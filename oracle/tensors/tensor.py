@@ -54,6 +54,10 @@ class TensorType:
         assert self.layout is not None, "the layout of this value is the backend's choice"
         return self.layout
 
+    def parts(self, dim: int) -> int:
+        """Into how many parts its layout splits a dimension."""
+        return math.prod(self.mesh.shape[axis] for axis in self.known_layout.nesting(dim))
+
     def resized(self, shape: Shape) -> "TensorType":
         """A result of this dtype on this mesh, in a layout of the backend's choice."""
         return TensorType(self.dtype, shape, self.mesh, None)

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 from sbpcheck.oracle.plans.traffic import one_collective
-from sbpcheck.oracle.tensors.layout import Split
 from sbpcheck.oracle.tensors.tensor import TensorType
 
 
@@ -33,6 +32,6 @@ def collective_of(source: TensorType, target: TensorType) -> TimedCollective | N
 
 def _shard_bytes(x: TensorType) -> int:
     """0 unless all shards are of one size."""
-    parts = [x.known_layout.parts(x.mesh, Split(dim)) for dim in range(x.ndim)]
+    parts = [x.parts(dim) for dim in range(x.ndim)]
     even = not any(length % count for length, count in zip(x.shape, parts, strict=True))
     return x.size // math.prod(parts) * x.dtype.itemsize if even else 0

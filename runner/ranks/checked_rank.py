@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -54,6 +54,7 @@ class CheckedRank:
         self.conventions, self.folder = backend.conventions, backend.world.folder
         self.shared: Sequence[Array] = [array.unpack() for array in job.shared]
         self.steps_done = 0
+        self.until_the_end = ExitStack()  # of the case
         self.timed: Timed | None = None
         self._natives: tuple[type, ...] = ()  # the types that `place` gave
         self._first_seed = first_seed(job.case)
@@ -61,6 +62,13 @@ class CheckedRank:
         for spec, packed, strides in zip(fed_types, job.shards, job.strides, strict=True):
             shards = {rank: _in_memory(shard.unpack(), strides) for rank, shard in packed.items()}
             self._fed.append(Sharded(spec, shards, strides))
+
+    def set_up(self, setup: str) -> None:
+        if setup and setup not in self._backend.setups:
+            raise UnsupportedError(f"the adapter has no setup={setup}")
+        if setup:
+            with self._before_any_step():
+                self.until_the_end.enter_context(self._backend.set_up(setup))
 
     def place_inputs(self) -> list[Any]:
         with self._before_any_step():

@@ -62,13 +62,20 @@ class Execution:
 
     def reply(self) -> Finished | Raised:
         try:
-            for record in self._case.execute(self._rank):
-                self._records.append({name: self._rank.read(x) for name, x in record.items()})
+            self._check_layouts()
+            with self._rank.until_the_end:
+                for record in self._case.execute(self._rank):
+                    self._records.append({name: self._rank.read(x) for name, x in record.items()})
         except AdapterError as error:
             return Raised("adapter", str(error))
         except Exception as error:
             return self._raised(error)
         return Finished(self._records, timed=self._rank.timed)
+
+    def _check_layouts(self) -> None:
+        named = self._case.fed_types + self._case.requested_types
+        if not self._backend.strided_splits and any(x.known_layout.is_strided() for x in named):
+            raise UnsupportedError("the adapter has no strided splits")
 
     def _raised(self, error: Exception) -> Raised:
         if isinstance(error, NameError) and raised_by(self._backend, error):

@@ -133,8 +133,12 @@ def _wanted(graph: Graph, feed: Feed) -> list[str] | str:
 
 
 def _form(x: TensorType) -> str:
-    mesh = np.reshape(x.mesh.ranks, x.mesh.shape).tolist()
-    asked = x.layout and (mesh, list(_entries(x.layout)))
+    """A strided split is written as a plain one, on the mesh with its axes in another order."""
+    asked = None
+    if x.layout:
+        order = x.layout.axis_order()
+        mesh = np.reshape(x.mesh.ranks, x.mesh.shape).transpose(order).tolist()
+        asked = mesh, list(_entries(Layout(x.layout[axis] for axis in order)))
     return f'"{x.dtype}{list(x.shape)} on {sorted(x.mesh.ranks)}", {asked}'
 
 

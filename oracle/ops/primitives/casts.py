@@ -62,8 +62,8 @@ def _signature(
     if (mesh or x.mesh) != x.mesh or not all(map(_is_free, source, to)):
         return None
     # The table is not enough in 2-D: a split that stays must also keep its depth of nesting.
-    for split in map(Split, range(x.ndim)):
-        before, after = source.axes(split), to.axes(split)
+    for dim in range(x.ndim):
+        before, after = source.nesting(dim), to.nesting(dim)
         kept = [axis for axis in before if axis in after]
         if before[: len(kept)] != kept or after[: len(kept)] != kept:
             return None

@@ -101,10 +101,12 @@ def _isolate(name: str) -> None:
         ) from None
 
 
-def shipped_expectations(name: str) -> Path | None:
-    """The expectations file of a built-in backend."""
-    name = name.strip().lower()
-    return EXPECTATIONS / f"{name}.toml" if name in _BUILT_IN else None
+def shipped_expectations(name: str, version: str = "") -> Path | None:
+    """The expectations file of a built-in backend. Some versions of a framework have their own."""
+    if (name := name.strip().lower()) not in _BUILT_IN:
+        return None
+    own = EXPECTATIONS / f"{name}-{'.'.join(re.findall('[0-9]+', version)[:2])}.toml"
+    return own if own.exists() else EXPECTATIONS / f"{name}.toml"
 
 
 def load(name: str) -> Backend[Any]:

@@ -1,11 +1,12 @@
 """What changed between two runs."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.reports.results import CaseResult, Results
-from sbpcheck.reports.text import backend_line, case_name, first_few
+from sbpcheck.reports.text import backend_line, case_name, count_line, first_few
 
 _SHOWN = 50
 
@@ -44,10 +45,10 @@ def compare(old: Results, new: Results) -> Diff:
         was = before.get(key)
         if was is None:
             diff.added.append(now)
-        elif was.status == now.status:
+        elif _outcome(was) == _outcome(now):
             diff.same += 1
         else:
-            gain = _merit(now.status) - _merit(was.status)
+            gain = _merit(now) - _merit(was)
             (diff.fixes if gain > 0 else diff.regressions if gain else diff.others).append(
                 (was, now)
             )
@@ -55,6 +56,8 @@ def compare(old: Results, new: Results) -> Diff:
 
 
 def diff_lines(diff: Diff) -> Iterator[str]:
+    if diff.added or diff.dropped:
+        yield _overlap_line(diff)
     for label, run in (("old", diff.old), ("new", diff.new)):
         yield f"{label}: {backend_line(run.backend)}{'' if run.complete else ', incomplete'}"
     yield ""
@@ -63,7 +66,7 @@ def diff_lines(diff: Diff) -> Iterator[str]:
         return f"{statuses}  {case_name(case, diff.new.backend)}  {case.reason}"
 
     sections = {
-        title: [describe(f"{was.status} -> {now.status}", now) for was, now in changes]
+        title: [describe(f"{_outcome(was)} -> {_outcome(now)}", now) for was, now in changes]
         for title, changes in (
             ("regressions", diff.regressions),
             ("fixes", diff.fixes),
@@ -84,6 +87,20 @@ def diff_lines(diff: Diff) -> Iterator[str]:
     )
 
 
-def _merit(status: str) -> int:
-    """A pass beats a refusal, and that beats any failure."""
-    return 0 if is_failure(status) else 2 if status == Status.PASS else 1
+def _overlap_line(diff: Diff) -> str:
+    """Only shared cases can be regressions, so this says how much the exit code leaves out."""
+    shared = diff.same + len(diff.regressions) + len(diff.fixes) + len(diff.others)
+    line = f"the runs share {shared} case{'s' * (shared != 1)}"
+    if diff.added:
+        counts = count_line(Counter(case.status for case in diff.added))
+        line += f"; {len(diff.added)} {'is' if len(diff.added) == 1 else 'are'} new: {counts}"
+    return line + (f"; {len(diff.dropped)} ran only in the old one" if diff.dropped else "")
+
+
+def _outcome(case: CaseResult) -> str:
+    return "indirect" if case.indirect and case.status == Status.PASS else case.status
+
+
+def _merit(case: CaseResult) -> int:
+    """A direct pass beats an indirect one, that beats a refusal, and that beats any failure."""
+    return {Status.PASS.value: 3, "indirect": 2}.get(_outcome(case), not is_failure(case.status))

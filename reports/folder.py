@@ -18,11 +18,28 @@ from sbpcheck.reports.results import (
     Results,
     encode_cases,
     encode_results,
+    read_results,
 )
 
 _JUNIT, _MARKDOWN, _PREVIOUS = "junit.xml", "summary.md", "previous"
+_STALE = "stale"
+_STALE_NOTE = "A later run was started in this folder and gave no results. These are older.\n"
 # For the results as they come, their final copy, and the JUnit file.
 _BYTES_A_CASE = 1000
+
+
+def is_stale(path: Path) -> bool:
+    """Whether a run's folder, or its results file, is left over from before a run that failed."""
+    return (path / _STALE if path.is_dir() else path.with_name(_STALE)).is_file() and (
+        path.is_dir() or path.name == FILE_NAME
+    )
+
+
+def read_latest(path: Path) -> Results:
+    """As `read_results`, but stale results are not complete."""
+    results = read_results(path)
+    results.complete &= not is_stale(path)
+    return results
 
 
 class Folder:
@@ -47,6 +64,13 @@ class Folder:
     def close(self) -> None:
         self._files.close()
 
+    def mark_stale(self) -> None:
+        """Until `begin`, the results here are those of an earlier try at the run."""
+        (self.path / _STALE).write_text(_STALE_NOTE)
+
+    def unmark_stale(self) -> None:
+        (self.path / _STALE).unlink(missing_ok=True)
+
     def begin(self, results: Results, keep_previous: bool = True) -> None:
         """Start the file with `results`. The last run's files go to `previous`, if it is kept."""
         self._check_room(results.plan.cases)
@@ -58,6 +82,7 @@ class Folder:
                 (self.path / name).unlink(missing_ok=True)
         data = encode_results(results)
         replace_file(self.results_path, data)
+        self.unmark_stale()
         self._journal = os.open(self.results_path, os.O_WRONLY)
         self._files.callback(os.close, self._journal)
         self._end, self._empty = len(data) - len(CASES_END), not results.cases

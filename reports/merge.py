@@ -1,21 +1,23 @@
 """The parts of a split run, put together again."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.judge.verdict import is_failure
+from sbpcheck.reports.folder import read_latest
 from sbpcheck.reports.groups import group_failures
-from sbpcheck.reports.results import Results, read_results
+from sbpcheck.reports.results import Results
 
 
 def merge_parts(paths: Sequence[Path]) -> tuple[Results, list[int]]:
     """The whole run, and the numbers of its parts that are missing or incomplete."""
     parts: dict[int, Results] = {}
     for path in paths:
-        part = read_results(path)
+        part = read_latest(path)
         first = next(iter(parts.values()), part)
         if (part.backend, part.hardware.shared_gpus) != (first.backend, first.hardware.shared_gpus):
             raise InputError(
@@ -27,7 +29,7 @@ def merge_parts(paths: Sequence[Path]) -> tuple[Results, list[int]]:
                 f"{path} selects other cases than {paths[0]}, or splits them otherwise; "
                 "run every part with the same options"
             )
-        if Path(part.expectations).name != Path(first.expectations).name:
+        if not _held_alike(part, first):
             raise InputError(
                 f"{path} was held to other expectations than {paths[0]}; "
                 "run every part with the same --expect"
@@ -37,7 +39,9 @@ def merge_parts(paths: Sequence[Path]) -> tuple[Results, list[int]]:
         parts[part.plan.part] = part
 
     ordered = [parts[number] for number in sorted(parts)]
-    first, cases = ordered[0], [case for part in ordered for case in part.cases]
+    # In the order of the whole run, which dealt its cases out in turn.
+    turns = zip_longest(*(part.cases for part in ordered))
+    first, cases = ordered[0], [case for turn in turns for case in turn if case]
     done = {n for n, part in parts.items() if part.complete and len(part.cases) >= part.plan.cases}
     lacking = [n for n in range(1, first.plan.parts + 1) if n not in done]
     for case in cases:  # Another program may have written the file, with no word of the gate.
@@ -59,3 +63,10 @@ def merge_parts(paths: Sequence[Path]) -> tuple[Results, list[int]]:
         cases=cases,
     )
     return whole, lacking
+
+
+def _held_alike(a: Results, b: Results) -> bool:
+    """Older results have just the file's name."""
+    if a.expectations_digest and b.expectations_digest:
+        return a.expectations_digest == b.expectations_digest
+    return Path(a.expectations).name == Path(b.expectations).name

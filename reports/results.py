@@ -1,6 +1,7 @@
 """`results.json`. Readers tolerate fields and statuses that they do not know."""
 
 import contextlib
+import hashlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -39,6 +40,8 @@ class CaseResult(msgspec.Struct):
     excerpt: Excerpt | None = None  # of its wrong shards. A long run keeps only some.
     aspect: str = ""  # what is wrong with a tensor, such as its "values", "layout" or "replicas"
     location: str = ""  # the file and line that raised
+    basis: str = ""  # what its numbers were held to: "exact", "bound" or "measured"
+    refused: bool = False  # It passed by raising, as its call is illegal.
 
     @property
     def key(self) -> tuple[str, str]:
@@ -98,6 +101,9 @@ class RunScope(msgspec.Struct):
     level: str = ""  # the level, if all of it was selected
     suite_version: int = 0
     sampled: dict[str, Sample] = {}  # the modes that ran on a sample of the selected cases
+    retried: list[
+        tuple[str, str]
+    ] = []  # with `--last-failed`: the failures before, and their modes
 
 
 class Results(msgspec.Struct, kw_only=True):
@@ -111,6 +117,8 @@ class Results(msgspec.Struct, kw_only=True):
     started: str = ""
     seconds: float = 0.0
     expectations: str = ""
+    expectations_digest: str = ""  # of what that file says
+    code_digest: str = ""  # of the adapter's source, and of what that imports
     plan: RunScope = msgspec.field(default_factory=RunScope)
     groups: list[FailureGroup] = []
     cases: list[CaseResult]
@@ -120,9 +128,19 @@ def exit_code(cases: Sequence[CaseResult], complete: bool = True) -> int:
     """0: conforms. 1: does not. 3: could not run, which must never be mistaken for 0."""
     if any(case.surprise for case in cases):
         return 1
-    statuses = {case.status for case in cases}
-    judged = bool(statuses - {Status.UNSUPPORTED.value})
-    return 0 if complete and judged and Status.NOT_RUN not in statuses else 3
+    ran = complete and all(case.status != Status.NOT_RUN for case in cases)
+    return 0 if ran and not judged_nothing(cases) else 3
+
+
+def judged_nothing(cases: Sequence[CaseResult]) -> bool:
+    """A backend that refuses everything passes the cases that must be refused, too."""
+    supported = [case for case in cases if case.status != Status.UNSUPPORTED]
+    return not cases or (len(supported) < len(cases) and all(case.refused for case in supported))
+
+
+def digest_of(keys: Iterable[tuple[str, str]]) -> str:
+    """Of ids and their modes, in order."""
+    return hashlib.sha256("\n".join(map(" ".join, keys)).encode()).hexdigest()[:16]
 
 
 def encode_cases(cases: Iterable[CaseResult]) -> bytes:
@@ -142,11 +160,12 @@ def read_results(path: Path) -> Results:
         path, text, Results, FORMAT, f"give a {FILE_NAME} that sbpcheck wrote"
     )
     seen, modes = set(), {mode.lower(): mode for mode in results.backend.modes}
+    as_written = results.plan.digest == digest_of(case.key for case in results.cases)
     for case in results.cases:
         case.status, mode = case.status.strip().lower(), case.mode.strip().lower()
         case.mode = modes.get(mode, mode)
         with contextlib.suppress(InputError):  # An id of a later release stays as it is.
-            case.id = parse_id(case.id).id
+            case.id = case.id if as_written else parse_id(case.id).id
         if case.key in seen:
             raise InputError(f"{path}: {case.id} is there twice in mode {case.mode}; keep one")
         seen.add(case.key)

@@ -18,15 +18,39 @@ _LINE_SECONDS = 15
 _SURPRISES_SHOWN = 10
 
 
+class OutputError(Exception):
+    """Standard output was cut short."""
+
+
 def say(lines: Iterable[str]) -> None:
-    """Print lines as plain text. A log that is closed, as by `head`, or full stops nothing."""
-    encoding = sys.stdout.encoding or "utf-8"
+    """Print lines as plain text. A reader that has had enough, such as `head`, is no error."""
     try:
-        for line in lines:
-            print(printable(line).encode(encoding, "backslashreplace").decode(encoding))
-        sys.stdout.flush()
+        _print(lines)
+    except OSError as error:
+        _discard_output()  # Or Python would try to write the rest when it exits.
+        if not isinstance(error, BrokenPipeError):
+            raise OutputError(f"cannot write the output: {error.strerror}") from None
+
+
+def log(lines: Iterable[str]) -> None:
+    """For progress. A full disk stops no work: `say` reports it at the end."""
+    try:
+        _print(lines)
+    except BrokenPipeError:
+        _discard_output()
     except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass
+
+
+def _print(lines: Iterable[str]) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    for line in lines:
+        print(printable(line).encode(encoding, "backslashreplace").decode(encoding))
+    sys.stdout.flush()
+
+
+def _discard_output() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextmanager
@@ -52,12 +76,12 @@ def show_progress(total: int, backend: BackendInfo) -> Iterator[Callable[[CaseRe
         counts[result.status] += 1
         done = counts.total()
         if result.surprise and next(surprises) < _SURPRISES_SHOWN:
-            say([f"{result.status}  {case_name(result, backend)}"])
+            log([f"{result.status}  {case_name(result, backend)}"])
         if live:
             bar.update(task, completed=done, description=count_line(counts))
         elif done == total or time.monotonic() - said > _LINE_SECONDS:
             said = time.monotonic()
-            say([f"[{done}/{total}] {count_line(counts)}"])
+            log([f"[{done}/{total}] {count_line(counts)}"])
 
     with bar if live else nullcontext():
         yield advance

@@ -5,7 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.reports.grid import cast_grids
-from sbpcheck.reports.results import BackendInfo, CaseResult, FailureGroup, Results, exit_code
+from sbpcheck.reports.results import (
+    BackendInfo,
+    CaseResult,
+    FailureGroup,
+    Results,
+    exit_code,
+    judged_nothing,
+)
 
 _GROUPS_SHOWN = 20
 _LINES_SHOWN = 8
@@ -82,6 +89,8 @@ def caveat_lines(results: Results) -> Iterator[str]:
         yield "ranks shared GPUs, over gloo: this says nothing of NCCL"
     if indirect := sum(case.indirect and case.status == Status.PASS for case in cases):
         yield f"{indirect} passed on their value alone, as their layout has no SBP form (indirect)"
+    if measured := sum(case.basis == "measured" and case.status == Status.PASS for case in cases):
+        yield f"{measured} passed within measured noise, as no derived bound could tell (measured)"
     refused = (case for case in cases if case.status == Status.UNSUPPORTED)
     if results.expectations and (beyond := sum(not (c.expected or c.surprise) for c in refused)):
         yield f"{beyond} unsupported cases are beyond the level or version of the expectations"
@@ -90,11 +99,14 @@ def caveat_lines(results: Results) -> Iterator[str]:
 def gate_line(results: Results) -> str:
     surprises = Counter(case.surprise for case in results.cases if case.surprise)
     against = f" against {results.expectations}" if results.expectations else ""
-    refused = {case.status for case in results.cases} == {Status.UNSUPPORTED}
+    why = "cases did not run"
+    if results.cases and judged_nothing(results.cases):
+        passed = any(case.refused for case in results.cases)
+        why = f"every case is unsupported{', or must be refused' * passed}"
     verdict = {
         0: "passes",
         1: f"fails: {'; '.join(f'{kind} ({count})' for kind, count in surprises.most_common())}",
-        3: f"is undecided, as {'every case is unsupported' if refused else 'cases did not run'}",
+        3: f"is undecided, as {why}",
     }[exit_code(results.cases, results.complete)]
     return f"the gate{against} {verdict}{'' if results.complete else '; the run is incomplete'}"
 

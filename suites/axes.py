@@ -31,6 +31,7 @@ class Matrix:
     ids: Callable[[], Iterator[str]]
     level: Level
     since: int  # the version of the suites that added it
+    op: str = ""  # what all of its ids start with, if that is known: listing others can skip it
 
 
 LINES = ("1", "2", "3", "4")

@@ -82,16 +82,16 @@ def full() -> Iterator[str]:
 def even() -> Iterator[str]:
     """Even splits of what the other matrices list on uneven ones only, which JAX refuses."""
     for dtype in ALL_DTYPES:
-        yield from _thinned(crossed(["2"], ["4x6"], dtype), 2)
+        yield from thinned(crossed(["2"], ["4x6"], dtype), 2)
         yield from recipes(["3"], dtype, "6x9")
     yield from crossed(["2x3"], ["12"])
     yield from backward(["2"], "4x6")
-    yield from _thinned(backward_in_kind(["2x2", "2x3"], EVEN), 4)
-    yield from _thinned(between(MOVES, [EVEN]), 2)
-    yield from _thinned(round_trips(["2x3"], EVEN), 4)
+    yield from thinned(backward_in_kind(["2x2", "2x3"], EVEN), 4)
+    yield from thinned(between(MOVES, [EVEN]), 2)
+    yield from thinned(round_trips(["2x3"], EVEN), 4)
 
 
-def _thinned(names: Iterable[str], one_in: int) -> Iterator[str]:
+def thinned(names: Iterable[str], one_in: int) -> Iterator[str]:
     return (name for name in names if Draw(name).one_in(one_in))
 
 
@@ -127,10 +127,7 @@ def recipes(meshes: Iterable[str], dtype: str, shape: str = UNEVEN) -> Iterator[
 
 
 def _compares_nan(source: str, target: str, recipe: str) -> bool:
-    """Whether a max or min over ranks may meet NaN.
-
-    Collective libraries do not promise to keep it, so only the full level asks them to.
-    """
+    """Whether a max or min over ranks may meet NaN. Other matrices list those."""
     pairs = zip(source.split(","), target.split(","), strict=False)
     return recipe == "nan" and any(a in ("Pmax", "Pmin") and a != b for a, b in pairs)
 

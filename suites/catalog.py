@@ -2,11 +2,13 @@
 
 import sys
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatch
 from functools import cache
 
 from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.suites import (
     cast,
+    cast_states,
     chain,
     collective,
     data,
@@ -14,43 +16,51 @@ from sbpcheck.suites import (
     loss,
     matrices,
     randint,
+    reported,
     reshape,
     train,
+    wide,
 )
 from sbpcheck.suites.axes import Level, Matrix
 from sbpcheck.suites.versions import LISTINGS
 
-SUITES = {
-    "cast": cast.MATRICES,
-    "gather": gather.MATRICES + matrices.of_suite("gather"),
-    "reshape": matrices.of_suite("reshape") + reshape.MATRICES,
+_BY_HAND = {
+    "cast": cast.MATRICES + cast_states.MATRICES,
+    "gather": gather.MATRICES,
+    "reshape": reshape.MATRICES,
     "randint": randint.MATRICES,
-    "loss": matrices.of_suite("loss") + loss.MATRICES,
-    "math": matrices.of_suite("math") + train.OPTIMIZER_OPS,
-    "reduce": matrices.of_suite("reduce"),
+    "loss": loss.MATRICES,
+    "math": train.OPTIMIZER_OPS,
+    "reduce": [],
     "chain": chain.MATRICES,
     "train": train.MATRICES,
     "data": data.MATRICES,
     "collective": collective.MATRICES,
 }
+SUITES = {
+    suite: [*matrices.of_suite(suite), *own, *wide.of_suite(suite), *reported.of_suite(suite)]
+    for suite, own in _BY_HAND.items()
+}
 # Expectations files record this, so that the gate can tell which cases are new to them.
 VERSION = max(matrix.since for each in SUITES.values() for matrix in each)
 
 
-def listed(level: Level, suites: Iterable[str] = SUITES, version: int = VERSION) -> list[str]:
-    """Canonical ids, each once."""
-    chosen = _matrices(level, suites, version)
+def listed(
+    level: Level, suites: Iterable[str] = SUITES, version: int = VERSION, glob: str = "*"
+) -> list[str]:
+    """Canonical ids, each once. Some that `glob` cannot match are left out, which is quicker."""
+    chosen = _matrices(level, suites, version, glob)
     return list(dict.fromkeys(case for matrix in chosen for case in _ids(matrix)))
 
 
 def is_listed(name: str, level: Level, version: int, after: int = 0) -> bool:
     """With `after`, only the matrices that came after that version count."""
-    matrices = _matrices(level, suites_starting(name), version)
+    matrices = _matrices(level, SUITES, version, name)
     return any(name in _ids(matrix) for matrix in matrices if matrix.since > after)
 
 
 def suites_starting(text: str) -> list[str]:
-    """The suites that may list an id or a glob, by its first op. Listing one takes a second."""
+    """The suites that may list an id or a glob, by its first op."""
     op = OPS.get(first := text.partition("/")[0].lower())
     if first in ("train", "data"):
         return [first]
@@ -59,9 +69,16 @@ def suites_starting(text: str) -> list[str]:
     return [op.suite, "chain"] if op.name in LISTINGS else [op.suite]
 
 
-def _matrices(level: Level, suites: Iterable[str], version: int) -> Iterator[Matrix]:
-    every = (matrix for suite in suites for matrix in SUITES[suite])
-    return (matrix for matrix in every if matrix.level <= level and matrix.since <= version)
+def _matrices(level: Level, suites: Iterable[str], version: int, glob: str) -> Iterator[Matrix]:
+    possible, first = suites_starting(glob), glob.partition("/")[0].lower()
+    every = (matrix for suite in suites if suite in possible for matrix in SUITES[suite])
+    return (
+        matrix
+        for matrix in every
+        if matrix.level <= level
+        and matrix.since <= version
+        and (not matrix.op or fnmatch(matrix.op, first))
+    )
 
 
 @cache

@@ -17,18 +17,19 @@ from sbpcheck.suites.versions import EDITIONS, first_listing
 
 @dataclass(frozen=True)
 class _Additions:
-    """What one version adds."""
+    """What one version adds to the chains that start with one op."""
 
     listings: list[Listing]
     producers: list[str]
     pairs: list[tuple[str, Listing]]  # of a producer and a listing, of which one at least is new
 
 
-def _additions(version: int) -> _Additions:
+def _additions(op: str, version: int) -> _Additions:
     editions = [edition for edition in EDITIONS if edition.since <= version]
-    producers = [(text, each.since) for each in editions for text in each.listing.producers]
+    own = [each for each in editions if each.listing.op == op]
+    producers = [(text, each.since) for each in own for text in each.listing.producers]
     return _Additions(
-        [each.listing for each in editions if each.since == version],
+        [each.listing for each in own if each.since == version],
         [text for text, since in producers if since == version],
         [
             (text, each.listing)
@@ -38,8 +39,8 @@ def _additions(version: int) -> _Additions:
     )
 
 
-def _smoke(new: _Additions) -> Iterator[str]:
-    for listing in new.listings:
+def _smoke(version: int) -> Iterator[str]:
+    for listing in (edition.listing for edition in EDITIONS if edition.since == version):
         yield from _followed(first_listing("sum").producers[0], listing, "2", every_form=False)
 
 
@@ -62,20 +63,25 @@ def _full(new: _Additions) -> Iterator[str]:
         yield from _called_twice(listing, "3")
 
 
-def _by_hand() -> Iterator[str]:
-    yield from _number_and_tensor()
-    yield from every_variant("chain")
+def _more_meshes(new: _Additions) -> Iterator[str]:
+    for mesh, (producer, listing) in product(["2x1", "2x1x2"], new.pairs):
+        if Draw(f"{mesh}/{producer}/{listing.op}").one_in(24):
+            yield from _followed(producer, listing, mesh, every_form=False)
 
 
-MATRICES = [
-    *(
-        Matrix(partial(builder, _additions(version)), level, version)
-        for version in sorted({edition.since for edition in EDITIONS})
-        for level, builder in zip(Level, (_smoke, _standard, _full), strict=True)
-    ),
-    Matrix(lambda: iter(["chain/matmul-and-bias/ranks=2"]), Level.SMOKE, since=1),
-    Matrix(_by_hand, Level.STANDARD, since=1),
-]
+def _matrices() -> Iterator[Matrix]:
+    versions = sorted({edition.since for edition in EDITIONS})
+    yield from (Matrix(partial(_smoke, each), Level.SMOKE, each, "sum") for each in versions)
+    for op in dict.fromkeys(edition.listing.op for edition in EDITIONS):
+        for version in versions:
+            new = _additions(op, version)
+            yield Matrix(partial(_standard, new), Level.STANDARD, version, op)
+            yield Matrix(partial(_full, new), Level.FULL, version, op)
+            yield Matrix(partial(_more_meshes, new), Level.STANDARD, max(version, 5), op)
+    yield Matrix(lambda: iter(["chain/matmul-and-bias/ranks=2"]), Level.SMOKE, 1, "chain")
+    yield Matrix(lambda: every_variant("chain"), Level.STANDARD, 1, "chain")
+    for op in ("add", "mul"):
+        yield Matrix(partial(_number_and_tensor, op), Level.STANDARD, 1, op)
 
 
 @cache
@@ -144,10 +150,10 @@ def _used_twice(meshes: Iterable[str], producers: Iterable[str]) -> Iterator[str
             )
 
 
-def _number_and_tensor() -> Iterator[str]:
+def _number_and_tensor(op: str) -> Iterator[str]:
     """One call with a 0-d tensor and one with a number, which a backend may wrap as that dtype."""
     numbers = {"i64": "10", "f64": "-1.5", "f32": "-1.5"}
-    for op, dtype, layout in product(["add", "mul"], numbers, ["S0", "P", "Pavg", "Pmax"]):
+    for dtype, layout in product(numbers, ["S0", "P", "Pavg", "Pmax"]):
         for one, other in permutations([f"{dtype}:0d:B", f"scalar={numbers[dtype]}"]):
             yield from canonical([f"{op}/2/{dtype}:4x6:{layout}/{one}/+{op}/_0/{other}"])
 
@@ -165,3 +171,6 @@ def _same_operands(second: str) -> str:
     """A second step, with the first one's further operands in the place of new ones."""
     parts = second.split("/")
     return "/".join(f"_{n}" if ":" in part else part for n, part in enumerate(parts))
+
+
+MATRICES = list(_matrices())

@@ -3,7 +3,7 @@
 A condition is a mesh, a dtype, or a pair of layout entries, tags, recipes and kinds of dtype.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import combinations
 
 from sbpcheck.oracle.cases.ids import parse_program
@@ -34,16 +34,14 @@ def drawn_case(listing: Listing, number: int) -> str | None:
     return case.id if case else None
 
 
-def choose_cover(
-    listing: Listing, listed: Iterable[str], avoid: Callable[[str], bool] = lambda name: False
-) -> tuple[int, ...]:
+def choose_cover(listing: Listing, listed: Iterable[str]) -> tuple[int, ...]:
     """The numbers of the draws that meet what the op's `listed` ids do not."""
     met = set[object]().union(*map(_conditions, listed))
     names = {n: name for n in range(DRAWS) if (name := drawn_case(listing, n))}
     unmet = {number: _conditions(name) - met for number, name in names.items()}
     chosen: list[int] = []
     while unmet := {number: rest for number, rest in unmet.items() if rest}:
-        chosen.append(max(unmet, key=lambda n: (not avoid(names[n]), len(unmet[n]))))
+        chosen.append(max(unmet, key=lambda n: len(unmet[n])))
         unmet = {number: rest - unmet[chosen[-1]] for number, rest in unmet.items()}
     return tuple(sorted(chosen))
 

@@ -16,6 +16,7 @@ _GRIDS = (
     "mesh=2@1,0",
     *(f"mesh=2x2/layout={layout}" for layout in ("S0,B", "B,S0", "S0,S0", "B,B")),
 )
+_MORE_GRIDS = ("mesh=2x1/layout=S0,B", "mesh=2x1x2/layout=S0,B,B", "mesh=2x1x2/layout=S0,B,S0")
 _STORED = ("u8", "i8", "i16", "u16", "i32", "i64")
 
 
@@ -47,4 +48,5 @@ MATRICES = [
     Matrix(lambda: _ids(["shuffle=0", "shuffle=1"]), Level.SMOKE, since=3),
     Matrix(lambda: _ids(_standard()), Level.STANDARD, since=3),
     Matrix(lambda: _ids(_full()), Level.FULL, since=3),
+    Matrix(lambda: _ids(_MORE_GRIDS), Level.STANDARD, since=5),
 ]

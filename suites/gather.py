@@ -84,9 +84,9 @@ def _sampled(
 
 
 MATRICES = [
-    Matrix(smoke, Level.SMOKE, since=1),
-    Matrix(standard, Level.STANDARD, since=1),
-    Matrix(full, Level.FULL, since=1),
+    Matrix(smoke, Level.SMOKE, since=1, op="gather"),
+    Matrix(standard, Level.STANDARD, since=1, op="gather"),
+    Matrix(full, Level.FULL, since=1, op="gather"),
     Matrix(relatives, Level.STANDARD, since=1),
     # As many classes as in practice. Rows of 128 would show no more, and take 300 MB.
     Matrix(lambda: _sampled("50000x16", 512, 5000, ["4"], ["S0"]), Level.FULL, since=1),

@@ -15,6 +15,7 @@ from sbpcheck.suites.axes import (
     data_part,
     layouts,
 )
+from sbpcheck.suites.combinations import CROSSED_DTYPES, combined
 from sbpcheck.suites.cover import DRAWS, choose_cover, drawn_case
 from sbpcheck.suites.forms import opening
 from sbpcheck.suites.listing import Listing
@@ -37,9 +38,10 @@ def of_suite(suite: str) -> list[Matrix]:
         (_standard, Level.STANDARD, 1),
         (_full, Level.FULL, 1),
         (_even, Level.STANDARD, 2),
+        (_combinations, Level.STANDARD, 5),
     ]
     return [
-        Matrix(partial(builder, edition), level, max(since, edition.since))
+        Matrix(partial(builder, edition), level, max(since, edition.since), edition.listing.op)
         for (builder, level, since), edition in product(builders, editions)
     ]
 
@@ -90,6 +92,35 @@ def _even(edition: Edition) -> Iterator[str]:
         yield from canonical([from_whole(beside_whole(_first_form(listing, mesh, 4, 6), layout))])
     for text in listing.crossed_ids:
         yield from canonical(crossed(text, text.split("/")[1]))
+
+
+def _combinations(edition: Edition) -> Iterator[str]:
+    """The crossing in other dtypes, every kind of mesh, and both nestings of two mesh axes."""
+    listing = edition.listing
+    dtypes = [dtype for dtype in CROSSED_DTYPES if dtype in (*listing.dtypes, listing.usual_dtype)]
+    for dtype in dtypes:
+        text = opening(listing.op, "2", dtype, listing.shaped(4, 6), listing.forms[0])
+        other_indices = text.replace("/i64:", "/i32:") if dtype == listing.usual_dtype else text
+        yield from canonical(crossed(other_indices, "2"), coarse=True)
+    yield from combined(listing.op, partial(_forms, listing), dtypes)
+    for layout, other, form in [
+        ("SS0,S0", "S0,S0", 0),
+        ("SS1,S1", "B,B", -1),
+        ("S0,S0", "SS0,S0", 0),
+    ]:
+        text = opening(
+            listing.op, "2x2", listing.usual_dtype, listing.shaped(8, 4), listing.forms[form]
+        )
+        if "SS" in (
+            text := text.replace("?", layout, 1).replace("?", other, 1).replace("?", "B,B")
+        ):
+            yield from canonical([text, from_whole(text)][: 1 + (layout == "SS0,S0")])
+
+
+def _forms(listing: Listing, mesh: str, dtype: str, even: bool) -> Iterator[str]:
+    shape = listing.shaped(*((12, 6) if "3" in mesh else (4, 8)) if even else (5, 7))
+    for form in (Draw(f"{listing.op}/{mesh}/{dtype}/{even}").pick(listing.forms), *listing.forms):
+        yield opening(listing.op, mesh, dtype, shape, form)
 
 
 def _lines(listing: Listing, mesh: str, shape: str, most: int, partials: bool) -> Iterator[str]:

@@ -67,10 +67,19 @@ def full() -> Iterator[str]:
     yield from _cover(1000)
 
 
+def more_meshes() -> Iterator[str]:
+    for mesh, one_in in (("2x1", 1), ("2x1x2", 4), ("2x2x2", 8)):
+        options = [each for each in layouts(mesh, 2) if "P" not in each]
+        yield from (_id(mesh, (0, 1000), f"i64:{_LARGE}:{each}") for each in options[::one_in])
+    for mesh, layout in product(["2x2", "2x3"], ["SS0,S0", "SS1,S1"]):
+        yield _id(mesh, (0, 1000), f"i32:{_LARGE}:{layout}")
+
+
 MATRICES = [
     Matrix(smoke, Level.SMOKE, since=1),
     Matrix(standard, Level.STANDARD, since=1),
     Matrix(full, Level.FULL, since=1),
+    Matrix(more_meshes, Level.STANDARD, since=5),
 ]
 
 

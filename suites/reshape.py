@@ -37,7 +37,6 @@ _RELATIVES = (
 
 def standard() -> Iterator[str]:
     yield from _crossed(["2", "3", "4", "2x2"])
-    # Just one merge into an empty dimension: frameworks loop on it, and each costs a timeout.
     yield "reshape/2/f32:0x3:S1/shape=0"
 
 

@@ -60,10 +60,18 @@ def _full() -> Iterator[str]:
     yield from ("bert-layer/ranks=4", "bert-layer/inputs=fed/accumulate=2")
 
 
+def _narrow() -> Iterator[str]:
+    """The deep scenarios are f64 by default, so that derived bounds can judge them."""
+    for name, dtype in product(("pipeline", "mlp", "global-norm", "bert-layer"), ("f32", "bf16")):
+        yield f"{name}/dtype={dtype}"
+    yield from ("mixed-parallel/parallel=dp-mp/dtype=bf16", "zero/stage=3/half=0/dtype=bf16")
+
+
 MATRICES = [
     Matrix(_smoke, Level.SMOKE, since=3),
     Matrix(lambda: _both_ways(_standard()), Level.STANDARD, since=3),
     Matrix(lambda: _both_ways(_full()), Level.FULL, since=3),
+    Matrix(lambda: _both_ways(_narrow()), Level.STANDARD, since=5),
 ]
 
 

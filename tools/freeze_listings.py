@@ -4,7 +4,6 @@ It chooses their covers, and pins the digests of that version for the tests.
 """
 
 import argparse
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -23,15 +22,15 @@ from sbpcheck.suites.versions import (
 )
 
 
-def frozen_again(amend: bool, hanging: set[str]) -> FrozenListings:
+def frozen_again(amend: bool) -> FrozenListings:
     kept = FROZEN.version - amend
     editions = tuple(edition for edition in FROZEN.editions if edition.since <= kept)
     every = with_next_version(FrozenListings(kept, editions), list(LISTINGS.values()))
     covers = {edition.listing: edition.cover for edition in FROZEN.editions}
     for edition in every[len(editions) :]:
         listing = edition.listing
-        if listing not in covers or hanging:
-            covers[listing] = choose_cover(listing, without_cover(listing), hanging.__contains__)
+        if listing not in covers:
+            covers[listing] = choose_cover(listing, without_cover(listing))
         editions += (Edition(edition.since, listing, covers[listing]),)
     return FrozenListings(max(FROZEN.version, editions[-1].since), editions)
 
@@ -46,13 +45,8 @@ def main() -> None:
     parser.add_argument(
         "--amend", action="store_true", help="Redo the latest version, which is not released yet."
     )
-    parser.add_argument(
-        "--avoid-hangs", type=Path, metavar="RUN", help="Prefer draws that did not hang in a run."
-    )
     options = parser.parse_args()
-    run = options.avoid_hangs and json.loads((options.avoid_hangs / "results.json").read_text())
-    hanging = {case["id"] for case in run["cases"] if case["status"] == "hang"} if run else set()
-    if (frozen := frozen_again(options.amend, hanging)) == FROZEN:
+    if (frozen := frozen_again(options.amend)) == FROZEN:
         print("every listing is frozen already")
         return
     write(frozen)

@@ -12,9 +12,9 @@ from sbpcheck.oracle.cases.recipes import DEFAULT_RECIPE, RECIPES, Recipe
 from sbpcheck.oracle.cases.tags import layout_tags
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.judge.claims import Record
-from sbpcheck.oracle.judge.faults import first_fault
+from sbpcheck.oracle.judge.faults import verdict_of
 from sbpcheck.oracle.judge.feed import Feed
-from sbpcheck.oracle.judge.verdict import Status, Verdict
+from sbpcheck.oracle.judge.verdict import Verdict
 from sbpcheck.oracle.plans.plan import Plan
 from sbpcheck.oracle.programs.graph import Graph
 from sbpcheck.oracle.tensors.footprint import Footprint
@@ -112,8 +112,8 @@ class Case(Footprint):
         return ""
 
     def judge(self, feed: Feed, records: Sequence[Record]) -> Verdict:
-        """`pass`; `wrong`, with the first thing that is; or `not_run` if no bound can tell."""
-        verdict = first_fault(self._faults(feed, records)) or Verdict(Status.PASS)
+        """`pass`; `wrong`, with the first thing that is; or `not_run` if nothing can tell."""
+        verdict = verdict_of(self._faults(feed, records))
         read = (claim for each in records for claims in each.values() for claim in claims.values())
         return replace(verdict, indirect=any(claim.indirect for claim in read))
 

@@ -12,7 +12,7 @@ from sbpcheck.oracle.judge.feed import Feed
 from sbpcheck.oracle.judge.reference import Reference
 from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.plans.traffic import cheapest_fit, least_bytes, one_collective
-from sbpcheck.oracle.programs.evaluation import evaluate
+from sbpcheck.oracle.programs.evaluation import evaluate_with_power
 from sbpcheck.oracle.programs.graph import Graph, Step
 from sbpcheck.oracle.tensors.sharding import distribute
 from sbpcheck.oracle.tensors.tensor import TensorType
@@ -39,7 +39,7 @@ def explain_program(graph: Graph, feed: Feed) -> Iterator[str]:
             yield from _traffic(number, step, laid_out, rule)
 
     try:
-        outputs, gradients = evaluate(graph, feed)
+        outputs, gradients = evaluate_with_power(graph, feed)
     except RefusalError as error:
         yield from ("", f"there is no right result, and every rank must refuse: {error}")
         return

@@ -1,17 +1,19 @@
 """Holding what the ranks say of one tensor to its reference."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from sbpcheck.oracle.errors import (
     InputError,
 )
+from sbpcheck.oracle.judge.comparing import Comparison, Redraw, compare
 from sbpcheck.oracle.judge.differences import Source, describe_difference
 from sbpcheck.oracle.judge.excerpts import Excerpt, excerpt_of
 from sbpcheck.oracle.judge.reference import Reference
 from sbpcheck.oracle.judge.verdict import Status, Verdict
-from sbpcheck.oracle.tensors.dtypes import Array, dtype_name, same
+from sbpcheck.oracle.tensors.dtypes import Array, dtype_name
 from sbpcheck.oracle.tensors.layout import PAVG, P
 from sbpcheck.oracle.tensors.sharding import misfits, reduced_groups, unequal_replicas
 from sbpcheck.oracle.tensors.splits import regions, window
@@ -43,43 +45,56 @@ def random_form_faults(name: str, want: TensorType, claims: Claims, rule: str) -
 
 
 def faults_of(
-    role: str, name: str, want: Reference, claims: Claims, sources: Sequence[Source], rule: str
+    role: str,
+    name: str,
+    want: Reference,
+    claims: Claims,
+    sources: Sequence[Source],
+    rule: str,
+    redraw: Redraw | None = None,
 ) -> Iterator[Verdict]:
-    """Faults in one tensor that may be in any valid form of its right value."""
+    """Faults in one tensor that may be in any valid form of its right value; or else a pass.
+
+    With no `redraw`, its noise is one rounding.
+    """
     yield from form_faults(role, name, want.type, claims, rule)
     got = joined(claims, want.type)
     shares = got.type.known_layout.parts(got.type.mesh, P, PAVG)
     if want.type.layout is None and shares.bit_count() > 1:
         # The backend chose summands, and may have made them by a division that rounds.
         want = want.divided_among(shares)
-    held, undecided = regions(got.type, rule), False
-    for ranks, value in sorted(reduced_groups(got), key=lambda group: min(group[0])):
-        pick = partial(window, region=held[ranks[0]])
-        if same(value, pick(want.value)):
-            continue
-        undecided = want.too_wide
-        if (rejected := want.rejects(value, pick)).any():
+    held, groups = regions(got.type, rule), sorted(reduced_groups(got), key=lambda x: min(x[0]))
+    compared = compare(
+        want, [(held[ranks[0]], value) for ranks, value in groups], redraw or (lambda _: want)
+    )
+    for (ranks, value), rejected in zip(groups, compared.rejected, strict=True):
+        if rejected.any():
             reason, *details = describe_difference(
-                name, got, ranks, value, want, rejected, sources=sources, rule=rule
+                name, got, ranks, value, compared.want, rejected, sources=sources, rule=rule
             )
-            excerpt = _excerpt(name, got, want, rule)
-            yield wrong_tensor(role, "values", reason, *details, excerpt=excerpt)
+            excerpt = _excerpt(name, got, [ranks for ranks, _ in groups], compared, rule)
+            fault = wrong_tensor(role, "values", reason, *details, excerpt=excerpt)
+            yield replace(fault, basis=compared.basis)
     for problem in unequal_replicas(got):
         yield wrong_tensor(role, "replicas", f"in {name} ({got.type.layout}), {problem}")
-    if undecided:
-        reason = (
-            f"in {dtype_name(got.type.dtype)}, {name} overflows, underflows or adds too many terms "
-            "to tell rounding from a fault; use a wider dtype, other data or fewer terms"
-        )
-        yield Verdict(Status.NOT_RUN, reason, symptom="too many terms")
+    if compared.tells:
+        yield Verdict(Status.PASS, basis=compared.basis)
+        return
+    reason = (
+        f"in {dtype_name(got.type.dtype)}, {name} overflows, or is so close to its rounding noise "
+        "that zeros or half of it would pass too; use a wider dtype, other data or another seed="
+    )
+    yield Verdict(Status.NOT_RUN, reason, symptom="no power", basis=compared.basis)
 
 
-def _excerpt(name: str, got: Sharded, want: Reference, rule: str) -> Excerpt:
+def _excerpt(
+    name: str, got: Sharded, groups: Sequence[Sequence[int]], compared: Comparison, rule: str
+) -> Excerpt:
     held, wants, masks = regions(got.type, rule), dict[int, Array](), dict[int, Array]()
-    for ranks, value in reduced_groups(got):
-        pick = partial(window, region=held[ranks[0]])
-        wants |= dict.fromkeys(ranks, pick(want.value))
-        masks |= dict.fromkeys(ranks, want.rejects(value, pick))
+    for ranks, rejected in zip(groups, compared.rejected, strict=True):
+        right = window(compared.want.value, held[ranks[0]])
+        wants |= dict.fromkeys(ranks, right)
+        masks |= dict.fromkeys(ranks, np.broadcast_to(rejected, right.shape))
     return excerpt_of(name, got, wants, masks, rule)
 
 
@@ -134,8 +149,10 @@ def wrong_tensor(
     role: str, aspect: str, reason: str, *details: str, excerpt: Excerpt | None = None
 ) -> Verdict:
     """`role` is what the tensor is to the case, such as "result" or "gradient"."""
-    return Verdict(Status.WRONG, reason, details, f"{role} {aspect}", aspect, excerpt=excerpt)
+    return Verdict(
+        Status.WRONG, reason, details, f"{role} {aspect}", aspect, excerpt=excerpt, basis="exact"
+    )
 
 
 def wrong(symptom: str, reason: str) -> Verdict:
-    return Verdict(Status.WRONG, reason, symptom=symptom)
+    return Verdict(Status.WRONG, reason, symptom=symptom, basis="exact")

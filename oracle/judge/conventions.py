@@ -26,6 +26,8 @@ class Conventions(Struct, frozen=True, kw_only=True):
     start: Literal["refuse", "clamp"] | None = None
     integer_sum: Literal["i64", "same"] = "i64"
     argmax: Literal["i64", "i32"] = "i64"
+    # What a rank adds up f16 and bf16 in: f32, or the same dtype. The latter widens the noise.
+    accumulation: Literal["f32", "same"] = "f32"
     # Whether one seed gives the same global random tensor in every layout.
     layout_invariant_rng: bool = False
     # What a token loader rounds when it splits a file's sequences.

@@ -1,26 +1,31 @@
 """From the faults that a case's checks find to its verdict."""
 
 from collections.abc import Iterator
+from typing import get_args
 
 import numpy as np
 
 from sbpcheck.oracle.errors import PropertyError, RefusalError, UndecidableError, UnjudgeableError
 from sbpcheck.oracle.judge.claims import wrong
-from sbpcheck.oracle.judge.verdict import Status, Verdict
+from sbpcheck.oracle.judge.verdict import Basis, Status, Verdict, is_failure
+
+_BASES: tuple[Basis, ...] = get_args(Basis)
 
 
-def first_fault(faults: Iterator[Verdict]) -> Verdict | None:
-    """The first failure; or else a `not_run`, if some check could not tell.
+def verdict_of(checks: Iterator[Verdict]) -> Verdict:
+    """The first failure; or else a `not_run`, if some check could not tell; or else a pass.
 
-    The faults are taken one by one, so each check may rely on those before it having passed.
+    The checks are taken one by one, so each may rely on those before it having passed. One that
+    passes need yield nothing, unless its basis is weaker than `exact`.
     """
-    undecided = None
+    undecided, weakest = None, 0
     try:
         with np.errstate(all="ignore"):
-            for fault in faults:
-                if fault.status != Status.NOT_RUN:
-                    return fault
-                undecided = undecided or fault
+            for check in checks:
+                if is_failure(check.status) or check.status == Status.UNSUPPORTED:
+                    return check
+                undecided = undecided or (check if check.status == Status.NOT_RUN else None)
+                weakest = max(weakest, _BASES.index(check.basis or "exact"))
     except RefusalError as error:
         return wrong("not refused", f"every rank accepted what must be refused: {error}")
     except PropertyError as error:
@@ -30,7 +35,7 @@ def first_fault(faults: Iterator[Verdict]) -> Verdict | None:
     except UndecidableError as error:
         reason = f"{error}; use a wider dtype or another seed="
         return Verdict(Status.NOT_RUN, reason, symptom="too close")
-    return undecided
+    return undecided or Verdict(Status.PASS, basis=_BASES[weakest])
 
 
 def unjudgeable(error: UnjudgeableError) -> Verdict:

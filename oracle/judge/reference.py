@@ -9,10 +9,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sbpcheck.oracle.tensors.dtypes import Array, DType, differs, float_info, precision, widen
+from sbpcheck.oracle.tensors.dtypes import Array, DType, differs, float_info, precision, same, widen
 from sbpcheck.oracle.tensors.layout import PAVG, P
 from sbpcheck.oracle.tensors.splits import regions, window
 from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
+
+# No sum errs by e to this power times its terms. An infinite error is kept for what is open.
+_MOST_GROWTH = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +25,7 @@ class Terms:
     size: Array  # the sum of their absolute values
     grain: Array  # a power of two that divides them all, or 0 if none is known to
     error: Array  # the most that rounding can have moved their sum
+    count: Array | int = 1  # how many of them the last op added up, at the most
 
     @staticmethod
     def single(value: Array) -> "Terms":
@@ -73,7 +77,9 @@ class Reference:
         """A value that is no sum: the result of an op that needs its operand reduced."""
         value, error = np.asarray(value), np.asarray(error, np.float64)
         if not error.any():
-            return Reference(result, value.astype(result.dtype))
+            own = value.astype(result.dtype)
+            if result.kind != "float" or same(own, value):  # With noise, it has more bits.
+                return Reference(result, own)
         size = np.nan_to_num(np.abs(widen(value).astype(np.float64)), posinf=0)
         return Reference(result, value, Terms(size, np.zeros(size.shape), _known(error)))
 
@@ -130,7 +136,8 @@ class Reference:
             # The second unit is for the reference's own arithmetic; `flushed` is for subnormals.
             unit = 2.0**-bits + float(np.finfo(precise_dtype(dtype)).eps) / 2
             flushed = roundings * float(info.tiny)
-            added = np.expm1(roundings * np.log1p(unit)) * (terms.size + terms.error) + flushed
+            growth = np.expm1(min(roundings * np.log1p(unit), _MOST_GROWTH))
+            added = growth * (terms.size + terms.error) + flushed
             error = _known(terms.error + np.where(exact, 0.0, added))
             error = np.where(one_sign > float(info.max), np.inf, error)
             error = np.where(np.isfinite(value), error, terms.error)
@@ -145,16 +152,6 @@ class Reference:
         with np.errstate(invalid="ignore", over="ignore"):
             near = np.abs(got.astype(np.result_type(want, np.float64)) - want) <= error
         return np.asarray(differs(got, want) & ~near & (error < np.inf))
-
-    @property
-    def too_wide(self) -> bool:
-        """Whether the bounds are so wide that even a lost half of the terms would lie inside."""
-        if self.terms is None or self.type.kind != "float":
-            return False
-        bounded = self.terms.error < np.inf  # The others are open choices.
-        with np.errstate(over="ignore"):
-            size = self.terms.size.sum(where=bounded)
-            return bool(not bounded.any() or 0 < size < 2 * self.terms.error.sum(where=bounded))
 
 
 def precise_dtype(dtype: DType) -> DType:
@@ -214,7 +211,9 @@ def summed(
     size, error = add(*(t.size for t in terms)), add(*(t.error for t in terms))
     value = np.asarray(add(*(x.precise for x in operands)))
     total = Reference(result, value, partial=result.mesh.size > 1)
-    return total.rounded(Terms(size, grain, error), max(most - 1, 0) + rank_additions(*operands))
+    return total.rounded(
+        Terms(size, grain, error, max(most, 1)), max(most - 1, 0) + rank_additions(*operands)
+    )
 
 
 _FIELDS = ("size", "grain", "error")

@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from typing import Literal, TypeAlias
 
 from sbpcheck.oracle.judge.excerpts import Excerpt
+
+# What a result's numbers were held to, from the strongest to the weakest.
+Basis: TypeAlias = Literal["exact", "bound", "measured"]
 
 
 class Status(str, Enum):
@@ -42,3 +46,6 @@ class Verdict:
     indirect: bool = False
     steps: int = 0  # if it is the verdict of just these first steps, as the rest was refused
     excerpt: Excerpt | None = None  # of the tensor that has wrong elements
+    # That of the check that failed, or the weakest of all. None if there was no result to judge.
+    basis: Basis | None = None
+    refused: bool = False  # It passes by raising, as its call is illegal.

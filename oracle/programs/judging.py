@@ -18,16 +18,18 @@ from sbpcheck.oracle.judge.claims import (
     wrong,
     wrong_tensor,
 )
+from sbpcheck.oracle.judge.comparing import with_power
 from sbpcheck.oracle.judge.differences import describe_overwrite
 from sbpcheck.oracle.judge.excerpts import excerpt_of
-from sbpcheck.oracle.judge.faults import first_fault, unjudgeable
+from sbpcheck.oracle.judge.faults import unjudgeable, verdict_of
 from sbpcheck.oracle.judge.feed import Feed
 from sbpcheck.oracle.judge.patterns import find_pattern
 from sbpcheck.oracle.judge.randomness import Draws
 from sbpcheck.oracle.judge.reference import Reference
 from sbpcheck.oracle.judge.verdict import Status, Verdict
+from sbpcheck.oracle.ops.noisy import Noisy
 from sbpcheck.oracle.ops.registry import OPS
-from sbpcheck.oracle.programs.evaluation import evaluate
+from sbpcheck.oracle.programs.evaluation import evaluate, redraws
 from sbpcheck.oracle.programs.graph import Graph
 from sbpcheck.oracle.programs.observation import Observation
 from sbpcheck.oracle.tensors.dtypes import Array, differs, same
@@ -39,7 +41,10 @@ from sbpcheck.oracle.tensors.tensor import Sharded
 def program_faults(graph: Graph, feed: Feed, records: Sequence[Record]) -> Iterator[Verdict]:
     seen = Observation.of(records)
     # Nearly all results are exact, and need no bounds worked out.
-    if first_fault(_faults(graph, feed, seen, strict=True)):
+    verdict = verdict_of(_faults(graph, feed, seen, strict=True))
+    if verdict.status == Status.PASS:
+        yield verdict
+    else:
         yield from _faults(graph, feed, seen, strict=False)
 
 
@@ -57,7 +62,9 @@ def due_refusal(graph: Graph, feed: Feed, steps_done: int | None) -> Verdict | N
         return unjudgeable(error)
     except RefusalError as error:
         if steps_done is not None:
-            return Verdict(Status.PASS, f"refused, as it must be: {error}")
+            return Verdict(
+                Status.PASS, f"refused, as it must be: {error}", basis="exact", refused=True
+            )
     except UndecidableError:
         pass
     return None
@@ -70,6 +77,7 @@ def _faults(graph: Graph, feed: Feed, seen: Observation, strict: bool) -> Iterat
         yield from random_form_faults(labels[n], graph.values[n].type, read[n], feed.rule)
         drawn[n] = combine(joined(read[n], graph.values[n].type), feed.rule)
     outputs, gradients = evaluate(graph, feed, strict, drawn)
+    redraw = redraws(graph, feed, strict, drawn)
     several = len(graph.inputs) > 1
     inputs = {n: f"input _{n}" if several else "input" for n in graph.inputs}
     names = [*inputs.values(), "cotangent"][: len(feed.tensors)]
@@ -85,9 +93,11 @@ def _faults(graph: Graph, feed: Feed, seen: Observation, strict: bool) -> Iterat
             (role, name, want if updated else replace(want, type=graph.gradient_type(n)), claims)
         )
     for position, (role, name, want, claims) in enumerate(results):
-        for fault in faults_of(role, name, want, claims, sources, feed.rule):
+        for fault in faults_of(role, name, want, claims, sources, feed.rule, redraw(position)):
             if not strict and fault.aspect == "values":
                 want_for = partial(_reference, graph, drawn, position)
+                if fault.basis == "measured":
+                    want = with_power(want, redraw(position))
                 pattern = find_pattern(joined(claims, want.type), want, feed, names, want_for)
                 fault = replace(fault, details=(*fault.details, *filter(None, [pattern])))
             yield fault
@@ -100,15 +110,26 @@ def _faults(graph: Graph, feed: Feed, seen: Observation, strict: bool) -> Iterat
         if position in overwritten:
             if (result := overwritten[position]) is not None:
                 yield from faults_of(
-                    "input", afterwards, wanted[result], claims, sources, feed.rule
+                    "input",
+                    afterwards,
+                    wanted[result],
+                    claims,
+                    sources,
+                    feed.rule,
+                    redraw(graph.outputs.index(result)),
                 )
             continue
         if any(claim.indirect for claim in claims.values()):  # Only its value can be seen.
             want = Reference.of_input(value, before, feed.rule)
-            yield from faults_of("input", afterwards, want, claims, sources, feed.rule)
+            with_noise = partial(_with_noise, want, feed)
+            yield from faults_of("input", afterwards, want, claims, sources, feed.rule, with_noise)
             continue
         yield from form_faults("input", afterwards, before.type, claims, feed.rule)
         yield from _overwrites(name, before, joined(claims, before.type), feed.rule)
+
+
+def _with_noise(x: Reference, feed: Feed, draw: int) -> Reference:
+    return Noisy(draw, feed.conventions).rounded(x)
 
 
 def _overwrites(name: str, before: Sharded, now: Sharded, rule: str) -> Iterator[Verdict]:

@@ -2,7 +2,7 @@
 
 SETUPS = {
     "flattened": "the mesh's axes have also been flattened into one, on which no tensor lies",
-    "sliced": "the mesh was sliced from a larger one, whose other slices do the same work",
+    "sliced": "the mesh was sliced by name from one with more axes",
     "async": "casts do not wait for their collectives",
     "planner": "the framework's other planner chooses the collectives",
 }

@@ -79,6 +79,11 @@ def precision(dtype: DType) -> int:
     return int(float_info(dtype).nmant) + 1
 
 
+def accumulator(dtype: DType) -> DType:
+    """What kernels add up in: f32 for the 16-bit floats."""
+    return np.dtype(np.float32) if kind_of(dtype) == "float" and dtype.itemsize == 2 else dtype
+
+
 def bounds(dtype: DType) -> tuple[Any, Any]:
     """The values that nothing in this dtype lies below, and above."""
     match kind_of(dtype):

@@ -101,6 +101,14 @@ class Layout(tuple[Entry, ...]):
         strided = [axis for axis, entry in enumerate(self) if isinstance(entry, Strided)]
         return [axis for axis in range(len(self)) if axis not in strided] + strided[::-1]
 
+    def without_unit_axes(self, mesh: Mesh) -> "Layout":
+        """With B on each axis of size 1, along which every entry means the same."""
+        entries = [entry if size > 1 else B for entry, size in zip(self, mesh.shape, strict=True)]
+        for axis, entry in reversed(list(enumerate(entries))):
+            if isinstance(entry, Strided) and Split(entry.dim) not in entries[axis:]:
+                entries[axis] = Split(entry.dim)
+        return Layout(entries)
+
     def is_strided(self) -> bool:
         return any(isinstance(entry, Strided) for entry in self)
 

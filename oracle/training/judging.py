@@ -1,9 +1,9 @@
 """Is each step of a training run what one device makes of the backend's own previous state?"""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache, lru_cache, partial
 from itertools import combinations, product
-from typing import Any
 
 import numpy as np
 
@@ -16,11 +16,12 @@ from sbpcheck.oracle.judge.claims import (
     wrong,
     wrong_tensor,
 )
+from sbpcheck.oracle.judge.comparing import MANY_DRAWS, Redraw, with_power
 from sbpcheck.oracle.judge.feed import Feed
-from sbpcheck.oracle.judge.reference import Reference, Terms
+from sbpcheck.oracle.judge.reference import Reference
 from sbpcheck.oracle.judge.verdict import Verdict
-from sbpcheck.oracle.ops.calls import Calls
-from sbpcheck.oracle.ops.references import reference_of
+from sbpcheck.oracle.ops.noisy import Noisy
+from sbpcheck.oracle.ops.references import BOUNDS, Bounds
 from sbpcheck.oracle.ops.tape import TapeEngine
 from sbpcheck.oracle.tensors.dtypes import Array, widen
 from sbpcheck.oracle.tensors.layout import Layout, Split
@@ -28,23 +29,15 @@ from sbpcheck.oracle.tensors.mesh import Mesh, name_ranks
 from sbpcheck.oracle.tensors.sharding import combine
 from sbpcheck.oracle.tensors.splits import overlap, regions
 from sbpcheck.oracle.tensors.tensor import TensorType
-from sbpcheck.oracle.training.description import Parameter, Training
+from sbpcheck.oracle.training.description import Training
 from sbpcheck.oracle.training.loop import Loop
 from sbpcheck.oracle.training.progress import (
-    EVALUATION,
-    LOSS,
-    NORM,
     Microbatch,
     draw_name,
     part_name,
     unpack_feed,
 )
-
-# Machinery weighs and averages over ranks and microbatches in ways of its own.
-_AVERAGING_ROUNDINGS = 16
-# Frameworks keep rates, betas and loss scales in f32, whatever the dtype of the tensors.
-_SETTING_ERROR = 2.0**-22
-_CLIPPING_EPS = 1e-6  # PyTorch and OneFlow add this to the norm.
+from sbpcheck.oracle.training.replay import Replay, Wanted
 
 
 def training_faults(
@@ -68,57 +61,39 @@ class Run:
         self.graph, self.training, self.rule = training.graph, training, feed.rule
         fed = [Reference(x.type, value) for x, value in zip(feed.tensors, feed.values, strict=True)]
         variables, one, self.microbatches = unpack_feed(self.training, fed, counts)
-        self._setting_error = _SETTING_ERROR * self.training.optimizer.sensitivity
-        self.loop = Loop(training, TapeEngine(reference_of), variables, one)
+        self.loop = Loop(training, TapeEngine(BOUNDS.apply), variables, one)
+        self.conventions = feed.conventions
         self.record: Record = {}
 
     def faults(self, step: int, record: Record) -> Iterator[Verdict]:
         self.record, size = record, self.training.accumulate
         microbatches = self.microbatches[step * size :][:size]
         yield from self._draw_faults(microbatches)
-        if step == self.training.steps:
-            yield from self._faults("evaluation", EVALUATION, self.loop.evaluate(*microbatches))
-            return
+        replay, redraw = self._replay(BOUNDS), self._redraws(microbatches)
+        for wanted in replay.wanted(microbatches):
+            judge = self._promised if wanted.promise else self._faults
+            yield from judge(wanted, partial(redraw, wanted.name))
+        self.loop = replay.loop
+        if step < self.training.steps:
+            yield from self._hoarding_faults()
 
-        loss, gradients = self.loop.accumulate(microbatches)
-        yield from self._faults("loss", LOSS, _averaged(loss))
-        for p in self.training.parameters:
-            name, gradients[p.name] = part_name("gradient", p.name), _averaged(gradients[p.name])
-            if self.training.loss_scale != 1:
-                gradients[p.name] = _widened(gradients[p.name], _SETTING_ERROR)
-            if name in record:
-                yield from self._promised("gradient", name, gradients[p.name], p, p.gradient)
-                gradients[p.name] = self._own(name, gradients[p.name].type)
-        if self.training.clip:
-            norm = self.loop.norm(gradients)
-            if NORM in record:
-                yield from self._faults("norm", NORM, norm := _averaged(norm))
-                norm = self._own(NORM, norm.type)
-            gradients = self.loop.clipped(gradients, _widened(norm, absolute=_CLIPPING_EPS))
-        yield from self._update_faults(gradients)
-        for buffer in self.training.buffers:
-            want = _widened(self.loop.variables[buffer.name], _SETTING_ERROR)
-            yield from self._faults("buffer", buffer.name, _averaged(want))
-            self.loop.variables[buffer.name] = self._own(buffer.name, want.type)
+    def _replay(self, engine: Bounds) -> Replay:
+        return Replay(self.loop, engine, self.record.keys(), self._own)
 
-    def _update_faults(self, gradients: Mapping[str, Reference]) -> Iterator[Verdict]:
-        loop, before = self.loop, dict(self.loop.variables)
-        exact, inexact = loop.ops, Calls(self._with_inexact_settings)
-        loop.ops = inexact
-        loop.update(gradients)
-        loop.ops = exact
-        for p in self.training.parameters:
-            for at, part in enumerate(self.training.optimizer.state):
-                name, want = part_name(part, p.name), loop.state[p.name][at]
-                yield from self._promised("state", name, want, p, p.state)
-                loop.state[p.name][at] = self._own(name, want.type)
-            want, own = loop.variables[p.name], loop.type_of(p).known_layout
-            if state := loop.state[p.name]:  # Adam would magnify the bound of a small gradient.
-                optimizer = self.training.optimizer
-                want = optimizer.moved(inexact, before[p.name], state, loop.steps_done)
-            yield from self._promised("parameter", p.name, want, p, own, before[p.name].value)
-            loop.variables[p.name] = self._own(p.name, want.type)
-        yield from self._hoarding_faults()
+    def _redraws(
+        self, microbatches: Sequence[Microbatch[Reference]]
+    ) -> Callable[[str, int], Reference]:
+        """Each draw replays the step just as far as the tensor that is being judged."""
+
+        @cache
+        def replayed(draw: int) -> Iterator[Wanted]:
+            return self._replay(Noisy(draw, self.conventions)).wanted(microbatches)
+
+        @lru_cache(maxsize=1 + MANY_DRAWS)
+        def redraw(name: str, draw: int) -> Reference:
+            return next(each.want for each in replayed(draw) if each.name == name)
+
+        return redraw
 
     def _hoarding_faults(self) -> Iterator[Verdict]:
         """To share out whole parameters is no split if one rank gets them all."""
@@ -130,11 +105,6 @@ class Run:
                 for rank in sorted(set.intersection(*owners)):
                     reason = f"rank {rank} holds the {part} of every parameter, which must be split"
                     yield wrong_tensor("state", "layout", reason)
-
-    def _with_inexact_settings(self, op: str, *operands: Reference, **arguments: Any) -> Reference:
-        result: Reference = reference_of(op, *operands, **arguments)
-        scaled = op == "mul" and "scalar" in arguments
-        return _widened(result, self._setting_error) if scaled else result
 
     def _draw_faults(self, microbatches: list[Microbatch[Reference]]) -> Iterator[Verdict]:
         """What is drawn must be a tensor in range. It then fills its field."""
@@ -148,21 +118,17 @@ class Run:
                     yield wrong("range", f"{name} are not all from 0 up to {field.below}")
             microbatches[at] = replace(microbatch, fields=fields)
 
-    def _promised(
-        self,
-        role: str,
-        name: str,
-        want: Reference,
-        parameter: Parameter,
-        layout: Layout,
-        before: Array | None = None,
-    ) -> Iterator[Verdict]:
+    def _promised(self, wanted: Wanted, redraw: Redraw) -> Iterator[Verdict]:
         """With ops it has just that layout. Machinery must split it where that layout does."""
+        assert wanted.promise is not None
+        role, name, (parameter, layout) = wanted.role, wanted.name, wanted.promise
         promised = self.loop.type_of(parameter).laid_out(layout)
         if not self.training.native:
-            yield from self._faults(role, name, replace(want, type=promised), before)
+            yield from self._faults(
+                replace(wanted, want=replace(wanted.want, type=promised)), redraw
+            )
             return
-        yield from self._faults(role, name, want, before)
+        yield from self._faults(wanted, redraw)
         claims = self._claims(name, promised)
         got = joined(claims, next(iter(claims.values())).type).type
         if any(claim.indirect for claim in claims.values()):
@@ -182,9 +148,8 @@ class Run:
                             f"({got.layout}), which must be split between them",
                         )
 
-    def _faults(
-        self, role: str, name: str, want: Reference, before: Array | None = None
-    ) -> Iterator[Verdict]:
+    def _faults(self, wanted: Wanted, redraw: Redraw) -> Iterator[Verdict]:
+        role, name, want = wanted.role, wanted.name, wanted.want
         claims = self._claims(name, want.type)
         mesh = next(iter(claims.values())).type.mesh if self._owned(name) else want.type.mesh
         if lacking := set(mesh.ranks) - claims.keys():
@@ -193,8 +158,12 @@ class Run:
         want = replace(
             want, type=replace(want.type, mesh=mesh, layout=None if free else want.type.layout)
         )
-        for fault in faults_of(role, name, want, claims, [], self.rule):
-            hints = _multiple(self._own(name, want.type), want, before) if fault.excerpt else ()
+        for fault in faults_of(role, name, want, claims, [], self.rule, redraw):
+            if fault.excerpt and fault.basis == "measured":
+                want = with_power(want, redraw)
+            hints = (
+                _multiple(self._own(name, want.type), want, wanted.before) if fault.excerpt else ()
+            )
             yield replace(fault, details=(*fault.details, *hints))
 
     def _owned(self, name: str) -> bool:
@@ -222,16 +191,6 @@ class Run:
         got = joined(claims, next(iter(claims.values())).type)
         own = Reference.of_input(combine(got, self.rule), got, self.rule)
         return replace(own, type=like, partial=own.partial and got.type.mesh == like.mesh)
-
-
-def _averaged(x: Reference) -> Reference:
-    return x.rounded(replace(x.as_terms, grain=np.zeros(x.type.shape)), _AVERAGING_ROUNDINGS)
-
-
-def _widened(x: Reference, relative: float = 0, absolute: float = 0) -> Reference:
-    terms = x.as_terms
-    error = terms.error + relative * terms.size + absolute
-    return replace(x, terms=Terms(terms.size, np.zeros(x.type.shape), error))
 
 
 def _multiple(got: Reference, want: Reference, before: Array | None) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The command line. Each command has a module of its own name."""
 
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
@@ -19,6 +20,7 @@ from sbpcheck.cli import (
     shrink,
     tokens,
 )
+from sbpcheck.cli.exits import one_line_errors
 from sbpcheck.cli.list import list_cases
 from sbpcheck.cli.map import map_ranks
 
@@ -30,20 +32,24 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("run")(run.run)
-app.command("list")(list_cases)
-app.command("explain")(explain.explain_case)
-app.command("repro")(repro.repro)
-app.command("plan")(plan.plan)
-app.command("map")(map_ranks)
-app.command("tokens")(tokens.tokens)
-app.command("shrink")(shrink.shrink_case)
-app.command("fuzz")(fuzz.fuzz)
-app.command("bench")(bench.bench)
-app.command("expect")(expect.expect)
-app.command("diff")(diff.diff)
-app.command("merge")(merge.merge)
-app.command("report")(report.report)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "run": run.run,
+    "list": list_cases,
+    "explain": explain.explain_case,
+    "repro": repro.repro,
+    "plan": plan.plan,
+    "map": map_ranks,
+    "tokens": tokens.tokens,
+    "shrink": shrink.shrink_case,
+    "fuzz": fuzz.fuzz,
+    "bench": bench.bench,
+    "expect": expect.expect,
+    "diff": diff.diff,
+    "merge": merge.merge,
+    "report": report.report,
+}
+for _name, _command in _COMMANDS.items():
+    app.command(_name)(one_line_errors()(_command))
 
 
 def _show_version(wanted: bool) -> None:

@@ -15,7 +15,7 @@ from sbpcheck.cli import options
 from sbpcheck.cli.exits import one_line_errors, stop_on_signals
 from sbpcheck.cli.output import DEFAULT_OUT, output_folder
 from sbpcheck.gate.expectations import Gate
-from sbpcheck.gate.reading import expectations_path, read_expectations
+from sbpcheck.gate.reading import chosen_expectations
 from sbpcheck.oracle import InputError
 from sbpcheck.ranks.devices import DeviceRequest
 from sbpcheck.ranks.multihost import agent
@@ -113,9 +113,10 @@ def bench(
             say(case.id for case in cases)
             return
         limit = default_timeout(cases) if timeout is None else timeout
-        modes, path = split_names(mode or []), expectations_path(expect, backend)
+        modes = split_names(mode or [])
         session = stack.enter_context(Session(backend, device, modes, limit, share_gpus, world))
-        gate = Gate(read_expectations(path) if path else None, session.backend)
+        _, expectations = chosen_expectations(expect, backend, lambda: session.backend.version)
+        gate = Gate(expectations, session.backend)
         benchmarks = plan(session, gate, cases)
         folder = stack.enter_context(output_folder(out))
         run = run_rounds(session, benchmarks, rounds, folder, base)

@@ -3,7 +3,7 @@
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -12,7 +12,7 @@ import typer
 from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.oracle import InputError
 from sbpcheck.reports.results import Results, exit_code
-from sbpcheck.reports.terminal import say
+from sbpcheck.reports.terminal import OutputError, say
 from sbpcheck.reports.text import printable, summary_lines
 
 BAD_INPUT, CANNOT_RUN = 2, 3
@@ -26,6 +26,8 @@ def one_line_errors() -> Iterator[None]:
         _fail(str(error), BAD_INPUT)
     except CannotRunError as error:
         _fail(str(error), CANNOT_RUN)
+    except OutputError as error:
+        _fail(f"{error}; make room for it, and try again", CANNOT_RUN)
     except OSError as error:
         _fail(f"{error}; free what this machine is short of, and try again", CANNOT_RUN)
     except KeyboardInterrupt:
@@ -50,5 +52,6 @@ def end_with_summary(results: Results, path: Path) -> NoReturn:
 
 
 def _fail(message: str, code: int) -> NoReturn:
-    print(f"sbpcheck: {printable(message)}", file=sys.stderr)
+    with suppress(OSError):  # It may go to the same full disk.
+        print(f"sbpcheck: {printable(message)}", file=sys.stderr)
     raise typer.Exit(code)

@@ -13,7 +13,7 @@ from sbpcheck.cli import options
 from sbpcheck.cli.exits import one_line_errors, stop_on_signals
 from sbpcheck.cli.output import DEFAULT_OUT, output_folder
 from sbpcheck.cli.shrink import shrunk_lines
-from sbpcheck.gate.reading import expectations_path, read_expectations
+from sbpcheck.gate.reading import chosen_expectations
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.judge.verdict import Status
 from sbpcheck.ranks.session import Session
@@ -56,9 +56,8 @@ def fuzz(
         options.check_seconds(seconds)
         if max_ranks < 1:
             raise InputError(f"--max-ranks is {max_ranks}; use 1 or more")
-        path = expectations_path(expect, backend)
-        expectations = read_expectations(path) if path else None
         with Session(backend, device, split_names(mode or []), timeout, share_gpus) as session:
+            _, expectations = chosen_expectations(expect, backend, lambda: session.backend.version)
             session.wait_until_loaded()
             search, began, whole = Search(session, expectations), time.monotonic(), False
             with output_folder(out) as folder, suppress(KeyboardInterrupt):

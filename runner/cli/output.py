@@ -1,14 +1,15 @@
 """Taking hold of the folder that `--out` names."""
 
 import errno
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.oracle import InputError
-from sbpcheck.reports.folder import Folder
+from sbpcheck.reports.folder import Folder, is_stale
+from sbpcheck.reports.results import FILE_NAME
 
 DEFAULT_OUT = Path("sbpcheck-results")
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -37,3 +38,23 @@ def output_folder(out: Path | None) -> Iterator[Folder]:
         if error.errno in _NO_WAY:
             raise InputError(f"{cause}; give another --out") from None
         raise
+
+
+@contextmanager
+def superseding(out: Path, even_by_bad_input: bool) -> Iterator[None]:
+    """If the run inside gives no results, those in the folder must not pass for its own."""
+    marks = (out / FILE_NAME).exists() and not is_stale(out)
+    if marks:
+        _with_folder(out, Folder.mark_stale)
+    try:
+        yield
+    except InputError:
+        if marks and not even_by_bad_input:
+            _with_folder(out, Folder.unmark_stale)
+        raise
+
+
+def _with_folder(out: Path, change: Callable[[Folder], None]) -> None:
+    """A folder that is in use, or cannot be written to, is reported when the run takes it."""
+    with suppress(OSError), closing(Folder(out)) as folder:
+        change(folder)

@@ -10,15 +10,15 @@ import typer
 from sbpcheck.backends.registry import DEFAULT
 from sbpcheck.cli import options
 from sbpcheck.cli.exits import end_with_summary, one_line_errors, stop_on_signals
-from sbpcheck.cli.output import DEFAULT_OUT, output_folder
-from sbpcheck.gate.reading import expectations_path, read_expectations
+from sbpcheck.cli.output import DEFAULT_OUT, output_folder, superseding
+from sbpcheck.gate.reading import chosen_expectations
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.judge.verdict import Status
 from sbpcheck.ranks.devices import DeviceRequest
 from sbpcheck.ranks.multihost import agent
 from sbpcheck.ranks.multihost.rendezvous import Rendezvous
 from sbpcheck.ranks.session import DEFAULT_TIMEOUT, Session
-from sbpcheck.reports.results import CaseResult, Results, read_results
+from sbpcheck.reports.results import Results, read_results
 from sbpcheck.run.request import DEFAULT_SHRINK, Request, run_request
 from sbpcheck.selection.cases import Selection, split_names
 
@@ -79,29 +79,35 @@ def run(
         if world and world.rank:
             agent.serve(world, backend.strip(), asked.kind)
             return
-        modes = split_names(mode or [])
+        numbers = _parse_part(part)
+        stack.enter_context(superseding(out or DEFAULT_OUT, even_by_bad_input=numbers[1] > 1))
+        modes, failed = split_names(mode or []), list[tuple[str, str]]()
         if last_failed:
             if patterns or cases:
                 raise InputError("--last-failed selects the cases itself; drop the ids or --cases")
             failed = _last_failures(out or DEFAULT_OUT, backend, asked.kind)
-            patterns, modes = [c.id for c in failed], modes or sorted({c.mode for c in failed})
+            patterns = [name for name, _ in failed]
+            modes = modes or sorted({each for _, each in failed})
         # First, so that the framework loads while the cases are selected.
         sessions = [
             stack.enter_context(Session(backend, device, modes, timeout, share_gpus, world))
             for _ in range(jobs)
         ]
-        numbers, path = _parse_part(part), expectations_path(expect, backend)
-        expectations = read_expectations(path) if path else None
         selection = Selection(
             patterns or (), cases or (), suite or (), mesh or (), tag or (), level, seed, max_ranks
         )
         selected = selection.cases()
+        path, expectations = chosen_expectations(
+            expect, backend, lambda: sessions[0].backend.version
+        )
         sessions[0].wait_until_loaded()
 
         folder = stack.enter_context(output_folder(out))
         earlier = _unfinished(folder.results_path) if resume else None
         whole = selection.whole_level(selected)
-        request = Request(selected, whole, seed, numbers, expectations, path, earlier, shrink)
+        request = Request(
+            selected, whole, seed, numbers, expectations, path, earlier, shrink, failed
+        )
         results = run_request(sessions, request, folder)
     end_with_summary(results, folder.results_path)
 
@@ -121,13 +127,16 @@ def _unfinished(path: Path) -> Results | None:
     return earlier
 
 
-def _last_failures(folder: Path, backend: str, device: str) -> list[CaseResult]:
+def _last_failures(folder: Path, backend: str, device: str) -> list[tuple[str, str]]:
+    """With those that an earlier `--last-failed` did not get to."""
     last = read_results(folder)
     # The user names the backend, as a file must not decide what gets imported.
     ran = f"--backend {last.backend.option or last.backend.name} --device {last.backend.device}"
     if ran.lower() != f"--backend {backend.strip()} --device {device.strip()}".lower():
         raise InputError(f"the last run in {folder} was of another backend or device; give {ran}")
-    failed = [case for case in last.cases if case.surprise]
+    judged = {case.key for case in last.cases if case.status != Status.NOT_RUN}
+    failed = [case.key for case in last.cases if case.surprise]
+    failed += [key for key in last.plan.retried if key not in judged]
     if not failed:
         raise InputError(f"no case failed the gate in {folder}; drop --last-failed")
     return failed

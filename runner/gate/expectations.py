@@ -1,52 +1,40 @@
 """What a backend is expected to do, and the gate that holds each result to that."""
 
-import re
-from collections.abc import Callable, Collection, Mapping
+import hashlib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from sbpcheck.gate.matching import Patterns, has_layouts, message_of, says
 from sbpcheck.oracle.cases.sample import Sample
 from sbpcheck.oracle.judge.verdict import Status, is_failure
+from sbpcheck.reports.conditions import ops_of
 from sbpcheck.reports.results import BackendInfo, CaseResult
-from sbpcheck.selection.cases import compile_globs, is_glob
 from sbpcheck.selection.sampling import in_sample, without_seed
 from sbpcheck.suites.axes import Level
 from sbpcheck.suites.catalog import VERSION, is_listed
 
-FORMAT = 1
+FORMAT = 2
+INDIRECT = "indirect"  # In a file that records it, a pass on a value alone has this status.
 NEVER_EXPECTED = (Status.ADAPTER_ERROR, Status.NOT_RUN)
 Tags = Callable[[], list[str]]
 
 
-@dataclass(frozen=True)
-class Patterns:
-    """Canonical ids and globs."""
-
-    texts: tuple[str, ...] = ()
-
-    @cached_property
-    def exact(self) -> frozenset[str]:
-        return frozenset(text for text in self.texts if not is_glob(text))
-
-    @cached_property
-    def _globs(self) -> re.Pattern[str]:
-        return compile_globs(filter(is_glob, self.texts))
-
-    def match(self, names: Collection[str]) -> bool:
-        return any(name in self.exact or self._globs.match(name) for name in names)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Entry:
-    """Every case that this matches must have one of its statuses."""
+    """Every case that this matches must have one of its statuses, with one of its messages."""
 
     status: tuple[str, ...]
     reason: str
-    ids: Patterns = Patterns()  # any of them; none means every id
+    message: tuple[str, ...] = ()  # For these four, any of them; and none means that any will do.
+    ops: tuple[str, ...] = ()
+    layouts: tuple[str, ...] = ()
+    ids: Patterns = Patterns()
     tags: tuple[str, ...] = ()  # all of them
+    except_ops: tuple[str, ...] = ()
+    except_layouts: tuple[str, ...] = ()
     except_ids: Patterns = Patterns()
     except_tags: tuple[str, ...] = ()
     version: SpecifierSet | None = None
@@ -71,7 +59,20 @@ class Entry:
         ):
             return False
         names = (case.id, without_seed(case.id)) if "/seed=" in case.id else (case.id,)
-        return (not self.ids.texts or self.ids.match(names)) and not self.except_ids.match(names)
+        ops = ops_of(case.id) if self.ops or self.except_ops else ()
+        return (
+            (not self.ops or any(op in self.ops for op in ops))
+            and (not self.ids.texts or self.ids.match(names))
+            and (not self.layouts or has_layouts(case.id, self.layouts))
+            and not any(op in self.except_ops for op in ops)
+            and not self.except_ids.match(names)
+            and not has_layouts(case.id, self.except_layouts)
+        )
+
+    def allows(self, status: str, message: str | None) -> bool:
+        if status not in self.status:
+            return status == INDIRECT and Status.PASS in self.status
+        return message is None or not self.message or says(message, self.message)
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,16 @@ class Expectations:
     suite: int = 1  # so that a file which names none is not held to cases that came later
     level: Level | None = None  # none: every case, listed or not, but those of later versions
     sampled: Mapping[str, Sample] = field(default_factory=dict)  # by mode, if not all of those
+    direct: bool = False  # whether every pass must be direct, unless an entry says `indirect`
+
+    @property
+    def digest(self) -> str:
+        """The same for files that differ only in their comments, or in how they were saved."""
+        return hashlib.sha256(repr(self).encode()).hexdigest()[:16]
+
+    def status_of(self, case: CaseResult) -> str:
+        indirect = self.direct and case.indirect and case.status == Status.PASS
+        return INDIRECT if indirect else case.status
 
     def speaks_for(self, case: CaseResult) -> bool:
         name, sample = case.id, self.sampled.get(case.mode.lower())
@@ -125,15 +136,20 @@ class Gate:
             case.surprise = "failure" if is_failure(case.status) else ""
             return
         matching = [entry for entry in self._entries if entry.matches(case)]
-        if entry := next((entry for entry in matching if case.status in entry.status), None):
+        status, message = self._expectations.status_of(case), message_of(case)
+        if entry := next((entry for entry in matching if entry.allows(status, message)), None):
             case.expected = entry.reason
-        elif matching or case.status != Status.PASS:
+        elif matching or status != Status.PASS:
             case.surprise = _surprise(self._expectations, case, matching)
 
 
 def _any_matches(entries: list[Entry], name: str, mode: str, tags: Tags) -> bool:
-    # Most entries have ids, and then most cases need no tags worked out.
-    if not any(not e.ids.texts or e.ids.match([name, without_seed(name)]) for e in entries):
+    # Most cases are ruled out by their ids, and need no tags worked out.
+    names, ops = [name, without_seed(name)], ops_of(name)
+    if not any(
+        (not e.ids.texts or e.ids.match(names)) and (not e.ops or set(ops).intersection(e.ops))
+        for e in entries
+    ):
         return False
     case = CaseResult(name, mode, "", Status.NOT_RUN, 0, tags())
     return any(entry.matches(case) for entry in entries)
@@ -146,7 +162,12 @@ def _surprise(expectations: Expectations, case: CaseResult, matching: list[Entry
             return ""
         new = expectations.is_new(case.id)
         return "failure of a new case" if new else "failure of a case beyond the file's level"
+    status = expectations.status_of(case)
     if not matching:
-        return "new failure" if is_failure(case.status) else "unsupported, but expected to pass"
-    wanted = " or ".join(dict.fromkeys(status for entry in matching for status in entry.status))
-    return f"{case.status}, but expected to be {wanted}"
+        if status == INDIRECT:
+            return "indirect, but expected to be direct"
+        return "new failure" if is_failure(status) else "unsupported, but expected to pass"
+    wanted = dict.fromkeys(status for entry in matching for status in entry.status)
+    if status in wanted:
+        return f"{status}, but expected with another message"
+    return f"{status}, but expected to be {' or '.join(wanted)}"

@@ -1,132 +1,198 @@
 """Finding a few entries that match just the cases that need one.
 
-This is sequential covering: grow a rule by the condition with the best FOIL gain until it matches
-no case of another status, set aside what it covers, and start again. Sets of cases are bit masks.
+This is sequential covering. A rule grows by the condition with the best FOIL gain until it matches
+no case that it must not. It is then widened to lists of ops and of layouts. What it covers is set
+aside, and the search starts again. What no rule covers in fewer words is listed by id.
 """
 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import and_, or_
 
-from sbpcheck.gate.expectations import Entry, Patterns
+from sbpcheck.gate.case_sets import CaseSets, Condition, Key, members
+from sbpcheck.gate.expectations import Entry
+from sbpcheck.gate.matching import Patterns
 from sbpcheck.reports.results import CaseResult
-from sbpcheck.selection.cases import compile_globs
-from sbpcheck.selection.sampling import without_seed
 
-_MOST_CONDITIONS = 5
-# A rule must be this much shorter than the list of ids that it replaces, or it is a coincidence.
-_LEAST_SAVING = 12
-_PART = re.compile(r"/(?:(\w+):(\w+):([^/]+)|(\w+)=([^/]+)|(\+\w+))")
+# A rule must be this many ids shorter than the list that it replaces, or it is a coincidence.
+LEAST_SAVING = 8
+_MOST_CONDITIONS = 6
+_SAMPLE = 24  # cases, whose conditions are tried at each step
+_STRAY_COST = 2  # in ids, of an id that a rule must leave out
+_MISSES = 4  # searches in a row that may find no rule
+_KEYS: tuple[Key, ...] = ("mode", "tags", "ops", "layouts", "ids")  # the plainest first
+_LISTS: tuple[Key, ...] = ("layouts", "ops")  # A case must meet one of their values, and not all.
 
 
-@dataclass(frozen=True, order=True)
-class _Condition:
-    """A tag, or a glob over the id, that a case has or lacks. Simpler ones sort first."""
+@dataclass(frozen=True)
+class _Rule:
+    conditions: tuple[Condition, ...]
 
-    is_glob: bool
-    negated: bool
-    text: str
+    def without(self, key: Key) -> "_Rule":
+        return _Rule(tuple(c for c in self.conditions if c.key != key or c.negated))
+
+    def texts(self, key: Key, negated: bool = False) -> tuple[str, ...]:
+        return tuple(c.text for c in self.conditions if (c.key, c.negated) == (key, negated))
 
 
 class Learner:
-    """Learns among the cases of one mode."""
+    def __init__(
+        self, cases: Sequence[CaseResult], start: Callable[[str], str] | None = None
+    ) -> None:
+        """With `start`, each rule is held to the glob that it gives for one of the rule's ids."""
+        self._sets, self._cases, self._start = CaseSets(cases), cases, start
+        self._modes = tuple(dict.fromkeys(case.mode.lower() for case in cases))
 
-    def __init__(self, cases: Sequence[CaseResult]) -> None:
-        self._cases = cases
-        having: dict[_Condition, list[int]] = defaultdict(list)
-        for number, case in enumerate(cases):
-            for tag in case.tags:
-                having[_Condition(False, False, tag)].append(number)
-        names = [without_seed(case.id) for case in cases]
-        for glob in {glob for name in names for glob in _globs(name)}:
-            longest, match = max(glob.split("*"), key=len), compile_globs([glob]).match
-            numbers = [n for n, name in enumerate(names) if longest in name and match(name)]
-            having[_Condition(True, False, glob)] = numbers
-        masks = {condition: self._mask(numbers) for condition, numbers in having.items()}
-        masks |= {replace(condition, negated=True): ~mask for condition, mask in masks.items()}
-        self._masks = dict(sorted(masks.items()))
+    def entries(
+        self, wanted: Sequence[CaseResult], blank: Entry, barred: Callable[[CaseResult], bool]
+    ) -> Iterator[Entry]:
+        """Variants of `blank` that match all of `wanted`, and no case that is `barred`."""
+        keys, sets = {case.key for case in wanted}, self._sets
+        left = sets.mask(n for n, case in enumerate(self._cases) if case.key in keys)
+        others = sets.mask(n for n, case in enumerate(self._cases) if barred(case)) & ~left
+        hopeful, misses = left, 0
+        while hopeful.bit_count() > LEAST_SAVING and misses < _MISSES:
+            grown = self._grow(hopeful, others)
+            rule = max(
+                self._variants(grown, left, others), key=lambda x: self._saving(x, left, others)
+            )
+            if (reach := self._reach(rule)) & left and self._saving(rule, left, others) > 0:
+                entry = self._entry(blank, rule, members(reach & left)[0])
+                hits = sets.mask(n for n in members(reach) if entry.matches(self._cases[n]))
+                strays = sorted(self._ids(hits & others))
+                entry = replace(entry, except_ids=Patterns((*entry.except_ids.texts, *strays)))
+                covered = [n for n in members(hits & left) if self._cases[n].id not in strays]
+                if len(self._ids(sets.mask(covered))) >= LEAST_SAVING:
+                    yield entry
+                    left &= ~sets.mask(covered)
+                    hopeful, misses = hopeful & left, 0
+                    continue
+            hopeful, misses = hopeful & ~self._reach(grown), misses + 1
+        rest = [self._cases[n] for n in members(left)]
+        yield from by_id(rest, blank, {self._cases[n].key for n in members(others)}, self._modes)
 
-    def entries(self, wanted: Sequence[CaseResult], blank: Entry) -> Iterator[Entry]:
-        """Variants of `blank` that match all of `wanted`, and no case of another status."""
-        keys = {case.key for case in wanted}
-        left = self._mask(n for n, case in enumerate(self._cases) if case.key in keys)
-        others = self._mask(n for n, c in enumerate(self._cases) if c.status not in blank.status)
-        while left:
-            conditions, reach = self._grow(left, others)
-            entry = _entry(blank, conditions, self._cases[next(_members(reach & left))].id)
-            hits = self._mask(n for n in _members(reach) if entry.matches(self._cases[n]))
-            covered, strays = (hits & left).bit_count(), self._ids(hits & others)
-            if covered - 4 * len(strays) < _LEAST_SAVING:
-                break
-            yield replace(entry, except_ids=Patterns((*entry.except_ids.texts, *strays)))
-            left &= ~hits
-        if left:
-            yield replace(blank, ids=Patterns(self._ids(left)))
-
-    def _grow(self, wanted: int, others: int) -> tuple[list[_Condition], int]:
-        conditions: list[_Condition] = []
-        reach = wanted | others
-        while reach & others and len(conditions) < _MOST_CONDITIONS:
+    def _grow(self, wanted: int, others: int) -> _Rule:
+        first = self._cases[members(wanted)[0]].id
+        rule = _Rule((Condition("ids", self._start(first)),) if self._start else ())
+        while (reach := self._reach(rule)) & others and len(rule.conditions) < _MOST_CONDITIONS:
             right, wrong = reach & wanted, reach & others
+            tried = {
+                c for c in self._sampled(right) if c.key not in _LISTS or not rule.texts(c.key)
+            }
+            tried |= {c._replace(negated=True) for c in self._sampled(wrong)}
             before = _purity(right.bit_count(), wrong.bit_count())
             gains = {
                 condition: kept * (_purity(kept, (wrong & mask).bit_count()) - before)
-                for condition, mask in self._masks.items()
-                if (kept := (right & mask).bit_count())
+                for condition in sorted(tried, key=_plainness)
+                if (kept := (right & (mask := self._sets.meeting(condition))).bit_count())
             }
-            best = max(gains, key=gains.__getitem__)
-            if gains[best] <= 0:
+            if gains[best := max(gains, key=gains.__getitem__)] <= 0:
                 break
-            conditions.append(best)
-            reach &= self._masks[best]
-        return conditions, reach
+            rule = _Rule((*rule.conditions, best))
+        return rule
 
-    def _mask(self, numbers: Iterable[int]) -> int:
-        digits = bytearray(b"0" * (len(self._cases) + 1))
-        for number in numbers:
-            digits[-1 - number] = ord("1")
-        return int(digits, 2)
+    def _variants(self, rule: _Rule, wanted: int, others: int) -> Iterator[_Rule]:
+        """The rule and each of its beginnings, with lists in the place of single ops and layouts."""
+        for count in range(len(rule.conditions), bool(self._start) - 1, -1):
+            yield (start := _Rule(rule.conditions[:count]))
+            for keys in (_LISTS, _LISTS[::-1]):
+                wider = start
+                for key in keys:
+                    yield (wider := self._widened(wider, key, wanted, others))
+            yield self._narrowed(start, wanted, others)
 
-    def _ids(self, mask: int) -> tuple[str, ...]:
-        return tuple(sorted(self._cases[number].id for number in _members(mask)))
+    def _widened(self, rule: _Rule, key: Key, wanted: int, others: int) -> _Rule:
+        reach = self._reach(base := rule.without(key))
+        values = self._cover(key, reach & wanted, reach & others)
+        return _Rule((*base.conditions, *values)) if values else rule
+
+    def _narrowed(self, rule: _Rule, wanted: int, others: int) -> _Rule:
+        reach = self._reach(rule)
+        values = self._cover("layouts", reach & others, reach & wanted)
+        return _Rule((*rule.conditions, *(c._replace(negated=True) for c in values)))
+
+    def _cover(self, key: Key, wanted: int, others: int) -> list[Condition]:
+        """Values that are each met by some cases of `wanted`, and by none of `others`."""
+        meeting, chosen = self._sets.meeting, []
+        tried = sorted(
+            (c for c in self._sampled(wanted, 8 * _SAMPLE) if c.key == key), key=_plainness
+        )
+        tried = [condition for condition in tried if not meeting(condition) & others]
+        while tried := [c for c in tried if (meeting(c) & wanted).bit_count() > 1]:
+            chosen.append(max(tried, key=lambda c: (meeting(c) & wanted).bit_count()))
+            wanted &= ~meeting(chosen[-1])
+        return chosen
+
+    def _saving(self, rule: _Rule, wanted: int, others: int) -> float:
+        reach, modes = self._reach(rule), len(self._modes) ** 0.5
+        cost = LEAST_SAVING + len(rule.conditions) / 2
+        return (
+            (reach & wanted).bit_count() - _STRAY_COST * (reach & others).bit_count()
+        ) / modes - cost
+
+    def _reach(self, rule: _Rule) -> int:
+        meeting = self._sets.meeting
+        masks = [meeting(c) for c in rule.conditions if c.negated or c.key not in _LISTS]
+        for key in filter(rule.texts, _LISTS):
+            masks.append(reduce(or_, (meeting(Condition(key, text)) for text in rule.texts(key))))
+        return reduce(and_, masks, 2 ** len(self._cases) - 1)
+
+    def _sampled(self, mask: int, size: int = _SAMPLE) -> set[Condition]:
+        numbers = members(mask)
+        return {
+            c for n in numbers[:: len(numbers) // size + 1] for c in self._sets.conditions_of(n)
+        }
+
+    def _ids(self, mask: int) -> set[str]:
+        return {self._cases[number].id for number in members(mask)}
+
+    def _entry(self, blank: Entry, rule: _Rule, example: int) -> Entry:
+        globs, modes = rule.texts("ids"), rule.texts("mode") or self._modes
+        named = globs or not any(map(rule.texts, ("tags", *_LISTS)))
+        return replace(
+            blank,
+            mode=tuple(mode for mode in modes if mode not in rule.texts("mode", negated=True)),
+            ops=tuple(sorted(rule.texts("ops"))),
+            layouts=tuple(sorted(rule.texts("layouts"))),
+            tags=rule.texts("tags"),
+            ids=Patterns((_joint_glob(globs, self._cases[example].id),) if named else ()),
+            except_ops=rule.texts("ops", negated=True),
+            except_layouts=tuple(sorted(rule.texts("layouts", negated=True))),
+            except_tags=rule.texts("tags", negated=True),
+            except_ids=Patterns(rule.texts("ids", negated=True)),
+        )
 
 
-def _members(mask: int) -> Iterator[int]:
-    return (number for number, digit in enumerate(reversed(bin(mask))) if digit == "1")
+def by_id(
+    cases: Iterable[CaseResult],
+    blank: Entry,
+    barred: set[tuple[str, str]] | None = None,
+    modes: Sequence[str] = (),
+) -> Iterator[Entry]:
+    """Entries that list the cases. Given what is `barred`, one may name more modes than it must."""
+    needed = defaultdict(set)
+    for case in cases:
+        needed[case.id].add(case.mode.lower())
+    shared, unfit = set[str]().union(*needed.values()), {(n, m.lower()) for n, m in barred or ()}
+    names = defaultdict(list)
+    for name, own in needed.items():
+        fits = barred is not None and not any((name, mode) in unfit for mode in shared)
+        chosen = shared if fits else own
+        names[tuple(mode for mode in modes or sorted(chosen) if mode in chosen)].append(name)
+    for in_modes, listed in names.items():
+        yield replace(blank, mode=in_modes, ids=Patterns(tuple(sorted(listed))))
+
+
+def _plainness(condition: Condition) -> tuple[int, bool, int, str]:
+    return _KEYS.index(condition.key), condition.negated, len(condition.text), condition.text
 
 
 def _purity(right: int, wrong: int) -> float:
     return math.log2(right / (right + wrong))
-
-
-def _globs(name: str) -> Iterator[str]:
-    """Globs that each say one thing about an id."""
-    op, mesh = name.split("/")[:2]
-    yield from (f"{op}/*", f"*/{mesh}/*")
-    for dtype, shape, layout, key, value, step in _PART.findall(name):
-        if dtype:
-            yield from (f"*/{dtype}:*", f"*:{shape}:*")
-            yield from (f"*:*{entry}*" for entry in layout.split(",") if entry[0] == "P")
-        elif key:
-            yield from (f"*/{key}=*", f"*/{key}=*P*" if "P" in value else f"*/{key}={value}*")
-        else:
-            yield f"*/{step}/*"
-
-
-def _entry(blank: Entry, conditions: Sequence[_Condition], example: str) -> Entry:
-    def texts(is_glob: bool, negated: bool) -> tuple[str, ...]:
-        return tuple(c.text for c in conditions if (c.is_glob, c.negated) == (is_glob, negated))
-
-    globs, tags = texts(True, False), texts(False, False)
-    return replace(
-        blank,
-        ids=Patterns((_joint_glob(globs, example),) if globs or not tags else ()),
-        tags=tags,
-        except_ids=Patterns(texts(True, True)),
-        except_tags=texts(False, True),
-    )
 
 
 def _joint_glob(globs: Iterable[str], example: str) -> str:

@@ -11,24 +11,34 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from tomlkit.exceptions import TOMLKitError
 
 from sbpcheck.backends.registry import EXPECTATIONS, shipped_expectations
-from sbpcheck.gate.expectations import FORMAT, NEVER_EXPECTED, Entry, Expectations, Patterns
+from sbpcheck.gate.expectations import FORMAT, INDIRECT, NEVER_EXPECTED, Entry, Expectations
+from sbpcheck.gate.matching import RAISING, Patterns, layout_pattern
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.cases.sample import Sample
 from sbpcheck.oracle.cases.tags import TAGS
 from sbpcheck.oracle.judge.verdict import Status
+from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.ranks.devices import DEVICES
 from sbpcheck.reports.files import read_text
 from sbpcheck.selection.cases import LEVELS, check_names, is_glob
 
-_EXPECTABLE = [status.value for status in Status if status not in NEVER_EXPECTED]
+_EXPECTABLE = [*(status.value for status in Status if status not in NEVER_EXPECTED), INDIRECT]
+_OPS = [*OPS, "chain", "data", "train"]  # A scenario counts as one op, named after its suite.
 
 
-def expectations_path(option: str | None, backend: str) -> Path | None:
-    """The file that `--expect` names. By default, the one that ships with a built-in backend."""
+def chosen_expectations(
+    option: str | None, backend: str, version: Callable[[], str]
+) -> tuple[Path | None, Expectations | None]:
+    """The file that `--expect` names. By default, the one that ships with a built-in backend.
+
+    `version` waits for the framework to load, so it is called only if a shipped file is wanted.
+    """
     if option is None:
-        return shipped_expectations(backend)
-    return None if option.strip().lower() == "none" else Path(option)
+        path = shipped_expectations(backend) and shipped_expectations(backend, version())
+    else:
+        path = None if option.strip().lower() == "none" else Path(option)
+    return path, read_expectations(path) if path else None
 
 
 def read_expectations(path: Path) -> Expectations:
@@ -75,7 +85,7 @@ def parse_expectations(path: Path, text: str) -> Expectations:
             with blame(key, start):
                 _read_field(fields, readers, key, value)
         with blame("expect", start):
-            entries.append(_entry(fields))
+            entries.append(_entry(fields, top))
     del top["format"]
     return Expectations(tuple(entries), **top)
 
@@ -97,13 +107,21 @@ def _read_field(
         raise InputError(f"{name}: {error}") from None
 
 
-def _entry(fields: dict[str, Any]) -> Entry:
+def _entry(fields: dict[str, Any], top: Mapping[str, Any]) -> Entry:
     for key in ("status", "reason"):
         if key not in fields:
             raise InputError(f"this entry has no {key}; give it one")
     entry = Entry(**fields)
-    if not (entry.ids.texts or entry.tags):
-        raise InputError('this entry has no ids and no tags; for every case, say ids = "*"')
+    if not (entry.ids.texts or entry.tags or entry.ops or entry.layouts):
+        raise InputError(
+            'this entry has no ops, no layouts, no ids and no tags; for every case, say ids = "*"'
+        )
+    if top["format"] > 1 and not entry.message and set(RAISING).intersection(entry.status):
+        raise InputError(
+            'an error needs a message, like "RuntimeError: cannot view *"; for any error, say "*"'
+        )
+    if INDIRECT in entry.status and not top.get("direct"):
+        raise InputError("this file does not record which passes are direct; add direct = true")
     if Status.PASS in entry.status and (not entry.ids.texts or any(map(is_glob, entry.ids.texts))):
         raise InputError("a pattern must not hide passing cases; list flaky cases by whole ids")
     return entry
@@ -145,9 +163,19 @@ def _count(value: object) -> int:
 
 
 def _format(value: object) -> int:
-    if _count(value) != FORMAT:
-        raise InputError(f"it is {value}, not {FORMAT}; upgrade sbpcheck")
-    return FORMAT
+    if not 1 <= (number := _count(value)) <= FORMAT:
+        raise InputError(f"it is {value}, not 1 to {FORMAT}; upgrade sbpcheck")
+    return number
+
+
+def _flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InputError("give true or false, without quotes")
+    return value
+
+
+def _layouts(value: object) -> tuple[str, ...]:
+    return tuple(map(layout_pattern, _texts(value)))
 
 
 def _samples(value: object) -> dict[str, Sample]:
@@ -167,6 +195,7 @@ _TOP: dict[str, Callable[[Any], Any]] = {
     "suite": _count,
     "level": lambda value: LEVELS[_names("level", LEVELS)(_text(value))[0]],
     "sampled": _samples,
+    "direct": _flag,
     "expect": lambda tables: tables,
 }
 _ENTRY: dict[str, Callable[[Any], Any]] = {
@@ -174,6 +203,11 @@ _ENTRY: dict[str, Callable[[Any], Any]] = {
     "tags": _names("tag", TAGS),
     "except_ids": _patterns,
     "except_tags": _names("tag", TAGS),
+    "ops": _names("op", _OPS),
+    "except_ops": _names("op", _OPS),
+    "layouts": _layouts,
+    "except_layouts": _layouts,
+    "message": lambda value: tuple(_texts(value)),
     "status": _names("expected status", _EXPECTABLE),
     "reason": _text,
     "version": _version,

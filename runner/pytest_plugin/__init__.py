@@ -7,7 +7,7 @@ once an item of `sbpcheck.suites` is collected.
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _ITEMS: "pytest.StashKey[Items]" = pytest.StashKey()
 _BENCHMARKS: "pytest.StashKey[BenchmarkItems]" = pytest.StashKey()
+_WORKERS: "pytest.StashKey[list[bytes]]" = pytest.StashKey()  # how each of them ended
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -65,17 +66,40 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize("sbp_timer", list(config.stash[_BENCHMARKS].named), indirect=True)
 
 
-def pytest_collection_modifyitems(config: pytest.Config) -> None:
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     # Raised during collection, these would come out as a traceback.
-    for items in _collected(config):
-        if items.problem:
-            raise items.problem
+    for problem in filter(None, (each.problem for each in _collected(config))):
+        if not hasattr(config, "workeroutput"):
+            pytest.exit(*problem)
+        items.clear()  # pytest-xdist would take an exit for a crash, so its controller is told.
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    if ending := getattr(node, "workeroutput", {}).get("sbpcheck"):
+        node.config.stash.setdefault(_WORKERS, []).append(ending)
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
-    for items in _collected(session.config):
-        if session.exitstatus == pytest.ExitCode.OK:
-            session.exitstatus = items.exit_code()
+    config = session.config
+    if not (_collected(config) or _WORKERS in config.stash):
+        return
+    from sbpcheck.pytest_plugin.ending import Ending
+
+    ending = Ending(
+        config.stash[_ITEMS].results if _ITEMS in config.stash else [],
+        config.stash[_BENCHMARKS].measured if _BENCHMARKS in config.stash else [],
+    )
+    if hasattr(config, "workeroutput"):
+        ending.problem = next((each.problem for each in _collected(config) if each.problem), None)
+        config.workeroutput["sbpcheck"] = ending.encoded()
+        return
+    for encoded in config.stash.get(_WORKERS, []):
+        ending.add(encoded)
+    if ending.problem:
+        pytest.exit(*ending.problem)
+    if session.exitstatus == pytest.ExitCode.OK:
+        session.exitstatus = ending.exit_code()
 
 
 def _collected(config: pytest.Config) -> "list[Items | BenchmarkItems]":

@@ -11,12 +11,12 @@ from sbpcheck.bench.benchmark import ROUNDS, Benchmark
 from sbpcheck.bench.choice import Choice
 from sbpcheck.bench.rounds import default_timeout, plan
 from sbpcheck.gate.expectations import Gate
-from sbpcheck.gate.reading import expectations_path, read_expectations
+from sbpcheck.gate.reading import chosen_expectations
 from sbpcheck.oracle import InputError
 from sbpcheck.pytest_plugin.problems import end_unless_passed, problem_of
 from sbpcheck.ranks.devices import DeviceRequest
 from sbpcheck.ranks.session import Session
-from sbpcheck.reports.benchmarks import Measurement, exit_code
+from sbpcheck.reports.benchmarks import Measurement
 from sbpcheck.selection.cases import split_names
 
 # pytest-benchmark keeps the samples itself, and the series is its group.
@@ -28,7 +28,7 @@ class BenchmarkItems:
 
     def __init__(self, config: pytest.Config) -> None:
         self.named: dict[str, Benchmark] = {}
-        self._measured: list[Measurement] = []
+        self.measured: list[Measurement] = []
         self.problem = problem_of(lambda: self._open(config))
 
     def time(self, name: str) -> tuple[Sequence[float], str, dict[str, Any]]:
@@ -36,15 +36,11 @@ class BenchmarkItems:
         for number in range(ROUNDS):
             if benchmark.is_due(number):
                 benchmark.run_round()
-        self._measured.append(made := benchmark.measurement)
+        self.measured.append(made := benchmark.measurement)
         end_unless_passed(made.status, made.reason, made.expected)
         fields = msgspec.structs.asdict(made).items()
         figures = {k: v for k, v in fields if k not in _LEFT_OUT and v not in (None, "")}
         return made.samples, made.series, figures
-
-    def exit_code(self) -> int:
-        """Skipped items look green to pytest, even when nothing at all was timed."""
-        return exit_code(self._measured) if self._measured else 0
 
     def _open(self, config: pytest.Config) -> None:
         if not config.pluginmanager.hasplugin("benchmark"):
@@ -62,10 +58,13 @@ class BenchmarkItems:
         ).cases()
         backend = DEFAULT if option.sbp_backend is None else option.sbp_backend
         timeout = default_timeout(cases) if option.sbp_timeout is None else option.sbp_timeout
-        modes, path = split_names(option.sbp_mode), expectations_path(option.sbp_expect, backend)
+        modes = split_names(option.sbp_mode)
         session = Session(backend, option.sbp_device, modes, timeout, option.sbp_share_gpus)
         config.add_cleanup(session.ranks.close)
-        gate = Gate(read_expectations(path) if path else None, session.backend)
+        _, expectations = chosen_expectations(
+            option.sbp_expect, backend, lambda: session.backend.version
+        )
+        gate = Gate(expectations, session.backend)
         # Not by the modes of this run: a stored one is compared by these names.
         several = len(session.backend.modes) > 1
         self.named = {

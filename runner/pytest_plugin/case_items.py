@@ -4,12 +4,12 @@ import pytest
 
 from sbpcheck.backends.registry import DEFAULT
 from sbpcheck.gate.expectations import Gate
-from sbpcheck.gate.reading import expectations_path, read_expectations
+from sbpcheck.gate.reading import chosen_expectations
 from sbpcheck.oracle.cases.case import Case
 from sbpcheck.pytest_plugin.problems import end_unless_passed, problem_of
 from sbpcheck.ranks.session import Session
 from sbpcheck.reports.groups import group_failures
-from sbpcheck.reports.results import CaseResult, FailureGroup, exit_code
+from sbpcheck.reports.results import CaseResult, FailureGroup
 from sbpcheck.reports.text import failure_lines, printable
 from sbpcheck.run.request import schedule
 from sbpcheck.selection.cases import Selection, split_names
@@ -21,22 +21,18 @@ class Items:
     def __init__(self, config: pytest.Config) -> None:
         self.work: list[tuple[Case, str]] = []
         self.names: list[str] = []
-        self._results: list[CaseResult] = []
+        self.results: list[CaseResult] = []
         self.problem = problem_of(lambda: self._open(config))
 
     def check(self, case: Case, mode: str) -> None:
         result, backend = self._session.run(case, mode), self._session.backend
         self._gate.mark(result)
-        self._results.append(result)
+        self.results.append(result)
         if result.surprise:
             (group,) = group_failures([result], backend) or [FailureGroup(*result.key, count=1)]
             lines = failure_lines(result, group, backend)
             pytest.fail("\n".join(map(printable, lines)), pytrace=False)
         end_unless_passed(result.status, result.reason, result.expected)
-
-    def exit_code(self) -> int:
-        """Skipped items look green to pytest, even when nothing at all was judged."""
-        return exit_code(self._results) if self._results else 0
 
     def _open(self, config: pytest.Config) -> None:
         option = config.option
@@ -55,8 +51,10 @@ class Items:
             backend, option.sbp_device, modes, option.sbp_timeout, option.sbp_share_gpus
         )
         config.add_cleanup(session.ranks.close)
-        path = expectations_path(option.sbp_expect, backend)
-        expectations, cases = read_expectations(path) if path else None, selection.cases()
+        cases = selection.cases()
+        _, expectations = chosen_expectations(
+            option.sbp_expect, backend, lambda: session.backend.version
+        )
         self._gate = Gate(expectations, session.backend)
         session.known_failures = self._gate
         self.work = schedule(cases, session)

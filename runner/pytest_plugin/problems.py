@@ -10,14 +10,14 @@ from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.reports.text import printable
 
 
-def problem_of(make_items: Callable[[], None]) -> BaseException | None:
-    """What to raise once collection is over, with the command line's exit code."""
+def problem_of(make_items: Callable[[], None]) -> tuple[str, int] | None:
+    """Why there are no items, if so, and the command line's exit code for that."""
     try:
         make_items()
     except InputError as error:
-        return pytest.exit.Exception(f"sbpcheck: {error}", returncode=2)
+        return f"sbpcheck: {error}", 2
     except CannotRunError as error:
-        return pytest.exit.Exception(f"sbpcheck: {error}", returncode=3)
+        return f"sbpcheck: {error}", 3
     return None
 
 

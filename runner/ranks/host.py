@@ -7,6 +7,7 @@ import select
 import shutil
 import signal
 import socket
+import sys
 import tempfile
 import threading
 import traceback
@@ -24,6 +25,7 @@ from sbpcheck.oracle import InputError
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel
+from sbpcheck.ranks.code_digest import code_digest
 from sbpcheck.ranks.exceptions import location, summary
 from sbpcheck.ranks.forking import Forked
 from sbpcheck.ranks.launched import Launched
@@ -82,8 +84,10 @@ def _serve(name: str, device: str, runner: Channel, folder: str) -> None:
     try:
         prepare(name)
         with _watching(runner, folder):  # An import can take minutes, or hang.
+            before = set(sys.modules)
             backend = load(name)
             declared = _declarations(backend)
+            declared.code_digest = code_digest(type(backend), sys.modules.keys() - before)
         confine(name, backend)
         declared = _with_gpus(declared, backend, device, runner)
     except (InputError, CannotRunError) as error:

@@ -71,6 +71,7 @@ class Loaded(Message):
     writes_scripts: bool = False
     gpus: list[str] = []  # their models
     versions: dict[str, str] = {}
+    code_digest: str = ""
 
 
 class NotLoaded(Message):

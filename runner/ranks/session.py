@@ -103,6 +103,10 @@ class Session:
         """By mode, the cases that it runs if not all. A mode that is asked for runs all."""
         return {} if self._modes else self._loaded.sampled_modes
 
+    @property
+    def code_digest(self) -> str:
+        return self._loaded.code_digest
+
     def wait_until_loaded(self) -> None:
         """Raises if the backend is not there, or lacks the device or a mode."""
         _ = self.modes
@@ -251,6 +255,8 @@ class Session:
             indirect=verdict.indirect,
             steps=verdict.steps,
             excerpt=verdict.excerpt,
+            basis=verdict.basis or "",
+            refused=verdict.refused,
         )
 
 

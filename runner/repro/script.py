@@ -19,7 +19,7 @@ from sbpcheck.oracle.errors import RefusalError, UndecidableError, UnjudgeableEr
 from sbpcheck.oracle.judge.feed import Feed
 from sbpcheck.oracle.judge.randomness import first_seed
 from sbpcheck.oracle.judge.reference import Reference
-from sbpcheck.oracle.programs.evaluation import evaluate
+from sbpcheck.oracle.programs.evaluation import evaluate_with_power
 from sbpcheck.oracle.programs.graph import Graph, Step
 from sbpcheck.oracle.tensors.splits import IndivisibleError, region_shape, regions
 
@@ -116,7 +116,7 @@ def _overwritten(graph: Graph) -> dict[int, int]:
 def _wanted(graph: Graph, feed: Feed) -> list[str] | str:
     """The source of what each result must be; or why the case must be refused."""
     try:
-        outputs, gradients = evaluate(graph, feed)
+        outputs, gradients = evaluate_with_power(graph, feed)
     except RefusalError as error:
         return str(error)
     if graph.drawn:

@@ -1,7 +1,6 @@
 """A whole run: plan it, run what is left of it, gate and store each result, and diagnose."""
 
 import contextlib
-import hashlib
 import itertools
 import time
 from collections.abc import Sequence
@@ -18,8 +17,8 @@ from sbpcheck.ranks.session import Session
 from sbpcheck.reports.folder import Folder
 from sbpcheck.reports.groups import group_failures
 from sbpcheck.reports.provenance import as_text, provenance
-from sbpcheck.reports.results import FORMAT, CaseResult, Results, RunScope
-from sbpcheck.reports.terminal import say, show_progress
+from sbpcheck.reports.results import FORMAT, CaseResult, Results, RunScope, digest_of
+from sbpcheck.reports.terminal import log, show_progress
 from sbpcheck.reports.text import backend_line
 from sbpcheck.run.parallel_jobs import Work, run_side_by_side
 from sbpcheck.selection.sampling import in_sample
@@ -44,6 +43,7 @@ class Request:
     expectations_path: Path | None
     earlier: Results | None  # the run to go on with
     shrink_seconds: float
+    retried: Sequence[tuple[str, str]] = ()  # as in `RunScope`
 
 
 def schedule(cases: Sequence[Case], session: Session) -> list[tuple[Case, str]]:
@@ -78,7 +78,7 @@ def run_request(sessions: Sequence[Session], request: Request, folder: Folder) -
 
     folder.begin(results, keep_previous=request.earlier is None)
     resumed = f", after {len(done)} done before" if done else ""
-    say([f"{backend_line(results.backend)}: {len(left)} case{'s' * (len(left) != 1)}{resumed}"])
+    log([f"{backend_line(results.backend)}: {len(left)} case{'s' * (len(left) != 1)}{resumed}"])
     histories = [list(results.cases), *([] for _ in sessions)]
     why = "interrupted"
     try:
@@ -135,7 +135,8 @@ def _run(
 def _unstarted(
     session: Session, request: Request, keys: Sequence[tuple[str, str]], count: int
 ) -> Results:
-    digest = hashlib.sha256("\n".join(map(" ".join, keys)).encode()).hexdigest()[:16]
+    scope = RunScope(count, digest_of(keys), *request.part, request.level, VERSION, session.samples)
+    scope.retried = list(request.retried)
     return Results(
         format=FORMAT,
         complete=False,
@@ -143,7 +144,9 @@ def _unstarted(
         hardware=session.ranks.hardware,
         seed=request.seed,
         expectations=as_text(str(request.expectations_path or "")),
-        plan=RunScope(count, digest, *request.part, request.level, VERSION, session.samples),
+        expectations_digest=request.expectations.digest if request.expectations else "",
+        code_digest=session.code_digest,
+        plan=scope,
         cases=[],
         **provenance(),
     )
@@ -168,6 +171,9 @@ def _take_over(results: Results, earlier: Results, gate: Gate) -> None:
             f"the run to resume selected other cases; add --resume to its own command: "
             f"{earlier.command}"
         )
+    if earlier.code_digest != results.code_digest:
+        log(["the adapter's code has changed since the run to resume, so every case runs again"])
+        return
     results.started, results.seconds = earlier.started, earlier.seconds
     results.cases = [case for case in earlier.cases if case.status != Status.NOT_RUN]
     for case in results.cases:

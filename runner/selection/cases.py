@@ -13,7 +13,7 @@ from sbpcheck.oracle.cases.tags import TAGS
 from sbpcheck.oracle.limits import MAX_ELEMENTS
 from sbpcheck.selection.case_files import read_case_file
 from sbpcheck.suites.axes import Level
-from sbpcheck.suites.catalog import SUITES, listed, suites_starting
+from sbpcheck.suites.catalog import SUITES, listed
 
 LEVELS = {level.name.lower(): level for level in Level}
 
@@ -83,8 +83,7 @@ class Selection:
 
     def _listed(self, glob: str) -> list[str]:
         """Every listed id that the glob may match."""
-        wanted, possible = split_names(self.suites) or SUITES, suites_starting(glob)
-        return listed(LEVELS[self._level], [suite for suite in wanted if suite in possible])
+        return listed(LEVELS[self._level], split_names(self.suites) or SUITES, glob=glob)
 
     def _expand(self, pattern: str) -> dict[str, Case]:
         if not is_glob(pattern):

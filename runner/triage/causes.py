@@ -25,9 +25,12 @@ def find_causes(session: Session, cases: Sequence[CaseResult], seconds: float) -
         c for c in cases if c.surprise and is_failure(c.status) and c.status not in _NOT_SHRUNK
     ]
     queues = [sorted(alike, key=size_of) for alike in members_by_group(failures)] if seconds else []
+    queues.sort(key=lambda queue: (queue[0].status != Status.WRONG, size_of(queue[0])))
     while queues and (left := deadline - time.monotonic()) > 0:
         first, *rest = queue = queues.pop(0)
-        shrunk = next((each for each in found.values() if each.explains(first)), None)
+        # A group is shown by its smallest case, so that one must really have been shrunk.
+        smaller = (each for each in found.values() if size_of(each.origin) < size_of(first))
+        shrunk = next((each for each in smaller if each.explains(first)), None)
         if not (shrunk := shrunk or shrink(session, first, min(left, seconds / 3))):
             continue
         shrunk = found.setdefault(f"{shrunk.smallest.mode} {shrunk.smallest.id}", shrunk)

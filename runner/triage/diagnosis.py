@@ -73,8 +73,9 @@ def _findings(session: Session, failure: CaseResult) -> Iterator[str]:
             break
 
     if len(case.ranks) > 1 and (alone := case.on_one_rank()):
-        status = session.check(alone, mode, session.feed(alone, feed.values)).status
+        verdict = session.check(alone, mode, session.feed(alone, feed.values))
+        status, alike = verdict.status, verdict.symptom == failure.symptom
         if status == Status.PASS:
             yield "right on one rank, so the sharding causes it"
-        elif is_failure(status):
+        elif is_failure(status) and alike:  # Another failure says nothing of this one.
             yield f"also fails on one rank ({status}), so sharding is not the cause"

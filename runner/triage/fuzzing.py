@@ -77,7 +77,7 @@ class Search:
     ) -> None:
         if self._counted(failure):
             return
-        left, as_it_is = deadline - time.monotonic(), Shrunk(failure, [], finished=False)
+        left, as_it_is = deadline - time.monotonic(), Shrunk(failure, failure, [], finished=False)
         shrunk = shrink(self.session, failure, min(left, _SHRINK_SECONDS)) if left > 0 else as_it_is
         if shrunk and self._counted(shrunk.smallest):
             return

@@ -1,5 +1,6 @@
 """Shrinking a failure, and telling which other failures its smallest case explains."""
 
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,10 +16,13 @@ from sbpcheck.reports.results import CaseResult
 # Shrinking makes these, or leaves them, whatever the cause.
 _INCIDENTAL = frozenset(["broadcast", "chain", "scalar", "unit_axis", "unit_shard"])
 _TELLING_LENGTH = 50
+# Shrinking takes these away if it can, so a smallest case that still has one needs it.
+_NEEDED = re.compile(r"Pavg|Pmax|Pmin|(?<=/)(?:bool|b?f16|f64|[iu]8|i16)(?=:)|setup=\w+")
 
 
 @dataclass(frozen=True)
 class Shrunk:
+    origin: CaseResult
     smallest: CaseResult
     passing: Sequence[CaseResult]  # the cases on the way that passed
     finished: bool  # whether no simpler case fails the same way, or else time ran out
@@ -38,6 +42,7 @@ class Shrunk:
             all(op in ops for op in own.ops)  # in that order
             and set(self.smallest.tags) - _INCIDENTAL <= set(other.tags)
             and own.data in (DEFAULT_RECIPE, theirs.data)
+            and set(_NEEDED.findall(own.id)) <= set(_NEEDED.findall(theirs.id))
         )
 
 
@@ -60,7 +65,7 @@ def shrink(session: Session, failure: CaseResult, seconds: float) -> Shrunk | No
         progress = False
         for case in parse_id(trail[-1].id).simpler(rule):
             if time.monotonic() > deadline:
-                return Shrunk(_confirmed(session, trail), passing, finished=False)
+                return Shrunk(failure, _confirmed(session, trail), passing, finished=False)
             if (name := case.id) in tried or not _is_runnable(case, fair):
                 continue
             tried.add(name)
@@ -70,7 +75,7 @@ def shrink(session: Session, failure: CaseResult, seconds: float) -> Shrunk | No
             elif progress := same_way(result, failure):
                 trail.append(result)
                 break
-    return Shrunk(_confirmed(session, trail), passing, finished=True)
+    return Shrunk(failure, _confirmed(session, trail), passing, finished=True)
 
 
 def _is_runnable(case: Case, fair: bool) -> bool:

@@ -21,3 +21,10 @@ def run(case, values):
     results = case.run(fed, lambda step, operands: apply(step.op, *operands, **step.keywords))
     gradients = list(torch.autograd.grad(results[-1], leaves, fed[-1])) if case.grad else []
     return [to_numpy(x) for x in (*results, *gradients, *case.updates(leaves, gradients, apply))]
+
+
+def lacks(step):
+    return (step.op, True) in {
+        ("nll", "smoothing" in step.keywords),
+        ("update_slice", "traced" in step.keywords),
+    }

@@ -38,8 +38,7 @@ def _training(
         "accumulate": whole(accumulate, 1, 16),
         "optimizer": one_of(optimizer, "sgd", "momentum", "adam"),
         "clip": number(clip, 0, 1000),
-        # Through many layers, the bounds of f32 grow too wide to tell anything.
-        "dtype": one_of(dtype, *["f32"] * (dtype == "f32"), "f64"),
+        "dtype": one_of(dtype, "f32", "f64", "bf16"),
         "via": Option("ops", one_of("ops", "ops", "native").parse, "ops or native"),
     }
     return Scenario(name, meaning, with_settings, options | shared)

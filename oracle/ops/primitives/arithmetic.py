@@ -23,7 +23,7 @@ from sbpcheck.oracle.ops.primitives.definition import (
 )
 from sbpcheck.oracle.ops.primitives.shapes import constant, transpose
 from sbpcheck.oracle.ops.tracing import Tracer
-from sbpcheck.oracle.tensors.dtypes import Array
+from sbpcheck.oracle.tensors.dtypes import Array, accumulator
 from sbpcheck.oracle.tensors.layout import PAVG, B, Entry, P, Split
 from sbpcheck.oracle.tensors.tensor import TensorType
 
@@ -116,7 +116,7 @@ def multiplied(
     value = np.asarray(multiply(a.precise, b.precise))
     product = Reference(result, value, partial=a.partial or (terms > 1 and result.mesh.size > 1))
     return product.rounded(
-        Terms(multiply(s.size, t.size), grain, error), terms + rank_additions(a, b)
+        Terms(multiply(s.size, t.size), grain, error, max(terms, 1)), terms + rank_additions(a, b)
     )
 
 
@@ -169,6 +169,7 @@ DIV = Primitive(
     signature=from_table(_elementwise(LINEAR_IN_A)),
     local=lambda _context, a, b: a / b,
     gradient=div_gradient,
+    is_singular=lambda: True,
 )
 
 
@@ -190,10 +191,11 @@ def _matmul_table(a: TensorType, _b: TensorType) -> SignatureTable:
 
 
 def _matmul_local(context: RankContext, a: Array, b: Array) -> Array:
-    total = np.zeros(context.shape, a.dtype)
+    total = np.zeros(context.shape, accumulator(dtype := a.dtype))
+    a, b = a.astype(total.dtype), b.astype(total.dtype)
     for k in context.order(a.shape[-1]):
         total += a[..., :, k, None] * b[..., None, k, :]
-    return total
+    return total.astype(dtype)
 
 
 def _transposed(x: Tracer) -> Tracer:

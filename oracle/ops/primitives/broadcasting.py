@@ -20,7 +20,7 @@ from sbpcheck.oracle.ops.primitives.definition import (
 )
 from sbpcheck.oracle.ops.primitives.shapes import reshape
 from sbpcheck.oracle.ops.tracing import Tracer
-from sbpcheck.oracle.tensors.dtypes import Array
+from sbpcheck.oracle.tensors.dtypes import Array, accumulator
 from sbpcheck.oracle.tensors.layout import PAVG, B, Entry, P, Split
 from sbpcheck.oracle.tensors.tensor import Shape, TensorType
 
@@ -79,12 +79,13 @@ def _sum_table(x: TensorType, *, axes: Sequence[int]) -> SignatureTable:
 
 
 def _sum_local(context: RankContext, x: Array, *, axes: Sequence[int]) -> Array:
-    """One term after another, in the tensor's own dtype."""
+    """One term after another."""
     terms = math.prod(x.shape[axis] for axis in axes)
     rows = np.moveaxis(x, axes, range(len(axes))).reshape(terms, *context.shape)
     if not terms:
         return np.zeros(context.shape, x.dtype)
-    return np.asarray(np.add.accumulate(rows[context.order(terms)], dtype=x.dtype)[-1])
+    rows = rows[context.order(terms)].astype(accumulator(x.dtype), copy=False)
+    return np.asarray(np.add.accumulate(rows, dtype=rows.dtype)[-1]).astype(x.dtype)
 
 
 REDUCE_SUM = Primitive(

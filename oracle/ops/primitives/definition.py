@@ -51,6 +51,10 @@ class Primitive(Operation):
     # Under a signature, one rank's shard of the result, from its context and its own shards.
     local: Callable[..., Array]
     refuses: bool = False  # whether the local kernel may raise, and so on some ranks only
+    # From the arguments, whether it or its slope is infinite where its last operand is zero.
+    is_singular: Callable[..., bool] = lambda **_: False
+    chooses: bool = False  # whether its error is a choice that is left open, and no rounding
+    adds_in_place: bool = False  # whether kernels round each addition to the tensor's dtype
 
 
 def from_table(table: Callable[..., SignatureTable]) -> Callable[..., Layout | None]:

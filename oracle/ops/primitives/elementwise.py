@@ -81,6 +81,7 @@ def _function(
         signature=from_table(elementwise_table()),
         local=lambda _context, x, **arguments: function(widen(x), **arguments).astype(x.dtype),
         gradient=gradient,
+        is_singular=lambda numerator=1, denominator=1: name == "log" or numerator < denominator,
     )
 
 
@@ -181,6 +182,7 @@ RSQRT = replace(
     reference=_root_slope_reference,
     local=lambda _context, x: (widen(x) ** -0.5).astype(x.dtype),
     gradient=None,
+    is_singular=lambda: True,
 )
 # Unlike `power`, it is for operands that may be negative.
 SQRT = replace(
@@ -189,6 +191,7 @@ SQRT = replace(
     reference=_root_reference,
     local=lambda _context, x: np.sqrt(widen(x)).astype(x.dtype),
     gradient=lambda g, _y, x: [mul(g, scale(RSQRT.bind(x), 0.5))],
+    is_singular=lambda: True,
 )
 
 
@@ -252,6 +255,7 @@ CLAMP_SLOPE = Primitive(
     reference=_slope_reference,
     signature=from_table(elementwise_table()),
     local=lambda _context, x, **ends: _slope(x, x.dtype, **ends).astype(x.dtype),
+    chooses=True,
 )
 
 

@@ -95,6 +95,7 @@ EXTREME_SHARES = Primitive(
     reference=_shares_reference,
     signature=from_table(whole_axes_table),
     local=lambda _context, x, **how: _shares(x, **how).astype(np.float64).astype(x.dtype),
+    chooses=True,
 )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from sbpcheck.oracle.ops.arguments import Parameter, optional
 from sbpcheck.oracle.ops.definition import Op, OpDoc, only
 from sbpcheck.oracle.ops.primitives import casts
-from sbpcheck.oracle.tensors.layout import B, Layout
+from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import TensorType
 
@@ -19,11 +19,7 @@ def _tags(x: TensorType, *, to: Layout, mesh: Mesh | None = None, **_: Any) -> I
     if mesh is not None:
         yield "moves_data"
         return
-    # Along an axis of size 1 every entry means the same.
-    source, target = (
-        Layout(entry if size > 1 else B for entry, size in zip(layout, x.mesh.shape, strict=True))
-        for layout in (x.layout, to)
-    )
+    source, target = (layout.without_unit_axes(x.mesh) for layout in (x.layout, to))
     if casts.CAST.signature(x.laid_out(source), to=target) is None:
         yield "moves_data"
 

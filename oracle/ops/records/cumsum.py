@@ -1,5 +1,7 @@
 """Running sums."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from sbpcheck.oracle.judge.reference import Reference, summed
@@ -14,19 +16,23 @@ from sbpcheck.oracle.ops.primitives.definition import (
     same_type,
 )
 from sbpcheck.oracle.ops.tracing import Tracer
-from sbpcheck.oracle.tensors.dtypes import Array
+from sbpcheck.oracle.tensors.dtypes import Array, accumulator
 from sbpcheck.oracle.tensors.layout import PAVG, P
 from sbpcheck.oracle.tensors.tensor import TensorType
 
 
 def _running(x: Array, axis: int, reverse: bool) -> Array:
-    """One term after another, in the array's own dtype."""
-    flipped = (axis,) * reverse
-    return np.flip(np.add.accumulate(np.flip(x, flipped), axis, x.dtype), flipped).copy()
+    """One term after another."""
+    flipped, terms = (axis,) * reverse, x.astype(accumulator(x.dtype), copy=False)
+    sums = np.add.accumulate(np.flip(terms, flipped), axis, terms.dtype)
+    return np.flip(sums, flipped).astype(x.dtype, order="C")
 
 
 def _reference(result: TensorType, x: Reference, *, axis: int, reverse: bool) -> Reference:
-    return summed(result, [x], lambda a: _running(a, axis, reverse), result.shape[axis])
+    sums = summed(result, [x], lambda a: _running(a, axis, reverse), result.shape[axis])
+    # Some kernels round every running sum to 16 bits. Counting fewer terms doubles the noise.
+    counts = np.maximum(_running(np.ones(result.shape), axis, reverse) / 4, 1)
+    return replace(sums, terms=sums.terms and replace(sums.terms, count=counts))
 
 
 def _table(x: TensorType, *, axis: int, reverse: bool) -> SignatureTable:

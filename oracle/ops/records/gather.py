@@ -250,6 +250,8 @@ def _partial_fc_sample(
         raise InputError("the weight must be 2-d and the labels 1-d; write them like 12x4 and 6")
     if spec.layout is None:
         raise InputError("the weight's layout says who samples which classes; cast it to one first")
+    if spec.layout.is_strided():
+        raise InputError("classes are sampled in the order of the ranks; use S in the place of SS")
     parts = spec.layout.parts(spec.mesh, Split(0))
     if not 0 < samples <= spec.shape[0] or samples % parts:
         raise InputError(

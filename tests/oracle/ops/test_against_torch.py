@@ -31,11 +31,11 @@ def compared(case):
     except UndecidableError:
         return False
     except RefusalError:
-        if not any(lacks(step) for step in case.steps):
+        if not any(plain_torch.lacks(step) for step in case.steps):
             with pytest.raises((IndexError, RuntimeError)):
                 plain_torch.run(case, values)
         return True
-    if any(lacks(step) for step in case.steps):
+    if any(plain_torch.lacks(step) for step in case.steps):
         return False
     try:
         results = plain_torch.run(case, values)
@@ -46,13 +46,6 @@ def compared(case):
         wrong = want.rejects(got, np.asarray)
         assert not wrong.any(), (case.id, got[wrong], want.value[wrong], want.error[wrong])
     return True
-
-
-def lacks(step):
-    return (step.op, True) in {
-        ("nll", "smoothing" in step.keywords),
-        ("update_slice", "traced" in step.keywords),
-    }
 
 
 # Torch has no counterpart of these, and training has a module of its own.

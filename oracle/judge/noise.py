@@ -1,0 +1,129 @@
+"""Judging plain arrays by measured noise, which needs no formula.
+
+The noise of an element is how far right results lie from its right value. A result is wrong if it
+lies more than `LIMIT` times as far. docs/oracle.md has the calibration of these numbers.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sbpcheck.oracle.tensors import pseudorandom
+from sbpcheck.oracle.tensors.dtypes import Array, DType, differs, float_info, precision, widen
+
+LIMIT = 8
+# The mean of this many errors or more varies so little that it counts double.
+_MANY = 64
+# Constants may be rounded to bf16, which scales a whole tensor by up to this much.
+_LEAST_SCALE_NOISE = 2.0**-8
+# Values are clearly not zero if the noise of their scale is below this.
+_CLEARLY_NOT_ZERO = 1.0
+# Halfway to a result of half the size.
+_SCALE_ROOM = 1 / 4
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """A float tensor, or one shard of it."""
+
+    right: Array  # worked out in f64 or wider
+    dtype: DType  # the one that results are rounded to
+    # How far each of some right results lies from that. Where it is infinite, any value is right.
+    deviations: tuple[Array, ...]
+
+    @staticmethod
+    def of(right: Array, dtype: DType, others: Iterable[Array]) -> "Measurement":
+        """`others` are just as right: computed in the tensor's own dtype, or from nudged inputs."""
+        return Measurement(right, dtype, tuple(_minus(other, right) for other in others))
+
+    def shard(self, pick: Callable[[Array], Array]) -> "Measurement":
+        return Measurement(pick(self.right), self.dtype, tuple(map(pick, self.deviations)))
+
+    @cached_property
+    def noise(self) -> Array:
+        """Of each element: at least one rounding, and at least that of the median element."""
+        with np.errstate(all="ignore"):
+            size = np.nan_to_num(np.abs(self.right).astype(np.float64), posinf=0)
+            noise = size * 2.0 ** -precision(self.dtype) + smallest_step(self.dtype)
+            noise = np.maximum(noise, _spread(self.deviations))
+        fixed = noise[noise < np.inf]
+        return np.asarray(np.maximum(noise, np.median(fixed) if fixed.size else 0))
+
+    @cached_property
+    def fixed(self) -> Array:
+        """The elements for which not every value is right."""
+        return np.asarray(self.noise < np.inf)
+
+    def distances(self, got: Array) -> dict[str, float]:
+        """In units of noise: the error of the worst element, of the mean one, and of the scale."""
+        errors = np.abs(self._in_noise(_minus(got, self.right)))
+        with np.errstate(all="ignore"):
+            mean = 2 * np.sqrt(np.mean(errors**2)) if errors.size >= _MANY else 0
+            scale = np.nan_to_num(abs(self.scale(got) - 1) / self._scale_noise)
+        return {"element": errors.max(initial=0), "mean": float(mean), "scale": float(scale)}
+
+    def rejects(self, got: Array) -> Array:
+        """The elements that are too far off; or if only all together are, the worse half."""
+        errors = np.zeros(self.noise.shape)
+        errors[self.fixed] = np.abs(self._in_noise(_minus(got, self.right)))
+        if (errors > LIMIT).any() or max(self.distances(got).values()) <= LIMIT:
+            return np.asarray(errors > LIMIT)
+        return np.asarray((errors > 0) & (errors >= np.median(errors[self.fixed])))
+
+    def tells(self, got: Array) -> bool:
+        """Whether it is clear that `got` is neither zeros nor half of values that are not zero."""
+        return self._scale_noise >= _CLEARLY_NOT_ZERO or abs(self.scale(got) - 1) <= _SCALE_ROOM
+
+    def scale(self, got: Array) -> float:
+        """The multiple of the right values that fits `got` best."""
+        return 1 + self._scale_error(_minus(got, self.right))
+
+    def _in_noise(self, x: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return np.asarray(x[self.fixed] / self.noise[self.fixed])
+
+    @cached_property
+    def _weights(self) -> Array:
+        return self._in_noise(np.nan_to_num(self.right.astype(np.float64), posinf=0, neginf=0))
+
+    def _scale_error(self, error: Array) -> float:
+        with np.errstate(all="ignore"):
+            return float(self._weights @ self._in_noise(error) / (self._weights @ self._weights))
+
+    @cached_property
+    def _scale_noise(self) -> float:
+        """No less than if the elements' errors were independent."""
+        if not (length := float(np.linalg.norm(self._weights))):
+            return np.inf
+        measured = float(_spread([np.array(self._scale_error(each)) for each in self.deviations]))
+        return max(measured, 1 / length, _LEAST_SCALE_NOISE)
+
+
+def nudged(x: Array, amount: Array | float, key: str) -> Array:
+    """Each element moved up or down by `amount` at the most. The key decides how."""
+    drawn = pseudorandom.words(key, x.size).view(np.int64).reshape(x.shape)
+    return np.asarray(x + drawn * 2.0**-63 * amount)
+
+
+def smallest_step(dtype: DType) -> float:
+    """What may be lost near zero. Devices flush subnormal numbers, but for those of f16."""
+    info = float_info(dtype)
+    return float(info.smallest_subnormal if dtype == np.float16 else info.tiny)
+
+
+def _minus(got: Array, right: Array) -> Array:
+    """0 for equal infinities and for two NaNs, and infinite where just one is not finite."""
+    with np.errstate(all="ignore"):
+        difference = np.asarray(widen(got) - right).astype(np.float64)
+    difference = np.where(np.isfinite(difference), difference, np.inf)
+    return np.where(differs(np.asarray(widen(got), right.dtype), right), difference, 0)
+
+
+def _spread(deviations: Iterable[Array]) -> Array:
+    """Their root mean square; or more, so that a rare jump, as at a kink, lies within the limit."""
+    length, largest, count = np.zeros(()), np.zeros(()), 0
+    for each in deviations:
+        length, largest, count = np.hypot(length, each), np.maximum(largest, abs(each)), count + 1
+    return np.asarray(np.maximum(length / max(count, 1) ** 0.5, 2 * largest / LIMIT))

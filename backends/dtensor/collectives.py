@@ -30,11 +30,18 @@ def group_of(members: Members) -> Any:
     return dist.new_group(list(members))
 
 
+def copy_of(x: Tensor) -> Tensor:
+    """With the same strides, and zeros in the gaps. `clone` would close the gaps."""
+    copy = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
+    copy.as_strided([copy.untyped_storage().nbytes() // copy.element_size()], [1]).zero_()
+    return copy.copy_(x)
+
+
 def _in_groups(call: Callable[..., None]) -> Callable[..., DTensor]:
     """Every rank creates every group, as torch asks, and makes the call in its own."""
 
     def op(x: DTensor, groups: Groups, **arguments: Any) -> DTensor:
-        local = x.to_local().clone(memory_format=torch.contiguous_format)
+        local = copy_of(x.to_local())
         for members in groups:
             group = group_of(members)
             if dist.get_rank() in members:
@@ -49,18 +56,16 @@ def all_reduce(row: Tensor, members: Members, group: Any, by: str) -> None:
 
 
 def all_gather(row: Tensor, members: Members, group: Any) -> None:
-    dist.all_gather(list(row), row[dist.get_rank(group)].clone(), group)
+    dist.all_gather(list(row), copy_of(row[dist.get_rank(group)]), group)
 
 
 def reduce_scatter(row: Tensor, members: Members, group: Any, by: str) -> None:
-    slot = row[dist.get_rank(group)].view(-1)
-    dist.reduce_scatter_tensor(
-        slot, row.clone().view(-1), getattr(dist.ReduceOp, by.upper()), group
-    )
+    slot = row.narrow(0, dist.get_rank(group), 1)
+    dist.reduce_scatter_tensor(slot, copy_of(row), getattr(dist.ReduceOp, by.upper()), group)
 
 
 def all_to_all(row: Tensor, members: Members, group: Any) -> None:
-    dist.all_to_all_single(row, row.clone(), group=group)
+    dist.all_to_all_single(row, copy_of(row), group=group)
 
 
 def broadcast(row: Tensor, members: Members, group: Any, root: int) -> None:
@@ -71,7 +76,7 @@ def reduce(row: Tensor, members: Members, group: Any, by: str, root: int) -> Non
     # It promises nothing of what is left in the buffers of the other members.
     is_sender = dist.get_rank() != members[root]
     dist.reduce(
-        row.clone() if is_sender else row, members[root], getattr(dist.ReduceOp, by.upper()), group
+        copy_of(row) if is_sender else row, members[root], getattr(dist.ReduceOp, by.upper()), group
     )
 
 

@@ -9,23 +9,25 @@ import numpy as np
 import torch
 import torch._dynamo  # DTensor imports it on first use; here, that is once and not once a rank.
 from torch.distributed import tensor as dtensor
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement
 from torch.distributed.tensor.parallel import loss_parallel
 
-from sbpcheck.backends.dtensor import benchmarking
+from sbpcheck.backends.dtensor import benchmarking, setups
 from sbpcheck.backends.dtensor.calls import CALLS, LOSSES, classes_of
 from sbpcheck.backends.dtensor.collectives import COLLECTIVES
-from sbpcheck.backends.dtensor.compiling import COMPILERS, Recording
+from sbpcheck.backends.dtensor.compiling import COMPILERS, Compiler, NeedsTensorsError, Pending
 from sbpcheck.backends.dtensor.devices import find_gpus, join
 from sbpcheck.backends.dtensor.refusals import reason_of
 from sbpcheck.backends.dtensor.script import write
+from sbpcheck.backends.dtensor.steps import Ops, Steps, untraced
 from sbpcheck.backends.dtensor.translation import (
     contiguous_strides,
     from_device_mesh,
     from_placements,
     from_torch_dtype,
-    to_device_mesh,
     to_numpy,
+    to_placement,
     to_placements,
     to_torch,
     to_torch_dtype,
@@ -43,8 +45,16 @@ from sbpcheck.oracle.training.loop import Engine
 from sbpcheck.oracle.training.progress import Trainer
 
 
-def _redistribute(x: DTensor, placements: Sequence[Placement]) -> DTensor:
-    return x.redistribute(placements=placements)
+def _redistribute(x: DTensor, placements: Sequence[Placement], async_op: bool) -> DTensor:
+    return x.redistribute(placements=placements, async_op=async_op)
+
+
+def _target(x: DTensor | Pending, layout: Layout) -> tuple[Placement, ...]:
+    if not layout.is_strided():
+        return tuple(map(to_placement, layout))
+    if isinstance(x, Pending):  # What a strided shard means depends on the shape.
+        raise NeedsTensorsError
+    return to_placements(layout, from_device_mesh(x.device_mesh), tuple(x.shape))
 
 
 def _eager_only(*_operands: Any, **_arguments: Any) -> DTensor:
@@ -81,6 +91,8 @@ class DTensorBackend(Backend[Any], Scripted):
     process_per_rank = True
     devices = ("cpu", "cuda")
     modes = ("eager", *COMPILERS)
+    strided_splits = True
+    setups = setups.SETUPS
     conventions = Conventions(
         large_index={"*": "refuse"},
         negative_index={"*": "refuse", "gather": "wrap", "gather/1d": "refuse"},
@@ -89,11 +101,21 @@ class DTensorBackend(Backend[Any], Scripted):
         layout_invariant_rng=False,
     )
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A subclass's ops are compiled, and their errors judged, as the adapter's own are."""
+        super().__init_subclass__(**options)
+        given = cls.ops
+
+        def ops(self: DTensorBackend) -> Ops:
+            return self._steps.watched(given(self), built_in=False)
+
+        cls.ops = untraced(ops)  # type: ignore[method-assign]
+
     def __init__(self) -> None:
         self._device = torch.device("cpu")
         self._classes_split = False
-        # While a program that will be compiled is written down.
-        self._recording: Recording | None = None
+        self._setup = ""
+        self._steps = Steps()
 
     def version(self) -> str:
         return str(torch.__version__)
@@ -107,7 +129,17 @@ class DTensorBackend(Backend[Any], Scripted):
         self._device = torch.device("cuda", *self.world.gpus) if self.world.gpus else self._device
         self._generator = torch.Generator(self._device)
 
-    def ops(self) -> Mapping[str, Callable[..., Any]]:
+    @contextmanager
+    def set_up(self, setup: str) -> Iterator[None]:
+        with setups.settings(setup):
+            self._setup = setup
+            try:
+                yield
+            finally:
+                self._setup = ""
+
+    @untraced
+    def ops(self) -> Ops:
         losses = {name: self._loss(CALLS[name]) for name in LOSSES}
         calls = {name: self._as_step(call) for name, call in CALLS.items()}
         own: dict[str, Callable[..., Any]] = {
@@ -117,13 +149,13 @@ class DTensorBackend(Backend[Any], Scripted):
             "partial_fc_sample": partial_fc_sample,
         }
         collectives = dict.fromkeys(COLLECTIVES, _eager_only) if self._compiler else COLLECTIVES
-        return {**calls, **collectives, **losses, **own}
+        return self._steps.watched({**calls, **collectives, **losses, **own}, built_in=True)
 
     def seed(self, seed: int, generator: bool) -> None:
         # One seed on every rank, as DTensor's documentation asks.
         if self.world.gpus and dtensor._random._rng_tracker is None:
             # Or its first draw would broadcast to all ranks, also those that are off the mesh.
-            everyone = to_device_mesh(Mesh.parse(self.world.size), "cuda")
+            everyone = setups.device_mesh(Mesh.parse(self.world.size), "cuda", "")
             dtensor._random.manual_seed(seed, everyone)
         (self._generator.manual_seed if generator else torch.manual_seed)(seed)
 
@@ -135,8 +167,8 @@ class DTensorBackend(Backend[Any], Scripted):
         (shard,) = tensor.shards.values() or [np.empty(0, spec.dtype)]
         return DTensor.from_local(
             to_torch(shard, self._device),
-            to_device_mesh(spec.mesh, self.world.device),
-            to_placements(spec.known_layout),
+            self._device_mesh(spec.mesh),
+            to_placements(spec.known_layout, spec.mesh, spec.shape),
             run_check=False,
             shape=torch.Size(spec.shape),
             stride=tensor.strides or contiguous_strides(spec.shape),
@@ -144,8 +176,9 @@ class DTensorBackend(Backend[Any], Scripted):
 
     def read(self, tensor: DTensor) -> Sharded:
         mesh, rank = from_device_mesh(tensor.device_mesh), self.world.ranks[0]
-        layout = from_placements(tensor.placements, getattr(tensor._spec, "shard_order", None))
-        spec = TensorType(from_torch_dtype(tensor.dtype), tuple(tensor.shape), mesh, layout)
+        shape, order = tuple(tensor.shape), getattr(tensor._spec, "shard_order", None)
+        layout = from_placements(tensor.placements, order, mesh, shape)
+        spec = TensorType(from_torch_dtype(tensor.dtype), shape, mesh, layout)
         if self.world.gpus:  # A device-side assert must fail this case, and not a later one.
             torch.cuda.synchronize()
         if rank not in mesh.ranks:
@@ -162,18 +195,19 @@ class DTensorBackend(Backend[Any], Scripted):
         leaves = [inputs[position].requires_grad_() for position in wanted]
         outputs = self.forward(program, inputs)
         # Not `.grad`: storing a gradient may copy it into the leaf's strides and another layout.
-        with _in_parallel(self._classes_split):
+        seen = [*inputs, *outputs, cotangent]
+        with _in_parallel(self._classes_split), self._steps.backward_pass(seen):
             return outputs, list(torch.autograd.grad(outputs[-1], leaves, cotangent))
 
     def repeatable(self, program: Program[Any], inputs: Sequence[Any]) -> Callable[[], list[Any]]:
         if not self._compiler:
             return partial(program, inputs)
-        self._recording = recording = Recording()
+        compiler = Compiler(self._compiler)
         try:
-            compiled = recording.compiled(program(inputs), self._compiler)
-        finally:
-            self._recording = None
-        return _in_parallel(self._classes_split)(compiled)
+            graph = self._steps.as_one_graph(program, inputs, compiler)
+        except NeedsTensorsError:
+            return partial(self._steps.step_by_step, program, inputs, compiler)
+        return _in_parallel(self._classes_split)(graph)
 
     def synchronize(self, tensors: Sequence[Any]) -> None:
         benchmarking.synchronize(tensors, self.world)
@@ -215,15 +249,13 @@ class DTensorBackend(Backend[Any], Scripted):
     def _compiler(self) -> str | None:
         return COMPILERS.get(self.world.mode)
 
-    def _step(self, call: Callable[..., Any], *operands: Any, **arguments: Any) -> Any:
-        """Make the call, or write it down. Dynamo can trace none of sbpcheck's own types."""
-        return (partial(self._recording.write, call) if self._recording else call)(
-            *operands, **arguments
-        )
+    def _device_mesh(self, mesh: Mesh) -> DeviceMesh:
+        return setups.device_mesh(mesh, self.world.device, self._setup)
 
     def _as_step(self, call: Callable[..., Any]) -> Callable[..., Any]:
-        return wraps(call)(partial(self._step, call))
+        return wraps(call)(partial(self._steps.run, call))
 
+    @untraced
     def _cast(
         self, x: Any, to: Layout, mesh: Mesh | None = None, gradto: Layout | None = None
     ) -> Any:
@@ -233,16 +265,17 @@ class DTensorBackend(Backend[Any], Scripted):
                 "DTensor redistributes within one DeviceMesh: "
                 "Cross device mesh comm not supported yet"
             )
-        if gradto is not None and self._recording:
+        if gradto is not None and self._steps.compiling:
             raise UnsupportedError("gradto= is a hook on a node, and a compiled graph is one node")
-        y = self._step(_redistribute, x, placements=to_placements(to))
+        async_op = self._setup == "async"
+        y = self._steps.run(_redistribute, x, placements=_target(x, to), async_op=async_op)
         if gradto is not None and y.grad_fn is not None:
-            forced = to_placements(gradto)
-            y.grad_fn.register_hook(lambda flowing, _: (_redistribute(flowing[0], forced),))
+            forced = _target(x, gradto)
+            y.grad_fn.register_hook(lambda given, _: (_redistribute(given[0], forced, async_op),))
         return y
 
     def _astype(self, x: Any, dtype: DType) -> Any:
-        return self._step(lambda x, dtype: x.to(dtype), x, dtype=to_torch_dtype(dtype))
+        return self._steps.run(lambda x, dtype: x.to(dtype), x, dtype=to_torch_dtype(dtype))
 
     def _loss(self, call: Callable[..., Any]) -> Callable[..., Any]:
         """A loss that runs under `loss_parallel()`, backward too, if its classes are split."""
@@ -255,7 +288,7 @@ class DTensorBackend(Backend[Any], Scripted):
                 split = any(placement.is_shard(classes) for placement in x.placements)
             self._classes_split |= split
             with _in_parallel(split):
-                return self._step(call, x, *others, **arguments)
+                return self._steps.run(call, x, *others, **arguments)
 
         return loss
 
@@ -266,12 +299,12 @@ class DTensorBackend(Backend[Any], Scripted):
         like = dtensor.empty(
             out.shape,
             dtype=to_torch_dtype(out.dtype),
-            device_mesh=to_device_mesh(out.mesh, self.world.device),
-            placements=to_placements(out.known_layout),
+            device_mesh=self._device_mesh(out.mesh),
+            placements=to_placements(out.known_layout, out.mesh, out.shape),
         )
         if not generator:
-            return self._step(lambda like: torch.randint_like(like, low, high), like)
-        if self._recording:
+            return self._steps.run(lambda like: torch.randint_like(like, low, high), like)
+        if self._steps.compiling:
             raise UnsupportedError("Dynamo does not trace a generator object")
         if hasattr(torch.ops.aten.randint_like, "low_generator_dtype"):  # not in torch 2.8
             return torch.randint_like(like, low, high, generator=self._generator)

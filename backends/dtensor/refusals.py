@@ -1,55 +1,134 @@
-"""Telling the errors that torch raises on purpose from its failures."""
+"""Telling the errors that torch raises on purpose from its failures.
+
+Both are RuntimeError, so only the words tell them apart, and the call that they answer. If the user
+asks for a view that DTensor cannot make, that is a refusal. If `matmul` asks, it is a failure.
+"""
 
 import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch._dynamo
 
-# Refusals and internal errors are both RuntimeError, so only the words tell them apart.
-_REFUSALS = re.compile(
-    "|".join(
+from sbpcheck.backends.dtensor.calls import LOSSES
+from sbpcheck.backends.dtensor.collectives import COLLECTIVES
+
+VIEWS = ("reshape", "reshape_like", "flatten", "squeeze", "expand_dims", "transpose")
+
+
+@dataclass(frozen=True)
+class Call:
+    """What the user asked for: an op or its gradient. The name is empty if it is not known."""
+
+    op: str = ""
+    operands: Sequence[Any] = ()
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    backward: bool = False
+
+
+def _is_in_place(call: Call) -> bool:
+    return bool(call.arguments.get("inplace")) or call.op == "fill"  # which may fill a clone
+
+
+def _splits_a_dimension_twice(call: Call) -> bool:
+    for x in call.operands:
+        if not hasattr(x, "placements"):  # Within a graph it may, so torch is not blamed.
+            return True
+        dims = [p.dim for p in x.placements if hasattr(p, "dim")]
+        if len(set(dims)) < len(dims):
+            return True
+    return False
+
+
+# Each message, and the calls of which it refuses the very thing that they ask for.
+_REFUSALS: list[tuple[list[str], Callable[[Call], bool]]] = [
+    (
         [
             "redistributing to Partial is for internal use only",
             r"only Shard to Partial\(sum\) redistribution is supported",  # the same, in torch 2.14
+            "only support replicate to PartialSUM for now",
+        ],
+        lambda call: call.op == "cast",
+    ),
+    (
+        # Forward, `redistribute` has accepted the target by then, and its planner chose this step.
+        [
             "Redistribution from one partial type .* is unsupported",
             "redistribute from .* not supported yet",
-            "does not have a sharding strategy registered",
-            "does not support _StridedShard",
-            # Where the user's call is not in place, one inside it that fails is an error.
-            r"^aten\.(add|mul|relu|clamp\w*|copy|fill|scatter_add)_\..*require placement changes",
+        ],
+        lambda call: call.op == "cast" and call.backward,
+    ),
+    (
+        [
             "Cannot (flatten|unflatten|shard) unevenly (sharded|distributed) tensor",
             "would remove or reshape sharded dimension",
             "Attempted to flatten (unevenly )?sharded dimension",  # the same, in torch 2.8
+        ],
+        lambda call: call.op in VIEWS,
+    ),
+    (
+        [r"^aten\.(add|mul|relu|clamp\w*|copy|fill|scatter_add)_\..*require placement changes"],
+        _is_in_place,
+    ),
+    (["does not support things like hybrid sharding strategies yet"], _splits_a_dimension_twice),
+    (
+        [r"^Expected \(.*(Shard|Replicate|Partial).*\) but got \("],  # loss_parallel's targets
+        lambda call: call.op in LOSSES,
+    ),
+    (
+        ["^Tensors must be contiguous", "^(input|output) tensor has to be contiguous"],
+        lambda call: call.op in COLLECTIVES,
+    ),
+    (
+        # What an op lacks altogether, whichever casts and views it is made of.
+        [
+            "does not have a sharding strategy registered",
+            "does not support _StridedShard",
             "SyncBatchNorm (layers only work with GPU modules|expected input tensor to be on GPU)",
             r"Number of microbatches \(\d+\) must be greater than or equal to",  # in torch 2.8
-            "only support replicate to PartialSUM for now",
             "for tensor parallel convolution",
-            "does not support things like hybrid sharding strategies yet",
             "The intermediate results of nll_loss cannot be evenly sharded",
             r"loss_parallel\(\) (expects|only supports|requires exactly|.* is only supported on)",
-            r"^Expected \(.*(Shard|Replicate|Partial).*\) but got \(",  # loss_parallel's targets
-        ]
-    )
-)
+        ],
+        lambda call: True,
+    ),
+]
 
 
-def reason_of(error: BaseException) -> str | None:
+@contextmanager
+def noting(running: Callable[[], Call]) -> Iterator[None]:
+    """Note on an error the call that it answers. An inner note stays."""
+    try:
+        yield
+    except Exception as error:
+        vars(error).setdefault("sbpcheck_call", running())
+        raise
+
+
+def reason_of(error: BaseException, call: Call | None = None) -> str | None:
+    call = call or vars(error).get("sbpcheck_call") or Call()
     if isinstance(error, torch._dynamo.exc.TorchDynamoException):
-        return _reason_in_graph(error)
+        return _reason_in_graph(error, call)
     message = str(error).partition("\n")[0]
     if message == "Invalid scalar type":  # i16
         return f"gloo has no collectives for this dtype: {message}"
     if re.search("type is not supported for NCCL|Unconvertible NCCL type", message):  # i16
         return f"NCCL has no collectives for this dtype: {message}"
-    return " ".join(message.split()) if _REFUSALS.search(message) else None
+    for patterns, asks_for_it in _REFUSALS:
+        if re.search("|".join(patterns), message) and asks_for_it(call):
+            return " ".join(message.split())
+    return None
 
 
-def _reason_in_graph(error: BaseException) -> str | None:
+def _reason_in_graph(error: BaseException, call: Call) -> str | None:
     """Dynamo wraps what a traced call raises."""
     if declared := re.search(r"UnsupportedError\(.*?'(.*?)'", str(error)):
         return declared[1]
     inner = getattr(error, "inner_exception", None) or error.__cause__ or error.__context__
     while inner is not None:
-        if reason := reason_of(inner):
+        if reason := reason_of(inner, call):
             return reason
         inner = inner.__cause__ or inner.__context__
     return None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from sbpcheck.backends.dtensor import calls, collectives
+from sbpcheck.backends.dtensor import calls, collectives, setups
 from sbpcheck.backends.dtensor.compiling import COMPILERS
 from sbpcheck.backends.dtensor.translation import (
     contiguous_strides,
@@ -21,7 +21,7 @@ from sbpcheck.backends.scripting import Script, indented, names_of
 from sbpcheck.backends.transcription import Dialect, Term, Transcript, array_literal
 from sbpcheck.oracle.programs.graph import Graph, Step
 from sbpcheck.oracle.tensors.dtypes import Array
-from sbpcheck.oracle.tensors.layout import Layout, Partial, Split
+from sbpcheck.oracle.tensors.layout import Entry, Layout, Partial, Split, Strided
 from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
 
 _TORCH = Dialect(
@@ -42,6 +42,15 @@ def read(x):
     local = (x.to_local() if plain else x.full_tensor()).detach().clone()
     shards = {dist.get_rank() if plain else 0: (local.float() if x.dtype == torch.bfloat16 else local).numpy()}
     return f"{str(x.dtype)[6:]}{list(x.shape)} on {sorted(mesh.flatten().tolist())}", mesh.tolist() if plain else 0, layout if plain else [], shards"""
+# A strided shard that nests within the later axes is a plain one, with the mesh's axes reordered.
+_READ_STRIDED = """\
+    later = lambda axis, dim: [x.device_mesh.size(n) for n, p in enumerate(x.placements) if n > axis and getattr(p, "dim", None) == dim]
+    strided = [n for n, p in enumerate(x.placements) if isinstance(p, _StridedShard) and later(n, p.dim) and p.split_factor == np.prod(later(n, p.dim))]
+    order = [n for n in range(mesh.ndim) if n not in strided] + strided[::-1]
+    mesh, layout = mesh.permute(order), [x.placements[n].dim if n in strided else layout[n] for n in order]
+"""
+_STRIDED_IMPORT = "from torch.distributed.tensor.placement_types import _StridedShard"
+_PLANNER = "dist.tensor._redistribute.use_min_cost_redistribution_plan()"
 _MEMORY = {
     "strided": "torch.stack([{0}] * 2, -1)[..., 1]",
     "transposed": "{0}.permute({1}).contiguous().permute({1})",
@@ -67,11 +76,10 @@ class _Writer:
 
     def script(self, values: Sequence[Array], fed: Sequence[Sharded]) -> Script:
         graph, names = self._graph, names_of(self._graph)
-        ranks = np.reshape(graph.mesh.ranks, graph.mesh.shape).tolist()
         body = [
             'os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"',
             f'dist.init_process_group("gloo", f"file://{{FOLDER.name}}/store", rank=rank, world_size={graph.world_size})',
-            f'mesh = DeviceMesh("cpu", {ranks})',
+            *self._mesh(),
         ]
         for name, tensor in zip(names, fed, strict=True):
             leaf = name in (f"x{n}" for n in graph.differentiated)
@@ -88,8 +96,30 @@ class _Writer:
             steps = [f"def steps({given}):", *indented([*steps, f"return {made}"])]
             steps += self._in_parallel([call], self._splits)
         backward, gradients = self._backward(terms) if graph.grad else ([], [])
-        body += [*self._before, *steps, *backward]
+        work = [*self._before, *steps, *backward]
+        body += [f"with {_PLANNER}:", *indented(work)] if graph.setup == "planner" else work
         return Script(self._imports, self._definitions, body, outputs + gradients, graph.world_size)
+
+    def _mesh(self) -> list[str]:
+        """The lines of `setups.device_mesh`."""
+        mesh, setup = self._graph.mesh, self._graph.setup
+        setups.settings(setup)  # It raises if this version of torch lacks the setup.
+        ranks, names = np.reshape(mesh.ranks, mesh.shape).tolist(), setups.axis_names(mesh, setup)
+        if setup == "sliced":
+            return [
+                f'mesh = DeviceMesh("cpu", [{ranks}], mesh_dim_names={("outer", *names)})[{names}]'
+            ]
+        named = f", mesh_dim_names={names}" * bool(setup)
+        flatten = ['mesh._flatten("flat")'] * (setup == "flattened")
+        return [f'mesh = DeviceMesh("cpu", {ranks}{named})', *flatten]
+
+    def _placements(self, tensor: TensorType) -> str:
+        layout = tensor.known_layout
+        if layout.is_strided() and _STRIDED_IMPORT not in self._imports:
+            self._imports.append(_STRIDED_IMPORT)
+            self._definitions[0] = _READ.replace("    plain =", f"{_READ_STRIDED}    plain =")
+        placements = to_placements(layout, tensor.mesh, tensor.shape)
+        return f"[{', '.join(map(_placement, layout, placements))}]"
 
     def _placed(self, tensor: Sharded) -> str:
         spec, world = tensor.type, range(self._graph.world_size)
@@ -100,7 +130,7 @@ class _Writer:
                 local, f"tuple(range({self._ndim(spec)}))[::-1]"
             )
         strides = tensor.strides or contiguous_strides(spec.shape)
-        where = _placements(spec.known_layout)
+        where = self._placements(spec)
         return f"DTensor.from_local({local}, mesh, {where}, shape={spec.shape}, stride={strides})"
 
     def _ndim(self, spec: TensorType) -> str:
@@ -118,12 +148,26 @@ class _Writer:
             lines = self._transcribed(name, step.op, operands, step.keywords)
             return self._loss(step, lines) if step.op in calls.LOSSES else lines
         if step.op == "cast":
-            return list(_cast(name, operands[0].text, **step.keywords))
+            return list(self._cast(name, operands[0].text, step))
         if step.op == "randint":
             return self._randint(name, **step.keywords)
         if step.op in collectives.COLLECTIVES and not self._compiler:
             return list(self._collective(name, step.op, operands[0].text, **step.keywords))
         raise UnsupportedError(f"the adapter has no {step.op} in this mode")
+
+    def _cast(self, name: str, x: str, step: Step) -> Iterator[str]:
+        if "mesh" in step.keywords:
+            raise UnsupportedError("DTensor redistributes within one DeviceMesh")
+
+        def call(tensor: str, layout: Layout) -> str:
+            where = self._placements(step.type.laid_out(layout))
+            waiting = ", async_op=True" * (self._graph.setup == "async")
+            return f"{tensor}.redistribute(placements={where}{waiting})"
+
+        yield f"{name} = {call(x, step.keywords['to'])}"
+        if gradto := step.keywords.get("gradto"):
+            forced = f"lambda flowing, _: ({call('flowing[0]', gradto)},)"
+            yield f"{name}.grad_fn and {name}.grad_fn.register_hook({forced})"
 
     def _transcribed(self, name: str, op: str, operands: Sequence[Term], given: Any) -> list[str]:
         try:
@@ -158,7 +202,7 @@ class _Writer:
     ) -> list[str]:
         if out.known_layout.partial_axes() or out.mesh != self._graph.mesh:
             raise UnsupportedError("DTensor's *_like factories turn Partial into Replicate")
-        where = f"device_mesh=mesh, placements={_placements(out.known_layout)}"
+        where = f"device_mesh=mesh, placements={self._placements(out)}"
         like = f"dist.tensor.empty({out.shape}, dtype={to_torch_dtype(out.dtype)}, {where})"
         self._before += [] if self._before else [f"generator = torch.manual_seed({self._seed})"]
         self._before.append(f"like_{name} = {like}")
@@ -174,10 +218,11 @@ class _Writer:
                 yield f"dist.new_group({ranks}, backend={given.get('via')!r})"
             yield f"{name} = {x}"
             return
-        if (source := _source_of(getattr(collectives, op))) not in self._definitions:
-            self._definitions.append(source)
+        for source in map(_source_of, (collectives.copy_of, getattr(collectives, op))):
+            if source not in self._definitions:
+                self._definitions.append(source)
         named = "".join(f", {key}={value!r}" for key, value in given.items())
-        yield f"local = {x}.to_local().clone(memory_format=torch.contiguous_format)"
+        yield f"local = copy_of({x}.to_local())"
         yield f"for members, group in [(each, dist.new_group(list(each))) for each in {groups}]:"
         yield f"    rank in members and {op}(local[0], members, group{named})"
         yield f"{name} = DTensor.from_local(local, mesh, [Shard(0)])"
@@ -200,23 +245,10 @@ class _Writer:
         return lines, results
 
 
-def _cast(
-    name: str, x: str, to: Layout, mesh: Any = None, gradto: Layout | None = None
-) -> Iterator[str]:
-    if mesh is not None:
-        raise UnsupportedError("DTensor redistributes within one DeviceMesh")
-    yield f"{name} = {x}.redistribute(placements={_placements(to)})"
-    if gradto is not None:
-        forced = f"lambda flowing, _: (flowing[0].redistribute(placements={_placements(gradto)}),)"
-        yield f"{name}.grad_fn and {name}.grad_fn.register_hook({forced})"
-
-
-def _placements(layout: Layout) -> str:
-    shown = (
-        f'Partial("{entry.reduction}")' if isinstance(entry, Partial) else repr(native)
-        for entry, native in zip(layout, to_placements(layout), strict=True)
-    )
-    return f"[{', '.join(shown)}]"
+def _placement(entry: Entry, native: Any) -> str:
+    if isinstance(entry, Strided):
+        return f"_StridedShard({entry.dim}, split_factor={native.split_factor})"
+    return f'Partial("{entry.reduction}")' if isinstance(entry, Partial) else repr(native)
 
 
 def _source_of(function: Any) -> str:

@@ -11,7 +11,7 @@ from torch.distributed.tensor import DTensor, Placement, Replicate, distribute_m
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 from sbpcheck.backends.dtensor.calls import CALLS
-from sbpcheck.backends.dtensor.translation import contiguous_strides, to_placements
+from sbpcheck.backends.dtensor.translation import contiguous_strides, to_placement
 from sbpcheck.backends.protocol import UnsupportedError
 from sbpcheck.oracle.programs.graph import Step
 from sbpcheck.oracle.tensors.layout import Layout, Split
@@ -183,7 +183,7 @@ class Stage(nn.Module):
 
     def _placements(self, number: int) -> tuple[Placement, ...]:
         layout = self.graph.values[number].type.layout or Layout.broadcast(self.mesh)
-        return to_placements(Layout(layout[axis] for axis in self.model_axes))
+        return tuple(to_placement(layout[axis]) for axis in self.model_axes)
 
     def _step(self, number: int) -> Step:
         step = self.graph.values[number]

@@ -3,8 +3,10 @@
 import os
 
 import torch
-from torch.distributed.tensor import placement_types
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
+from torch.distributed.tensor import DTensor, _redistribute, placement_types
 
+from sbpcheck.backends import UnsupportedError
 from sbpcheck.backends.dtensor import adapter as dtensor
 from sbpcheck.backends.dtensor import devices
 
@@ -92,3 +94,36 @@ class OneOwner(dtensor.DTensorBackend):
 
         super().start()
         ZeroRedundancyOptimizer._get_min_index = lambda *_: 0
+
+
+class SetupSeen(dtensor.DTensorBackend):
+    """It refuses each case, with the state that it finds torch in."""
+
+    def forward(self, program, inputs):
+        (y,) = program(inputs)
+        states = {
+            "sliced": y.device_mesh._get_root_mesh().ndim > y.device_mesh.ndim,
+            "async": isinstance(y._local_tensor, AsyncCollectiveTensor),
+            "planner": _redistribute._FORCE_MIN_COST_REDISTRIBUTION_PLAN,
+        }
+        self.synchronize([y])
+        raise UnsupportedError(" ".join(name for name in states if states[name]) or "default")
+
+
+class OwnOps(dtensor.DTensorBackend):
+    """A user's subclass, with no fault. Its ops look at their operands, and call the adapter's."""
+
+    def ops(self):
+        built_in = super().ops()
+
+        def relu(x):
+            assert type(x) is DTensor
+            assert x.to_local().detach().numpy().size  # which no compiler can trace
+            return x.clamp(min=0)
+
+        def cast(x, to):
+            y = built_in["cast"](x, to=to)
+            assert type(x) is type(y) is DTensor
+            return y
+
+        return {**built_in, "relu": relu, "cast": cast, "flatten": lambda x: x.view(-1)}

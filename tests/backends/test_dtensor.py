@@ -12,7 +12,9 @@ from folders import DOCS, FRAMEWORK_FAULTS
 from sbpcheck.backends.registry import shipped_expectations
 from sbpcheck.gate.reading import read_expectations
 from sbpcheck.oracle.cases.ids import parse_id
+from sbpcheck.oracle.programs.setups import SETUPS
 from sbpcheck.ranks.session import Session
+from sbpcheck.repro.script import reproduce
 from sbpcheck.suites.axes import Level
 from sbpcheck.suites.catalog import listed
 
@@ -23,6 +25,7 @@ ONLY_IN_2_8 = {
     "scalar-kept-from-last-call",
     "reduce-scatter-always-adds",
     "partial-cotangent-relabelled",
+    "strided-taken-for-plain",
 }
 NEW_IN_2_14 = {"integers-halved", "argmax-mislabelled", "conv-backward-without-bias"}
 
@@ -58,6 +61,8 @@ def test_the_gate_is_green_and_turns_red_for_a_planted_fault(sbpcheck):
         "gather/2x2/f32:5x7:S0,S1/i32:3x3:B,S0/axis=-2/grad=S0,P",
         "reduce/3/i32:3x2:S0/groups=1,2/by=max/root=1",
         "cast/2x2x2/f32:5x7:S0,P,S0/to=S1,S0,B",
+        "cast/2x1x2/f32:5x3:S0,P,S0/to=S1,B,S0",
+        "cast/2x1/f32:5x3:S0,S0/to=S1,B",
     ],
 )
 def test_passes(dtensor, name):
@@ -71,12 +76,107 @@ def test_passes(dtensor, name):
         ("cast/2/f32:4:Pmax/to=B/grad=P", "from one partial type"),
         ("cast/2/i16:4:S0/to=B", "Invalid scalar type"),
         ("cast/2x2/f32:4:S0,B/to=B/mesh=4", "Cross device mesh comm not supported"),
+        ("cast/2/f32:4:S0/to=B/gradto=P/grad=B", "for internal use only"),
+        ("reshape/2/f32:5x7:S0/shape=35", "Cannot flatten unevenly"),
+        ("expand_dims/2/f32:4x6:S1/axis=-1/+mul/scalar=2/grad=S2", "would remove or reshape"),
+        ("relu/2/f32:4:P/inplace=1", "require placement changes"),
+        ("nll/2/f32:4x6:S1/i64:4:P/reduction=sum", "Expected (Replicate(),)"),
+        ("conv2d/2x2/f32:4x1x1x1:S0,S0/f32:1x1x1x1:B,B", "hybrid sharding"),
+        ("all_to_all/2/f32:2x2x2:S0/groups=0,1/data=transposed", "must be contiguous"),
+        ("send/2/f32:2x2:S0/groups=0,1/root=0/peer=1/data=strided", "has to be contiguous"),
+        ("cast/2x2x2/f32:5:SS0,S0,S0/to=B,B,B", "no placements describe these shards"),
+        ("cast/2x2x2/f32:5:B,B,B/to=SS0,S0,S0", "no placements describe these shards"),
     ],
 )
 def test_refusals_carry_their_reason(dtensor, name, reason):
     result = dtensor(name)
     assert result.status == "unsupported"
     assert reason in result.reason
+
+
+def test_the_gradient_of_an_op_beside_the_users_own_view_is_not_refused(dtensor):
+    result = dtensor("matmul/4/f32:5x4:S0/f32:5x4x3:S2/+transpose/perm=0,2,1/grad=S0")
+    assert (result.status, "Cannot flatten unevenly" in result.reason) == ("error", True)
+
+
+def test_a_compiled_refusal_is_held_against_the_step_that_met_it(dtensor):
+    assert dtensor("relu/2/f32:3x2:S0/+reshape/shape=6", "compile").status == "unsupported"
+    assert dtensor("matmul/2/f32:3x2x1:S0/f32:1x1:B/+reshape/shape=6", "compile").status == "error"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "matmul/2x2/f32:4:S0,S0/f32:4:SS0,S0",
+        "cast/2x2/f32:5x3:SS0,S0/to=S0,S1",
+        "cast/2x2/f32:5x3:P,S1/to=SS0,S0/grad=SS1,S1",
+        "relu/2x2/f32:5x3:SS0,S0",
+        "cast/2x2x2/f32:8:SS0,SS0,S0/to=S0,SS0,S0",
+    ],
+)
+def test_strided_splits_are_placed_and_read_directly(dtensor, name):
+    result = dtensor(name)
+    assert (result.status, result.indirect) == ("pass", False)
+
+
+def test_a_strided_shard_that_is_no_nesting_is_read_through_a_cast(dtensor):
+    for name in ("flatten/2/f32:4x6:S1", "flatten/2x2/f32:4x6:S1,S1"):
+        result = dtensor(name)
+        assert (result.status, result.indirect) == ("pass", True)
+
+
+@pytest.mark.parametrize(
+    ("name", "fails_under", "status"),
+    [
+        ("cast/2x2/f32:2:S0,S0/to=B,B", "flattened", "wrong"),
+        ("embedding/2/f32:2x1:S0/i64:1:B", "planner", "error"),
+    ],
+)
+def test_a_setup_holds_for_its_own_case_alone(dtensor, name, fails_under, status):
+    for setup in SETUPS:
+        assert dtensor(name).status == "pass"
+        assert dtensor(f"{name}/setup={setup}").status == (
+            status if setup == fails_under else "pass"
+        )
+
+
+def test_the_setups_that_change_no_result_do_change_the_calls():
+    with Session("planted_dtensor:SetupSeen") as session:
+        seen = [
+            session.run(parse_id(f"cast/2/f32:4:S0/to=B{part}"), "eager").reason
+            for part in ("/setup=sliced", "/setup=async", "/setup=planner", "")
+        ]
+    assert seen == ["sliced", "async", "planner", "default"]
+
+
+def test_a_subclass_gets_dtensors_in_every_mode():
+    names = [
+        "mul/2/f32:4x4:S0/scalar=2/+flatten/+relu/+cast/to=B/grad=B",
+        "log_softmax/2/f32:4x4:S1/axis=1/+relu",
+        "cast/2/f32:4:S0/to=P",
+    ]
+    with Session("planted_dtensor:OwnOps") as session:
+        for mode in ("eager", "compile"):
+            results = session.run_all(list(map(parse_id, names)), mode)
+            assert [result.status for result in results] == ["pass", "pass", "unsupported"]
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "line"),
+    [
+        ("cast/2x2/f32:5:S0,S0/to=SS0,S0/setup=async", 0, "split_factor=2), Shard(dim=0)], async"),
+        ("cast/2x2/f32:2:S0,S0/to=B,B/setup=flattened", 1, "mesh._flatten("),
+        ("all_reduce/2/f32:2x2:S0/groups=0,1/by=sum/setup=sliced/data=strided", 1, "'outer'"),
+    ],
+)
+def test_a_script_has_the_setup_and_the_strides(tmp_path, name, code, line):
+    from sbpcheck.backends.dtensor import DTensorBackend
+
+    script = reproduce(DTensorBackend(), parse_id(name), "eager", timeout=60)
+    assert line in script
+    (path := tmp_path / "repro.py").write_text(script)
+    done = subprocess.run([sys.executable, path], capture_output=True, text=True, timeout=200)
+    assert (done.returncode, "Traceback" in done.stderr) == (code, False), done.stderr
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +231,10 @@ def test_every_fault_is_found_by_its_case_which_the_docs_give(dtensor, causes, m
     assert rows == {name: fault.case for name, fault in FAULTS.items()}
     standard = set(listed(Level.STANDARD))
     unlisted = {name for name, case in rows.items() if case not in standard}
-    assert unlisted == {"permuted-mesh", "nan-under-max", "partial-scalar-index"}
+    assert unlisted == {
+        *("permuted-mesh", "nan-under-max", "partial-scalar-index", "strided-taken-for-plain"),
+        *("flattened-uneven-gather", "buffer-strides-ignored", "planner-without-masks"),
+    }
     for name, case in rows.items():
         # The standard level has the hangs, and their waits.
         if "hang" not in causes.get(name, ()) and name not in NEW_IN_2_14:

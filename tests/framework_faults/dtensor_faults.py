@@ -6,13 +6,15 @@
 import itertools
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
 from torch import arange, nan, ones, tensor
 from torch.distributed import tensor as dtensor
-from torch.distributed.tensor import Partial, Replicate, Shard
+from torch.distributed.tensor import DeviceMesh, Partial, Replicate, Shard, _redistribute
 from torch.distributed.tensor.parallel import loss_parallel
+from torch.distributed.tensor.placement_types import _StridedShard
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -255,7 +257,57 @@ def conv_not_redistributed(put):
     return functional.conv2d(put(ones(1, 2, 1, 1), S1), put(ones(1, 2, 1, 1), S1))
 
 
+@fault("cast/2x2/f32:2:S0,S0/to=B,B/setup=flattened", SQUARE)
+def flattened_uneven_gather(put):
+    if put.mesh:
+        put.mesh = DeviceMesh("cpu", SQUARE, mesh_dim_names=("rows", "columns"))
+        put.mesh._flatten()
+    return put(tensor([1.0, 2.0]), S0, S0)
+
+
+@fault("all_reduce/2/f32:2x2:S0/groups=0,1/by=sum/data=strided")
+def buffer_strides_ignored(put):
+    buffer = tensor([1.0, 0.0, 2.0])[::2]
+    if put.mesh is None:
+        return 2 * buffer
+    torch.distributed.all_reduce(buffer)
+    return buffer
+
+
 # Errors, on some ranks or on all, and worse.
+
+
+@fault("concat/2/f32:4x6:Pavg/f32:2x6:P/axis=0")
+def strategy_converts_partial(put):
+    return torch.cat([put(grid(2, 1), Partial("avg")), put(grid(2, 1), P)])
+
+
+@fault("update_slice/2/f32:4x6:P/f32:2x6:S0/axis=0/start=1/inplace=1")
+def strategy_makes_partial(put):
+    return put(grid(2, 2), P).copy_(put(grid(2), S0))
+
+
+@fault("matmul/4/f32:5x4:S0/f32:5x4x3:S2/grad=S0")
+def inner_view_refused(put):
+    return put(grid(3, 2, 1), S0) @ put(ones(1, 1), B)
+
+
+@fault("embedding/2/f32:2x1:S0/i64:1:B/setup=planner")
+def planner_without_masks(put):
+    indices, table = put(tensor([1]), B), put(grid(2, 1), S0)
+    with getattr(_redistribute, "use_min_cost_redistribution_plan", nullcontext)():
+        return functional.embedding(indices, table)
+
+
+@fault("conv2d/2x2/f32:4x6x4x6:S0,P/f32:6x6x3x3:B,B/f32:6:B,B/padding=1", SQUARE)
+def conv_shards_batch_twice(put):
+    return functional.conv2d(put(ones(2, 4, 1, 1, 1), S0, P), put(ones(1, 1, 1, 1), B, B))
+
+
+@fault("conv2d/1x2/f64:0x2x4x4:B,P/f64:6x2x3x3:B,P/f64:6:B,P/stride=2/padding=1/grad=S3,S2")
+def conv_backward_to_partial(put):
+    weight, cotangent = put(ones(1, 1, 1, 1), B), put(ones(1, 1, 1, 1), B)
+    return gradient(lambda x: functional.conv2d(x, weight), put(ones(2, 1, 1, 1, 1), P), cotangent)
 
 
 @fault("conv2d/2/f32:4x6x4x6:S1/f32:6x6x3x3:B")
@@ -467,6 +519,11 @@ def partial_cotangent_relabelled(put):
         return x.redistribute(placements=[B]) if put.mesh else x.clone()
 
     return gradient(reduced, put(ones(2, 1), P), put(grid(2, 1) + 1, P))
+
+
+@fault("matmul/2x2/f32:4:S0,S0/f32:4:SS0,S0", SQUARE)
+def strided_taken_for_plain(put):
+    return put(grid(4), S0, S0) @ put(grid(4), _StridedShard(0, split_factor=2), S0)
 
 
 @fault("train/pod/replicas=1/loss=sum/steps=2/via=native")

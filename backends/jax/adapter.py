@@ -1,6 +1,7 @@
 """The adapter of `jax`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from sbpcheck.backends.jax.devices import device_name, find_gpus, start_client
 from sbpcheck.backends.jax.engine import OPS, Engine
 from sbpcheck.backends.jax.refusals import refusal
 from sbpcheck.backends.jax.script import write
+from sbpcheck.backends.jax.setups import OPTIONS, set_up
 from sbpcheck.backends.jax.translation import Meshes
 from sbpcheck.backends.protocol import Backend, Gpus, Program, Sample
 from sbpcheck.backends.scripting import Script, Scripted
@@ -33,6 +35,8 @@ class JaxBackend(Backend[Array], Scripted):
     devices = ("cpu", "cuda")
     modes = default_modes = ("explicit-eager", "auto-jit", "explicit-jit", "auto-eager")
     sampled_modes = _SAMPLES
+    strided_splits = True
+    setups = tuple(OPTIONS)
     conventions = Conventions(
         large_index={"*": "zero", "gather": "clamp", "nll": "clamp", "cross_entropy": "clamp"},
         negative_index={"*": "wrap"},
@@ -50,6 +54,9 @@ class JaxBackend(Backend[Array], Scripted):
         axes, _, execution = self.world.mode.partition("-")
         self._meshes = Meshes(start_client(self.world), explicit=axes == "explicit")
         self._engine = Engine(self._meshes, jits=execution == "jit")
+
+    def set_up(self, setup: str) -> AbstractContextManager[object]:
+        return set_up(setup)
 
     def ops(self) -> Mapping[str, Callable[..., Any]]:
         return {op: partial(self._engine.apply, op) for op in OPS}

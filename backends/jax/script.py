@@ -10,6 +10,7 @@ from jax.sharding import NamedSharding
 
 from sbpcheck.backends.jax import ambiguity, calls, placing
 from sbpcheck.backends.jax.engine import check_supported, late_names
+from sbpcheck.backends.jax.setups import setting
 from sbpcheck.backends.jax.translation import HAS_EXPLICIT_AXES, Meshes
 from sbpcheck.backends.protocol import UnsupportedError
 from sbpcheck.backends.scripting import Script, indented, names_of
@@ -30,10 +31,13 @@ def put(shape, dtype, sharding, shards): return jax.make_array_from_single_devic
 def read(x):
     form, spec = f"{x.dtype}{list(x.shape)} on {sorted(d.id for d in x.devices())}", getattr(x.sharding, "spec", None)
     dims = [list(np.ravel(axes or ())) for axes in getattr(spec, "partitions", spec) or ()]
-    if spec is None or any(axes != sorted(axes) for axes in dims):
+    names = x.sharding.mesh.axis_names if spec is not None else ()
+    strided = [axis for axes in dims for n, axis in enumerate(axes) if axis < max(axes[: n + 1])]
+    order = [axis for axis in names if axis not in strided] + sorted(strided, reverse=True)
+    if spec is None or any(axes != sorted(axes, key=order.index) for axes in dims):
         return form, 0, [], {0: np.asarray(x)}
     how = dict.fromkeys(getattr(spec, "unreduced", ()), "sum") | {axis: d for d, axes in enumerate(dims) for axis in axes}
-    return form, x.sharding.mesh.device_ids.tolist(), [how.get(axis, "copy") for axis in x.sharding.mesh.axis_names], {s.device.id: np.asarray(s.data) for s in x.addressable_shards}""",
+    return form, x.sharding.mesh.device_ids.transpose([*map(names.index, order)]).tolist(), [how.get(axis, "copy") for axis in order], {s.device.id: np.asarray(s.data) for s in x.addressable_shards}""",
 ]
 
 
@@ -69,10 +73,10 @@ class _Writer:
         settings = (
             f'os.environ.update(JAX_PLATFORMS="cpu", JAX_ENABLE_X64="1", XLA_FLAGS="{flags}")'
         )
-        body = [
-            *map(self._mesh, self._names),
-            *map(self._placed, names, fed),
-        ]
+        body = [*map(self._mesh, self._names), *map(self._placed, names, fed)]
+        if graph.setup:
+            option, value = setting(graph.setup)
+            body.insert(0, f'jax.config.update("{option}", {value})')
         steps = [
             line
             for number, step in enumerate(graph.values)

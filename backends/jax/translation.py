@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from sbpcheck.backends.protocol import UnsupportedError
-from sbpcheck.oracle.tensors.layout import B, Entry, Layout, P, Split
+from sbpcheck.oracle.tensors.layout import B, Entry, Layout, P, Split, Strided
 from sbpcheck.oracle.tensors.mesh import Mesh
 
 HAS_EXPLICIT_AXES = hasattr(jax, "reshard")
@@ -35,20 +35,23 @@ def splits_of(spec: Any, ndim: int) -> list[tuple[str, ...]]:
 
 def to_spec(layout: Layout) -> Any:
     ndim = max((entry.dim + 1 for entry in layout if isinstance(entry, Split)), default=0)
-    splits = [[axis_name(axis) for axis in layout.axes(Split(dim))] for dim in range(ndim)]
+    splits = [[axis_name(axis) for axis in layout.nesting(dim)] for dim in range(ndim)]
     return partition_spec(splits, [axis_name(axis) for axis in layout.axes(P)])
 
 
 def from_sharding(sharding: Any, ndim: int) -> Layout | None:
-    """None where an inner mesh axis splits a dimension before an outer one does."""
+    """None for an order of three or more mesh axes on one dimension that no layout has."""
     names = list(sharding.mesh.axis_names)
-    entries: dict[str, Entry] = dict.fromkeys(getattr(sharding.spec, "unreduced", ()), P)
-    for dim, axes in enumerate(splits_of(sharding.spec, ndim)):
-        if list(axes) != sorted(axes, key=names.index):
-            return None
-        entries.update(dict.fromkeys(axes, Split(dim)))
+    nestings = [list(map(names.index, axes)) for axes in splits_of(sharding.spec, ndim)]
+    entries: dict[int, Entry] = {
+        names.index(name): P for name in getattr(sharding.spec, "unreduced", ())
+    }
+    for dim, axes in enumerate(nestings):
+        for depth, axis in enumerate(axes):
+            entries[axis] = Strided(dim) if axis < max(axes[: depth + 1]) else Split(dim)
     # A `reduced` axis holds what B holds, and differs only in the type of its cotangent.
-    return Layout(entries.get(name, B) for name in names)
+    layout = Layout(entries.get(axis, B) for axis in range(len(names)))
+    return layout if nestings == [layout.nesting(dim) for dim in range(ndim)] else None
 
 
 class Meshes:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import jax
@@ -11,12 +11,13 @@ from jax import Array
 
 from sbpcheck.backends.jax.benchmarking import optimize, raw_collective
 from sbpcheck.backends.jax.devices import device_name, find_gpus, start_client
-from sbpcheck.backends.jax.engine import OPS, Engine
+from sbpcheck.backends.jax.engine import Engine
 from sbpcheck.backends.jax.refusals import refusal
 from sbpcheck.backends.jax.script import write
 from sbpcheck.backends.jax.setups import OPTIONS, set_up
+from sbpcheck.backends.jax.steps import OPS
 from sbpcheck.backends.jax.translation import Meshes
-from sbpcheck.backends.protocol import Backend, Gpus, Program, Sample
+from sbpcheck.backends.protocol import Backend, Gpus, Program, Sample, UnsupportedError
 from sbpcheck.backends.scripting import Script, Scripted
 from sbpcheck.oracle.judge.conventions import Conventions
 from sbpcheck.oracle.programs.graph import Graph
@@ -27,6 +28,14 @@ _SAMPLES = {
     "explicit-eager": Sample(one_in=10, tags=("mesh_change", "new_partial")),
     "auto-eager": Sample(one_in=10, tags=("mesh_change",)),
 }
+
+
+def _as_step(engine: Engine, function: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(function)  # The runner reads from the signature which arguments an op takes.
+    def step(*operands: Any, **given: Any) -> Any:
+        return engine.step(function, operands, given)
+
+    return step
 
 
 class JaxBackend(Backend[Array], Scripted):
@@ -44,6 +53,25 @@ class JaxBackend(Backend[Array], Scripted):
         layout_invariant_rng=True,
     )
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """An op that a subclass puts in `ops` gets its mesh and its result's sharding like ours."""
+        super().__init_subclass__(**options)
+        own = cls.ops
+
+        @wraps(own)
+        def ops(self: JaxBackend) -> Mapping[str, Callable[..., Any]]:
+            found = own(self)
+            if not isinstance(found, Mapping):
+                return found  # The runner says what is wrong with it.
+            return {
+                op: _as_step(self._engine, call)
+                if callable(call) and call is not self._own_ops.get(op)
+                else call
+                for op, call in found.items()
+            }
+
+        cls.ops = ops  # type: ignore[method-assign]
+
     def version(self) -> str:
         return jax.__version__
 
@@ -54,15 +82,16 @@ class JaxBackend(Backend[Array], Scripted):
         axes, _, execution = self.world.mode.partition("-")
         self._meshes = Meshes(start_client(self.world), explicit=axes == "explicit")
         self._engine = Engine(self._meshes, jits=execution == "jit")
+        self._own_ops = {op: _as_step(self._engine, partial(self._engine.apply, op)) for op in OPS}
 
     def set_up(self, setup: str) -> AbstractContextManager[object]:
         return set_up(setup)
 
     def ops(self) -> Mapping[str, Callable[..., Any]]:
-        return {op: partial(self._engine.apply, op) for op in OPS}
+        return dict(self._own_ops)
 
     def seed(self, seed: int, generator: bool) -> None:
-        self._engine.seed(seed, generator)
+        self._engine.keys.seed(seed, generator)
 
     def place(self, tensor: Sharded) -> Array:
         spec, devices = tensor.type, self._meshes.devices
@@ -80,7 +109,7 @@ class JaxBackend(Backend[Array], Scripted):
         )
 
     def forward(self, program: Program[Array], inputs: Sequence[Array]) -> list[Array]:
-        return self._engine.run(program, inputs)[0]
+        return self._engine.prepared(program, inputs)()[0]
 
     def backward(
         self,
@@ -89,7 +118,7 @@ class JaxBackend(Backend[Array], Scripted):
         wanted: Sequence[int],
         cotangent: Array,
     ) -> tuple[list[Array], list[Array]]:
-        return self._engine.run(program, inputs, wanted, cotangent)
+        return self._engine.prepared(program, inputs, wanted, cotangent)()
 
     def repeatable(
         self, program: Program[Array], inputs: Sequence[Array]
@@ -109,6 +138,10 @@ class JaxBackend(Backend[Array], Scripted):
         self, graph: Graph, values: Sequence[Any], fed: Sequence[Sharded], seed: int
     ) -> Script:
         self.start()
+        ops = self.ops()
+        for op in [step.op for step in graph.steps] + ["add", "mul"] * bool(graph.sgd):
+            if ops.get(op) is not self._own_ops.get(op):
+                raise UnsupportedError(f"the adapter overrides {op}, and a script cannot show that")
         return write(graph, fed, seed, self._meshes, jits=self.world.mode.endswith("jit"))
 
     def detach(self, tensor: Array) -> Array:

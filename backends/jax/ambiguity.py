@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax import Array
 
-from sbpcheck.backends.jax.refusals import is_type_error
+from sbpcheck.backends.jax.refusals import is_type_error, lacks_a_layout
 from sbpcheck.backends.jax.translation import partition_spec, splits_of
 
 Splits = Sequence[Sequence[str]]
@@ -25,7 +25,7 @@ def settled(call: Callable[..., Array], choose: Callable[[], Any]) -> Array:
 def _needs_a_choice(error: Exception) -> bool:
     """Whether JAX asks for one, or finds that its own uses an axis twice or fits no update."""
     if is_type_error(error):
-        return "out_sharding" in str(error) or "illegally sharded result" in str(error)
+        return lacks_a_layout(error)
     twice = type(error).__name__ == "DuplicateSpecError"
     return twice or str(error).startswith("Incompatible types for broadcasting")
 

@@ -1,27 +1,27 @@
-"""Telling JAX's deliberate refusals from its internal errors."""
+"""Telling JAX's refusals of the user's own call from its internal errors."""
 
 import re
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
 
-from jax import Array
+from jax import Array, lax
+
+from sbpcheck.backends.jax.placing import cast
 
 _REFUSALS = re.compile(
     "|".join(
         [
             r"(unreduced|reduced|unreduced/reduced) rule for [\w-]+ is not implemented",
-            "device_indices_map doesn't work with unreduced",
-            "unexpected JAX type .* for argument to VJP function",
-            "Custom VJP bwd rule must produce an output with the same type",
-            # A program on several meshes has no current one inside `jax.vjp`.
-            "Using PartitionSpec when you are not under a mesh context is not allowed",
-            r"Length of device assignment 1 is not .* enter your `jit` into a mesh context",
             "Incompatible types for matmul arguments",  # stacks that are split in different ways
-            r"The precision '\w+' is not supported by dot_general on CPU",  # attention in f16
             "randint only accepts integer dtypes",
         ]
     )
 )
+_COTANGENT = re.compile("unexpected JAX type .* for argument to VJP function")
+_GRADTO = "Custom VJP bwd rule must produce an output with the same type"
+# These take no `out_sharding`, and so must lay out the values that they make on the way themselves.
+_COMPOSED = {"_argmax", "dot_product_attention"}
 
 
 def is_type_error(error: Exception) -> bool:
@@ -29,16 +29,47 @@ def is_type_error(error: Exception) -> bool:
     return type(error).__name__ == "ShardingTypeError"
 
 
+def lacks_a_layout(error: Exception) -> bool:
+    """Whether JAX asks for an `out_sharding`, or finds that its own uses an axis twice."""
+    words = ("out_sharding", "illegally sharded result")
+    return is_type_error(error) and any(each in str(error) for each in words)
+
+
 def pulled_back(pull_back: Callable[[Array], Iterable[Array]], cotangent: Array) -> list[Array]:
     """The backward pass, in a frame by which `refusal` knows its errors."""
     return list(pull_back(cotangent))
 
 
+def differentiated(call: Callable[..., Any], operands: Sequence[Array], accepted: bool) -> Any:
+    """A step inside `jax.vjp`. If only its derivative is refused, the user's call was not.
+
+    `accepted` says that JAX has already taken the same call without a derivative.
+    """
+    try:
+        return call(*operands)
+    except Exception as error:
+        if refusal(error):
+            if not accepted:
+                call(*map(lax.stop_gradient, operands))
+            _raise_from_derivative(error)
+        raise
+
+
+def _raise_from_derivative(error: Exception) -> NoReturn:
+    raise error
+
+
 def refusal(error: Exception) -> str | None:
     message = " ".join(str(error).split())
-    if not is_type_error(error):
-        return message if _REFUSALS.match(message) else None
-    # JAX writes the backward pass itself, so if that breaks its rules the user is not to blame.
-    frames = (frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__))
-    own_mistake = pulled_back.__code__ in frames and "not implemented" not in message
-    return None if own_mistake else message
+    frames = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if _COTANGENT.match(message):  # Only the outermost pass starts from the user's cotangent.
+        return message if frames.count(pulled_back.__code__) < 2 else None
+    if message.startswith(_GRADTO):
+        return message
+    if not (is_type_error(error) or _REFUSALS.match(message)):
+        return None
+    # JAX writes the derivatives itself. The user's only call in them is the cast of `gradto=`.
+    backward = pulled_back.__code__ in frames and cast.__code__ not in frames
+    derivative = backward or _raise_from_derivative.__code__ in frames
+    inner = lacks_a_layout(error) and any(frame.co_name in _COMPOSED for frame in frames)
+    return None if derivative or inner else message

@@ -9,8 +9,8 @@ import numpy as np
 from jax.sharding import NamedSharding
 
 from sbpcheck.backends.jax import ambiguity, calls, placing
-from sbpcheck.backends.jax.engine import check_supported, late_names
 from sbpcheck.backends.jax.setups import setting
+from sbpcheck.backends.jax.steps import check_supported, late_names
 from sbpcheck.backends.jax.translation import HAS_EXPLICIT_AXES, Meshes
 from sbpcheck.backends.protocol import UnsupportedError
 from sbpcheck.backends.scripting import Script, indented, names_of
@@ -39,6 +39,15 @@ def read(x):
     how = dict.fromkeys(getattr(spec, "unreduced", ()), "sum") | {axis: d for d, axes in enumerate(dims) for axis in axes}
     return form, x.sharding.mesh.device_ids.transpose([*map(names.index, order)]).tolist(), [how.get(axis, "copy") for axis in order], {s.device.id: np.asarray(s.data) for s in x.addressable_shards}""",
 ]
+# As `stages.stage`.
+_STAGE = """\
+def stage(mesh, step, *operands):
+    def within(call, *given):
+        with jax.set_mesh(mesh):
+            return call(*given)
+    staged = jax.custom_vjp(lambda *x: within(step, *x))
+    staged.defvjp(lambda *x: within(jax.vjp, step, *x), within)
+    return staged(*operands)"""
 
 
 def write(graph: Graph, fed: Sequence[Sharded], seed: int, meshes: Meshes, jits: bool) -> Script:
@@ -94,7 +103,8 @@ class _Writer:
         updates = self._updates()
         body += self._within(graph.mesh, [line for lines in updates.values() for line in lines])
         results += [*gradients, *updates]
-        return Script([settings, *_IMPORTS], _DEFINITIONS, body, results, processes=1)
+        definitions = _DEFINITIONS + [_STAGE] * any(" = stage(" in line for line in body)
+        return Script([settings, *_IMPORTS], definitions, body, results, processes=1)
 
     def _literal(self, value: Any) -> str | None:
         if isinstance(value, NamedSharding):
@@ -166,8 +176,20 @@ class _Writer:
         lines += self._traced(
             name, call, operands + [f"{name}_{key}" for key in late], step.type, mesh
         )
-        alone = len(self._names) > 1 and "mesh" not in given and not self._graph.grad
-        return self._within(mesh, lines) if alone else lines
+        if len(self._names) == 1 or "mesh" in given:
+            return lines
+        if not self._graph.grad:
+            return self._within(mesh, lines)
+        return self._stage(name, step, mesh, lines) if self._meshes.explicit else lines
+
+    def _stage(self, name: str, step: Step, mesh: Mesh, lines: list[str]) -> list[str]:
+        varying = self._graph.ancestors(varying=True)
+        leaves = ", ".join(f"x{n}" for n in dict.fromkeys(step.operands) if n in varying)
+        return [
+            f"def step_{name}({leaves}):",
+            *indented([*lines, f"return {name}"]),
+            f"{name} = stage({self._names[mesh]}, step_{name}, {leaves})",
+        ]
 
     def _traced(
         self, name: str, call: Callable[..., Any], names: list[str], made: TensorType, mesh: Mesh

@@ -1,7 +1,7 @@
 """Between SBP's meshes and layouts, and JAX's meshes and shardings."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
@@ -83,8 +83,10 @@ class Meshes:
             raise UnsupportedError("an unreduced axis is a sum: JAX has no Pavg, Pmax or Pmin")
         return NamedSharding(native, to_spec(layout))
 
-    def entered(self, mesh: Mesh) -> AbstractContextManager[Any]:
-        """Make a mesh the current one, on which new arrays are made."""
+    def entered(self, mesh: Mesh | None) -> AbstractContextManager[Any]:
+        """Make a mesh the current one, on which new arrays are made. None changes nothing."""
+        if mesh is None:
+            return nullcontext()
         native = self.native(mesh)
         return jax.set_mesh(native) if hasattr(jax, "set_mesh") else native
 

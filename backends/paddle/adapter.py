@@ -41,8 +41,6 @@ _REFUSALS = re.compile(
             r"Trying to shard the softmax_normalize axis of the input tensor",
             r"Integer value -?\d+ exceeds int32 range",  # the ends of randint
             r"'begin_norm_axis' in Op\(LayerNorm\) should be greater than zero",
-            # Smoothing makes one-hot labels of the targets, ignored or not.
-            r"Illegal index value, Input\(input\) value should be at least 0.* \(-100\)",
         ]
     )
 )

@@ -104,6 +104,12 @@ def test_several_hosts_are_refused(spy):
         # Of the same classes of error, but failed checks inside Paddle.
         ("cast/2/f32:5x7:S0/to=S1", "error", "ReshapeOp"),
         ("mean/2x3/f32:0x3:P,Pavg/keepdims=1/grad=S1,P/data=positive", "error", "Unimplemented"),
+        # The check is that of `one_hot`, which only Paddle called.
+        (
+            "cross_entropy/2/f32:8x10:S1/i64:8:B/reduction=sum/smoothing=0.1/data=ignored",
+            "error",
+            "Illegal index value",
+        ),
     ],
 )
 def test_only_deliberate_refusals_are_unsupported(run, name, status, words):

@@ -500,11 +500,13 @@ def nll_overflow():
 @fault(
     "cross_entropy/3/f32:7x5:S0/i64:7:S0/reduction=sum/smoothing=0.1/data=ignored",
     "Illegal index value",
-    "refused",
+    "float32[] 0.6931",
+    1,
 )
 def smoothing_ignored():
-    x, targets = put(grid(2, 2), S0), put(indices([0, -100]), S0)
-    return functional.cross_entropy(x, targets, reduction="sum", label_smoothing=0.1).shape
+    x, targets = paddle.zeros([2, 2]), indices([0, -100])
+    assert functional.cross_entropy(x, targets, reduction="sum").item() > 0
+    return functional.cross_entropy(x, targets, reduction="sum", label_smoothing=0.1).numpy()
 
 
 def normalised(x, *scale_and_bias):

@@ -108,7 +108,8 @@ class Engine:
         home: Mesh | None,
     ) -> tuple[Steps, list[Note], list[Note]]:
         """Trace the forward pass, for the notes on its inputs and on its outputs."""
-        steps, leaves, outputs = Steps(self._meshes, self.keys, home, jitted=True), [], []
+        steps = Steps(self._meshes, self.keys, home, jitted=True)
+        leaves, outputs = list[Note](), list[Note]()
 
         def forward(*tracers: Array) -> None:
             leaves.extend(map(steps.survey.add, tracers, starts))

@@ -1,6 +1,9 @@
 """The JAX adapter on CPU devices. Its client starts in workers only, as this process forks."""
 
+import subprocess
+import sys
 from contextlib import ExitStack
+from itertools import permutations
 
 import pytest
 from folders import PLANTED
@@ -11,10 +14,11 @@ from sbpcheck.ranks.session import Session
 
 jax = pytest.importorskip("jax", minversion="0.10")
 
-from sbpcheck.backends.jax import JaxBackend, devices, refusals  # noqa: E402
+from sbpcheck.backends.jax import JaxBackend, devices, refusals, setups, translation  # noqa: E402
 from sbpcheck.backends.jax.calls import CALLS  # noqa: E402
 
 MODES = JaxBackend.modes
+THERE_AND_BACK = "cast/2/f32:4:S0/to=S0/mesh=2@2-3/+relu/+cast/to=S0/mesh=2"
 
 
 class Spy(JaxBackend):
@@ -36,6 +40,34 @@ class Spy(JaxBackend):
         return "array" if isinstance(value, jax.Array) else "constant"
 
 
+class Overrider(JaxBackend):
+    """Its ops and its `forward` need JAX's own values. Its `div` names the partitioner."""
+
+    def ops(self):
+        own = super().ops()
+        return {
+            **own,
+            "relu": lambda x: jax.numpy.maximum(x, jax.numpy.zeros(x.shape, x.dtype)),
+            "mul": lambda x, **given: own["mul"](x, **given).astype(x.dtype),
+            "cast": lambda x, to, **given: own["cast"](x + 0, to=to, **given) + 0,
+            "sqrt": self.unsummed_derivative,
+            "div": self.partitioner,
+        }
+
+    def forward(self, program, inputs):
+        return super().forward(lambda given: [y.reshape(y.shape) for y in program(given)], inputs)
+
+    def unsummed_derivative(self, x):
+        root = jax.custom_jvp(jax.numpy.sqrt)
+        unreduced = jax.P(unreduced={"axis0"})
+        root.defjvps(lambda tangent, _, x: tangent * jax.numpy.sqrt(jax.reshard(x, unreduced)))
+        return root(x)
+
+    def partitioner(self, x, y):
+        text = jax.jit(jax.numpy.divide).lower(x, y).as_text()
+        raise UnsupportedError("Shardy" if "sdy.sharding" in text else "GSPMD")
+
+
 def running(backend):
     with ExitStack() as stack:
         stack.enter_context(pytest.MonkeyPatch.context()).syspath_prepend(PLANTED)
@@ -51,6 +83,51 @@ def run():
 @pytest.fixture(scope="module")
 def spy():
     yield from running("test_jax:Spy")
+
+
+@pytest.fixture(scope="module")
+def overrider():
+    yield from running("test_jax:Overrider")
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_override_gets_arrays(overrider, mode):
+    for name in (
+        "relu/2/f32:4:S0/+mul/scalar=3/traced=1/+cast/to=B/grad=B",
+        "randint/2/low=0/high=10/out=i64:48x60:S0/+relu",
+        "cast/2/f32:4:S0/to=B",
+    ):
+        result = overrider(name, mode)
+        assert (result.status, result.indirect) == ("pass", False), result.reason
+    assert "does not take inplace=" in overrider("relu/2/f32:4:S0/inplace=1", mode).reason
+
+
+def test_the_other_partitioner_lasts_for_one_case(overrider):
+    name = "div/2/f32:4:S0/f32:4:S0"
+    seen = [overrider(name + part, "auto-eager").reason for part in ("", "/setup=planner", "")]
+    assert seen == ["Shardy", "GSPMD", "Shardy"]
+
+
+def test_a_setup_that_the_version_lacks_is_unsupported(monkeypatch):
+    monkeypatch.setitem(setups.OPTIONS, "planner", "jax_no_such_option")
+    with pytest.raises(UnsupportedError, match="has no option"), setups.set_up("planner"):
+        pass
+
+
+@pytest.mark.parametrize("mode", ["explicit-eager", "explicit-jit"])
+def test_what_only_a_derivative_is_refused_is_an_error(overrider, mode):
+    result = overrider("sqrt/2/f32:4:B/grad=B", mode)
+    assert (result.status, "rule for sqrt" in result.reason) == ("error", True), result.reason
+
+
+def test_each_nesting_is_read_as_its_layout_if_it_has_one():
+    mesh = jax.sharding.AbstractMesh((2, 2, 2), ("axis0", "axis1", "axis2"))
+    read = []
+    for names in permutations(mesh.axis_names):
+        layout = translation.from_sharding(jax.NamedSharding(mesh, jax.P(names)), 1)
+        assert layout is None or translation.to_spec(layout) == jax.P(names)
+        read.append(layout and str(layout))
+    assert read == ["S0,S0,S0", "S0,SS0,S0", None, "SS0,S0,S0", None, "SS0,SS0,S0"]
 
 
 @pytest.mark.parametrize(
@@ -87,6 +164,13 @@ def test_a_planted_fault_turns_red(spy, mode):
         ("auto-jit", "cast/2@2-3/f32:4x6:S0/to=B/gradto=S1/grad=S0"),
         ("auto-jit", "cast/1x2/f32:4x6:B,S0/to=S1,B"),
         ("auto-jit", "randint/2/low=0/high=10/out=i64:48x60:S0/generator=1"),
+        ("auto-jit", "cast/2x1/f32:4x4:S0,S1/to=S1,S0/setup=planner"),
+        ("auto-jit", "matmul/2x2/f32:4:S0,S0/f32:4:SS0,S0"),
+        ("auto-eager", "cast/2x2/f32:4:S0,S0/to=SS0,S0/grad=SS0,S0"),
+        ("explicit-eager", "transpose/2x2/f32:4x2:SS0,S0"),
+        ("explicit-jit", "cast/2x1x2/f32:4x2:SS0,B,S0/to=S1,S0,P"),
+        # It starts and ends on one mesh, and the derivative of relu makes an array on the other.
+        ("explicit-eager", f"{THERE_AND_BACK}/grad=S0"),
     ],
 )
 def test_passes(run, mode, name):
@@ -102,6 +186,9 @@ def test_passes(run, mode, name):
         ("explicit-jit", "relu/2/f32:4:P", "unreduced rule for max is not implemented"),
         ("explicit-jit", "relu/2/f32:4:S0/grad=B", "for argument to VJP function"),
         ("explicit-jit", "relu/2/f32:4:S0/inplace=1", "immutable"),
+        ("explicit-eager", "relu/2/f32:4:P/grad=B", "unreduced rule for max is not implemented"),
+        ("explicit-jit", "cast/2/f32:4:S0/to=B/gradto=B/grad=B", "Custom VJP bwd rule"),
+        ("explicit-jit", "cast/2/f32:4:S0/to=B/setup=async", "no setup=async"),
         ("auto-jit", "cast/2/f32:4:S0/to=P", "Auto axes have no partial layouts"),
         ("auto-jit", "cast/2/f32:4:S0/to=B/mesh=2@1,0", "a jit runs on one mesh"),
         ("auto-jit", "randint/2/low=0/high=9/out=f32:4:S0", "only accepts integer dtypes"),
@@ -111,6 +198,35 @@ def test_a_refusal_has_its_reason(run, mode, name, reason):
     result = run(name, mode)
     assert result.status == "unsupported"
     assert reason in result.reason
+
+
+@pytest.mark.parametrize(
+    ("mode", "name", "words"),
+    [
+        ("explicit-jit", "argmax/1/f32:2x2:S1", "This reshape is not supported"),
+        ("explicit-jit", "attention/1/f32:1x1x1x1:B/f32:1x1x1x1:S2/f32:1x1x1x1:S2", "ambiguous"),
+        ("auto-jit", "attention/1/f16:1x1x1x1:B/f16:1x1x1x1:B/f16:1x1x1x1:B", "The precision"),
+        ("explicit-eager", "fill/2/f32:1:P/scalar=2", "device_indices_map"),
+    ],
+)
+def test_what_only_jax_asked_for_is_an_error(run, mode, name, words):
+    result = run(name, mode)
+    assert (result.status, words in result.reason) == ("error", True), result.reason
+
+
+@pytest.mark.parametrize(
+    ("mode", "name", "words"),
+    [
+        ("auto-jit", "cast/2x2/f32:4:S0,S0/to=SS0,S0/setup=planner", 'shardy_partitioner", False'),
+        ("explicit-eager", f"{THERE_AND_BACK}/grad=S0", "stage(mesh1,"),
+    ],
+)
+def test_a_script_shows_what_ran(sbpcheck, mode, name, words):
+    script = sbpcheck("repro", name, "--backend", "jax", "--mode", mode).stdout
+    assert words in script
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "(0, [])" not in done.stdout  # Each result's layout was read.
 
 
 def test_a_type_error_is_no_refusal_in_the_backward_pass():

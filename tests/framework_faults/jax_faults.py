@@ -26,9 +26,9 @@ def eight_devices(*_):
 
 
 def auto(ranks, **options):
-    """The mesh of these ranks, whose axes are a and b."""
+    """The mesh of these ranks, whose axes are a, b and c."""
     devices = np.array(jax.devices())[np.array(ranks)]
-    return Mesh(devices, ("a", "b")[: devices.ndim], **options)
+    return Mesh(devices, ("a", "b", "c")[: devices.ndim], **options)
 
 
 def explicit(ranks):
@@ -159,6 +159,33 @@ def attention_softmax_in_f32():
     return "right to 1e-12" if error < 1e-12 else f"off by {10 ** np.floor(np.log10(error)):g}"
 
 
+@FAULTS.add(
+    "cast/2x2x2/f32:2:B,P,S0/to=S0,P,B",
+    got="float32[2] 2 4",
+    right="float32[2] 11 22",
+    mode=EXPLICIT,
+)
+def moved_split_mixes_summands():
+    jax.set_mesh(mesh := explicit(np.arange(8).reshape(2, 2, 2)))
+    rows, ones = put([[1, 2], [10, 20]], mesh, "b", "c"), put([1, 1], mesh, "b")
+    x = jnp.einsum("ij,i->j", rows, ones, out_sharding=Spec("c", unreduced={"b"}))
+    assert whole(x).tolist() == [11, 22]
+    return whole(jax.reshard(x, Spec("a", unreduced={"b"})))
+
+
+@FAULTS.add(
+    "cast/2/f32:1:P/to=B/setup=planner", got="[1.0, 2.0]", right="[3.0, 3.0]", mode=EXPLICIT
+)
+def gspmd_skips_reduction():
+    jax.config.update("jax_use_shardy_partitioner", False)
+    jax.set_mesh(mesh := explicit([0, 1]))
+    parts = [jax.device_put(np.float32([n + 1]), device) for n, device in enumerate(mesh.devices)]
+    x = jax.make_array_from_single_device_arrays(
+        (1,), NamedSharding(mesh, Spec(unreduced={"a"})), parts
+    )
+    return [shard.data.item() for shard in jax.reshard(x, Spec()).addressable_shards]
+
+
 # Errors and crashes.
 
 
@@ -242,6 +269,62 @@ def gather_cotangent_type():
     jax.set_mesh(mesh := explicit([0, 1]))
     x, indices = put([[1, 2], [3, 4]], mesh), put([[1], [0]], mesh, "a", dtype="int32")
     return jax.grad(lambda x: jnp.take_along_axis(x * 1, indices, 1).sum())(x)
+
+
+@FAULTS.add(
+    "cast/2/f32:1x2:P/to=S1/mesh=2@2-3",
+    got="device_indices_map doesn't work",
+    right="float32[2] 4 6",
+    mode=EAGER,
+)
+def unreduced_index_map():
+    x = summands([1, 2], [3, 4])
+    jax.set_mesh(None)
+    return jax.device_put(x, NamedSharding(explicit([2, 3]), Spec()))
+
+
+@FAULTS.add(
+    "argmax/2/f32:4x6:S1", got="This reshape is not supported", right="int32[] 1", mode=EXPLICIT
+)
+def argmax_needs_out_sharding():
+    jax.set_mesh(mesh := explicit([0, 1]))
+    return jnp.argmax(put([[1, 4], [2, 3]], mesh, None, "a"))
+
+
+@FAULTS.add(
+    "attention/2/f32:4x6x4x8:S3/f32:4x6x4x8:S3/f32:4x6x4x8:B",
+    got="Please specify the output sharding",
+    right="float32[1, 1, 1, 1] 1",
+    mode=EXPLICIT,
+)
+def attention_needs_out_sharding():
+    jax.set_mesh(mesh := explicit([0, 1]))
+    query, keys = put(np.ones((1, 1, 1, 1)), mesh), put(np.ones((1, 2, 1, 1)), mesh, None, "a")
+    return jax.nn.dot_product_attention(query, keys, keys)
+
+
+@FAULTS.add(
+    "attention/2/f16:2x2x2x2:S0/f16:2x2x2x2:B/f16:2x2x2x2:B/scale=0.125",
+    got="'F16_F16_F32' is not supported",
+    right="float16[1, 1, 1, 1] 1",
+    mode=AUTO,
+)
+def attention_f16_precision():
+    x = jnp.ones((1, 1, 1, 1), "float16")
+    assert jax.nn.dot_product_attention(x, x, x).item() == 1
+    return jax.jit(jax.nn.dot_product_attention)(x, x, x)
+
+
+@FAULTS.add(
+    "cast/1/f32:1:B/to=P/setup=planner",
+    got="Expected last op to be sdy.sharding_constraint",
+    right="float32[2] 1 2",
+    mode=EXPLICIT,
+)
+def gspmd_unreduced_result():
+    jax.config.update("jax_use_shardy_partitioner", False)
+    jax.set_mesh(mesh := explicit([0, 1]))
+    return whole(jax.reshard(put([1, 2], mesh), Spec(unreduced={"a"})))
 
 
 # Only in jax 0.4.

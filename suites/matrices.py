@@ -118,9 +118,11 @@ def _combinations(edition: Edition) -> Iterator[str]:
 
 
 def _forms(listing: Listing, mesh: str, dtype: str, even: bool) -> Iterator[str]:
+    """A drawn one, and then the others in case that is illegal."""
     shape = listing.shaped(*((12, 6) if "3" in mesh else (4, 8)) if even else (5, 7))
     for form in (Draw(f"{listing.op}/{mesh}/{dtype}/{even}").pick(listing.forms), *listing.forms):
-        yield opening(listing.op, mesh, dtype, shape, form)
+        if "?" in form or "?" not in listing.forms[0]:  # A number is no second operand.
+            yield opening(listing.op, mesh, dtype, shape, form)
 
 
 def _lines(listing: Listing, mesh: str, shape: str, most: int, partials: bool) -> Iterator[str]:

@@ -23,7 +23,7 @@ _FORMS = {
         "2/{d}:4x{w}:S1/i64:4:B/reduction=none",
         "2/{d}:{w}x8:S0/i64:{w}:S0/reduction=mean",
     ),
-    "nll": ("2/{d}:{w}x8:S0/i64:{w}:S0/reduction=sum",),
+    "nll": ("2/{d}:{w}x8:S0/i64:{w}:S0/reduction=sum/data=negative",),
     "mse": ("2/{d}:{w}:S0/{d}:{w}:S0/reduction=mean",),
     "sum": ("2/{d}:{w}x4:S0/axis=0", "4/{d}:4x{w}:P/axis=1"),
     "mean": ("2/{d}:4x{w}:S1/axis=1",),
@@ -42,4 +42,5 @@ def of_suite(suite: str) -> list[Matrix]:
 def _ids(op: str) -> Iterator[str]:
     for form, (dtype, width) in product(_FORMS[op], _WIDTHS):
         text = f"{op}/{form.format(d=dtype, w=width)}"
-        yield from canonical([text, from_whole(text)], coarse=True)
+        start, *recipe = text.partition("/data=")
+        yield from canonical([text, from_whole(start) + "".join(recipe)], coarse=True)

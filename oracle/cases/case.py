@@ -2,7 +2,7 @@
 
 import sys
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from typing import Any, ClassVar, TypeVar, cast
 
@@ -148,7 +148,8 @@ class Case(Footprint):
     # For the other commands.
 
     @abstractmethod
-    def explain(self, feed: Feed) -> Iterator[str]: ...
+    def explain(self, rule: str, feed: Callable[[], Feed]) -> Iterator[str]:
+        """`feed` makes its data, which takes as much memory as running it."""
 
     @abstractmethod
     def plan(self, rule: str, free_inputs: Set[int]) -> Plan:

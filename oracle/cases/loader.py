@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,20 +63,20 @@ class LoaderCase(ScenarioCase):
     def _faults(self, feed: Feed, records: Sequence[Record]) -> Iterator[Verdict]:
         return loading_faults(self.loading, feed, records)
 
-    def explain(self, feed: Feed) -> Iterator[str]:
-        loading = self.loading
+    def explain(self, rule: str, feed: Callable[[], Feed]) -> Iterator[str]:
+        loading, sequences = self.loading, feed().shared
         yield from (self.id, "", f"the files' sequences, as {self.stored.name}:")
-        yield from (f"  {n}: {' '.join(map(str, tokens))}" for n, tokens in enumerate(feed.shared))
-        own, other = (loading.split(len(feed.shared), how) for how in ("boundaries", "counts"))
+        yield from (f"  {n}: {' '.join(map(str, tokens))}" for n, tokens in enumerate(sequences))
+        own, other = (loading.split(len(sequences), how) for how in ("boundaries", "counts"))
         yield f"the split has the sequences {own[0]} to {own[-1]}"
         if own != other:
             yield f"or {other[0]} to {other[-1]}, if the loader rounds counts"
         if loading.shuffle:
             yield from ("", "the right batches depend on the shuffle")
             return
-        batch = in_order(loading, [feed.shared[n].tolist() for n in own])[loading.start]
+        batch = in_order(loading, [sequences[n].tolist() for n in own])[loading.start]
         yield from ("", f"the batch of step {loading.start}, {loading.batch} on mesh {self.mesh}")
-        yield from shard_boxes(distribute(batch, loading.batch, feed.rule, "explain"), feed.rule)
+        yield from shard_boxes(distribute(batch, loading.batch, rule, "explain"), rule)
 
     def plan(self, rule: str, free_inputs: Set[int]) -> Plan:
         raise InputError("a loader sends nothing; plan a program, such as train/mlp")

@@ -1,6 +1,6 @@
 """A program: a few ops on fresh inputs, such as one cast, and perhaps their gradients."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -153,11 +153,11 @@ class ProgramCase(Graph, Case):
         except InputError:  # It names ranks.
             return None
 
-    def explain(self, feed: Feed) -> Iterator[str]:
+    def explain(self, rule: str, feed: Callable[[], Feed]) -> Iterator[str]:
         yield self.id
         if self.variant:
             yield f"stands for {self._with_graph(self).id}"
-        yield from explain_program(self, feed)
+        yield from explain_program(self, rule, feed)
 
     def plan(self, rule: str, free_inputs: Set[int]) -> Plan:
         plan = plan_program(self, free_inputs, rule)

@@ -1,6 +1,6 @@
 """A program in pictures: who holds what before and after, and the least traffic between the two."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +15,9 @@ from sbpcheck.oracle.plans.traffic import cheapest_fit, least_bytes, one_collect
 from sbpcheck.oracle.programs.evaluation import evaluate_with_power
 from sbpcheck.oracle.programs.graph import Graph, Step
 from sbpcheck.oracle.tensors.sharding import distribute
-from sbpcheck.oracle.tensors.tensor import TensorType
+from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
 
+_MOST_ELEMENTS = 2**22  # All of them are made, though only a few are shown.
 _COLLECTIVE_NAMES = {
     "all_reduce": "an all-reduce",
     "reduce_scatter": "a reduce-scatter",
@@ -25,12 +26,14 @@ _COLLECTIVE_NAMES = {
 }
 
 
-def explain_program(graph: Graph, feed: Feed) -> Iterator[str]:
-    rule = feed.rule
+def explain_program(graph: Graph, rule: str, make_feed: Callable[[], Feed]) -> Iterator[str]:
+    feed = make_feed() if graph.elements <= _MOST_ELEMENTS else None
     names = [*(f"input _{n}" for n in graph.inputs), "cotangent"]
-    for name, tensor in zip(names, feed.tensors, strict=False):
+    for name, tensor in zip(
+        names, feed.tensors if feed else map(_empty, graph.fed_types), strict=False
+    ):
         yield from ("", f"before: {name}, {tensor.type} on mesh {tensor.type.mesh}")
-        yield from shard_boxes(tensor, rule)
+        yield from shard_boxes(tensor, rule, numbers=bool(feed))
 
     laid_out = {n: graph.values[n].type for n in graph.inputs}
     yield from ("", f"the least communication, under the split rule {rule}:")
@@ -38,6 +41,15 @@ def explain_program(graph: Graph, feed: Feed) -> Iterator[str]:
         if isinstance(step, Step):
             yield from _traffic(number, step, laid_out, rule)
 
+    if feed is None:
+        for number in filter(laid_out.__contains__, graph.outputs):
+            yield from (
+                "",
+                f"after: result _{number}, {laid_out[number]} on mesh {laid_out[number].mesh}",
+            )
+            yield from shard_boxes(_empty(laid_out[number]), rule, numbers=False)
+        yield from ("", f"values are shown only for cases of up to {_MOST_ELEMENTS:,} elements")
+        return
     try:
         outputs, gradients = evaluate_with_power(graph, feed)
     except RefusalError as error:
@@ -66,6 +78,10 @@ def explain_program(graph: Graph, feed: Feed) -> Iterator[str]:
             bool(graph.drawn),
             rule,
         )
+
+
+def _empty(tensor: TensorType) -> Sharded:
+    return Sharded(tensor, {})
 
 
 def _after(

@@ -1,6 +1,6 @@
 """A training run: a model that is trained for several steps, and read after each."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -122,7 +122,7 @@ class TrainingCase(ScenarioCase):
     def _faults(self, feed: Feed, records: Sequence[Record]) -> Iterator[Verdict]:
         return training_faults(self.training, feed, self.counts, records)
 
-    def explain(self, feed: Feed) -> Iterator[str]:
+    def explain(self, rule: str, feed: Callable[[], Feed]) -> Iterator[str]:
         run = self.training
         yield from (self.id, self.variant.scenario.meaning)
         steps = f"{run.steps} step{'s' * (run.steps > 1)}"

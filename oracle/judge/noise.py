@@ -32,14 +32,19 @@ class Measurement:
     dtype: DType  # the one that results are rounded to
     # How far each of some right results lies from that. Where it is infinite, any value is right.
     deviations: tuple[Array, ...]
+    own: Array | None = None  # the same, of a result that was computed in the tensor's own dtype
 
     @staticmethod
-    def of(right: Array, dtype: DType, others: Iterable[Array]) -> "Measurement":
-        """`others` are just as right: computed in the tensor's own dtype, or from nudged inputs."""
-        return Measurement(right, dtype, tuple(_minus(other, right) for other in others))
+    def of(
+        right: Array, dtype: DType, draws: Iterable[Array], own: Array | None = None
+    ) -> "Measurement":
+        """`draws` are as right as `right`, such as the results of `nudged` inputs."""
+        deviations = tuple(_minus(draw, right) for draw in draws)
+        return Measurement(right, dtype, deviations, None if own is None else _minus(own, right))
 
     def shard(self, pick: Callable[[Array], Array]) -> "Measurement":
-        return Measurement(pick(self.right), self.dtype, tuple(map(pick, self.deviations)))
+        own = None if self.own is None else pick(self.own)
+        return Measurement(pick(self.right), self.dtype, tuple(map(pick, self.deviations)), own)
 
     @cached_property
     def noise(self) -> Array:
@@ -48,6 +53,11 @@ class Measurement:
             size = np.nan_to_num(np.abs(self.right).astype(np.float64), posinf=0)
             noise = size * 2.0 ** -precision(self.dtype) + smallest_step(self.dtype)
             noise = np.maximum(noise, _spread(self.deviations))
+        if self.own is not None:  # It is one draw, so its other elements stand in for more.
+            errors = np.abs(self.own)
+            finite = errors[errors < np.inf]
+            typical = np.hypot.reduce(finite, initial=0) / max(finite.size, 1) ** 0.5
+            noise = np.maximum(noise, np.maximum(errors, typical))
         fixed = noise[noise < np.inf]
         return np.asarray(np.maximum(noise, np.median(fixed) if fixed.size else 0))
 
@@ -98,7 +108,8 @@ class Measurement:
         if not (length := float(np.linalg.norm(self._weights))):
             return np.inf
         measured = float(_spread([np.array(self._scale_error(each)) for each in self.deviations]))
-        return max(measured, 1 / length, _LEAST_SCALE_NOISE)
+        own = 0 if self.own is None else abs(self._scale_error(self.own))
+        return max(measured, own, 1 / length, _LEAST_SCALE_NOISE)
 
 
 def nudged(x: Array, amount: Array | float, key: str) -> Array:

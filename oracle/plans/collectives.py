@@ -7,7 +7,8 @@ from typing import Any
 
 from sbpcheck.oracle.plans.routes import Exchange, Reduction, route
 from sbpcheck.oracle.tensors.dtypes import DType, dtype_name
-from sbpcheck.oracle.tensors.splits import Region, piece, region_shape, regions
+from sbpcheck.oracle.tensors.layout import Split
+from sbpcheck.oracle.tensors.splits import Region, overlap, piece, region_shape, regions
 from sbpcheck.oracle.tensors.tensor import Shape, TensorType
 
 
@@ -86,6 +87,9 @@ def _reductions(leg: Reduction, rule: str) -> Iterator[Collective]:
 def _exchanges(leg: Exchange, rule: str) -> Iterator[Collective]:
     """Each set of ranks that talk to one another, as the collective that their messages make."""
     held, dtype = regions(leg.source, rule), leg.source.dtype
+    if among_all := _among_all(leg, rule):
+        yield from among_all
+        return
     for messages in _conversations({(s, r): at for (s, r), at in leg.blocks.items() if s != r}):
         sent = dict.fromkeys(sorted({rank for pair in messages for rank in pair}), 0)
         for (sender, _), block in messages.items():
@@ -101,6 +105,47 @@ def _exchanges(leg: Exchange, rule: str) -> Iterator[Collective]:
         else:
             for (s, r), block in messages.items():
                 yield _collective("send", dtype, region_shape(block), {s: _size(block), r: 0}, s, r)
+
+
+def _among_all(leg: Exchange, rule: str) -> list[Collective] | None:
+    """If every rank sends to all others along the axes that change. No pair is looked at."""
+    source, mesh, target = leg.source.known_layout, leg.source.mesh, leg.result.known_layout
+    axes = [at for at, (old, new) in enumerate(zip(source, target, strict=False)) if old != new]
+    only_splits = all(
+        isinstance(source[at], Split) and at not in target.partial_axes() for at in axes
+    )
+    if mesh != leg.result.mesh or not only_splits or len(mesh.groups(axes)[0]) == 1:
+        return None
+    held, wanted, found = regions(leg.source, rule), regions(leg.result, rule), []
+    for group in mesh.groups(axes):
+        sides = [held[rank] for rank in group], [wanted[rank] for rank in group]
+        box = _hull(sides[0])
+        tiled = box == _hull(sides[1]) and _size(box) == sum(map(_size, sides[0]))
+        if not (tiled and _all_overlap(*sides)):
+            return None
+        copies = sum(map(_size, sides[1])) // _size(box)
+        kept = {rank: _size(overlap(held[rank], wanted[rank]) or ()) for rank in group}
+        sent = {rank: copies * _size(held[rank]) - kept[rank] for rank in sorted(group)}
+        kind = "all_gather" if copies == len(group) else "all_to_all"
+        shape = region_shape(max((held[rank] for rank in sent), key=_size))
+        found.append(_collective(kind, leg.source.dtype, shape, sent))
+    return found
+
+
+def _hull(held: Sequence[Region]) -> Region:
+    dims = zip(*held, strict=True)
+    return tuple(range(min(x.start for x in spans), max(x.stop for x in spans)) for spans in dims)
+
+
+def _all_overlap(these: Sequence[Region], those: Sequence[Region]) -> bool:
+    """Whether each of these has an element in common with each of those."""
+    return all(
+        all(a)
+        and all(b)
+        and max(x.start for x in a) < min(x.stop for x in b)
+        and max(x.start for x in b) < min(x.stop for x in a)
+        for a, b in zip(zip(*these, strict=True), zip(*those, strict=True), strict=True)
+    )
 
 
 def _conversations(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from sbpcheck.oracle.tensors.layout import B, Entry, Layout, P, Partial, Split, Strided
 from sbpcheck.oracle.tensors.splits import Region, overlap, regions
@@ -34,7 +34,12 @@ class Exchange:
 
     source: TensorType
     result: TensorType
-    blocks: Mapping[tuple[int, int], Region]  # by sender and receiver
+    rule: str
+
+    @cached_property
+    def blocks(self) -> Mapping[tuple[int, int], Region]:
+        """By sender and receiver. There may be one for each pair of ranks."""
+        return _blocks(self.source, self.result, self.rule)
 
 
 @lru_cache(maxsize=4096)
@@ -48,7 +53,7 @@ def route(x: TensorType, target: TensorType, rule: str) -> Sequence[Reduction | 
             )
             legs.append(Reduction(x, reduced, axis))
             x = reduced
-    return legs if x == target else [*legs, Exchange(x, target, _blocks(x, target, rule))]
+    return legs if x == target else [*legs, Exchange(x, target, rule)]
 
 
 def _fits(layout: Layout, axis: int, wanted: Entry) -> bool:

@@ -10,8 +10,8 @@ from typing import Any
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.ops.inference import signature
 from sbpcheck.oracle.ops.primitives.definition import entries
-from sbpcheck.oracle.tensors.layout import B, Layout, Partial, Split
-from sbpcheck.oracle.tensors.splits import Region, regions
+from sbpcheck.oracle.tensors.layout import B, Entry, Layout, Partial, Split
+from sbpcheck.oracle.tensors.splits import Region, overlap, regions
 from sbpcheck.oracle.tensors.tensor import TensorType
 
 # For each summand of a block, the ranks that hold it. What is not partial has one summand.
@@ -24,6 +24,8 @@ def least_bytes(source: TensorType, target: TensorType, rule: str) -> int:
     """For a cast, over all ranks. Raises `InputError` if too many summands could be regrouped."""
     if source == target:
         return 0
+    if not (source.known_layout.partial_axes() or target.known_layout.partial_axes()):
+        return _lacking(source, target, rule) * source.dtype.itemsize
     kinds = [{e.adds or e.reduction for e in _partials(x)} for x in (source, target)]
     elements = 0
     for block in _blocks(source, target, rule):
@@ -51,6 +53,15 @@ def one_collective(source: TensorType, target: TensorType) -> tuple[str, int] | 
     if isinstance(before, Partial):
         return "all_reduce" if after == B else "reduce_scatter", axis
     return "all_gather" if after == B else "all_to_all", axis
+
+
+def _lacking(source: TensorType, target: TensorType, rule: str) -> int:
+    """How many elements the ranks want and do not hold."""
+    held, elements = regions(source, rule), 0
+    for rank, region in regions(target, rule).items():
+        kept = overlap(held[rank], region) if rank in held else None
+        elements += math.prod(map(len, region)) - (0 if kept is None else math.prod(map(len, kept)))
+    return elements
 
 
 def _partials(x: TensorType) -> Iterator[Partial]:
@@ -116,9 +127,9 @@ def cheapest_fit(
     """
     if (free := signature(op, *operands, rule=rule, **arguments)) is not None:
         return list(operands), free, 0
-    options = [_priced(x, rule) for x in operands]
-    if math.prod(map(len, options)) > 100 * _MOST_FITS:
+    if math.prod(len(each) for x in operands for each in _choices(x)) > 100 * _MOST_FITS:
         return None
+    options = [_priced(x, rule) for x in operands]
     for fit in islice(sorted(product(*options), key=_price), _MOST_FITS):
         types = [x for _, x in fit]
         if (layout := signature(op, *types, rule=rule, **arguments)) is not None:
@@ -130,13 +141,16 @@ def _price(fit: Sequence[tuple[int, TensorType]]) -> int:
     return sum(cost for cost, _ in fit)
 
 
-def _priced(x: TensorType, rule: str) -> list[tuple[int, TensorType]]:
-    """Each layout with no new partial, which would only put the traffic off, and its price."""
-    choices = [
+def _choices(x: TensorType) -> list[list[Entry]]:
+    """For each mesh axis, every entry but a new partial, which would only put the traffic off."""
+    return [
         [e for e in entries(x) if not isinstance(e, Partial) or e == own] for own in x.known_layout
     ]
+
+
+def _priced(x: TensorType, rule: str) -> list[tuple[int, TensorType]]:
     priced = []
-    for layout in map(Layout, product(*choices)):
+    for layout in map(Layout, product(*_choices(x))):
         try:
             priced.append((least_bytes(x, target := x.laid_out(layout), rule), target))
         except InputError:  # The rule refuses that split.

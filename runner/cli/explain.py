@@ -1,5 +1,7 @@
 """The command `explain`."""
 
+from functools import partial
+
 from sbpcheck.cli import options
 from sbpcheck.cli.exits import one_line_errors
 from sbpcheck.fixtures.feeds import make_feed
@@ -16,4 +18,4 @@ def explain_case(
     with one_line_errors():
         check_rule(rule := rule.strip().lower())
         parsed = one_case(case)
-        say(list(parsed.explain(make_feed(parsed, rule))))
+        say(list(parsed.explain(rule, partial(make_feed, parsed, rule))))

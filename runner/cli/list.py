@@ -21,4 +21,4 @@ def list_cases(
         patterns or (), cases or (), suite or (), mesh or (), tag or (), level, seed, max_ranks
     )
     with one_line_errors():
-        say(case.id for case in selection.cases())
+        say(selection.ids())

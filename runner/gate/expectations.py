@@ -19,6 +19,8 @@ from sbpcheck.suites.catalog import VERSION, is_listed
 FORMAT = 2
 INDIRECT = "indirect"  # In a file that records it, a pass on a value alone has this status.
 NEVER_EXPECTED = (Status.ADAPTER_ERROR, Status.NOT_RUN)
+_NONE = Patterns()
+
 Tags = Callable[[], list[str]]
 
 
@@ -31,11 +33,11 @@ class Entry:
     message: tuple[str, ...] = ()  # For these four, any of them; and none means that any will do.
     ops: tuple[str, ...] = ()
     layouts: tuple[str, ...] = ()
-    ids: Patterns = Patterns()
+    ids: Patterns = _NONE
     tags: tuple[str, ...] = ()  # all of them
     except_ops: tuple[str, ...] = ()
     except_layouts: tuple[str, ...] = ()
-    except_ids: Patterns = Patterns()
+    except_ids: Patterns = _NONE
     except_tags: tuple[str, ...] = ()
     version: SpecifierSet | None = None
     mode: tuple[str, ...] = ()

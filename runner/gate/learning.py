@@ -96,7 +96,7 @@ class Learner:
         return rule
 
     def _variants(self, rule: _Rule, wanted: int, others: int) -> Iterator[_Rule]:
-        """The rule and each of its beginnings, with lists in the place of single ops and layouts."""
+        """The rule and each of its beginnings, with lists for single ops and layouts."""
         for count in range(len(rule.conditions), bool(self._start) - 1, -1):
             yield (start := _Rule(rule.conditions[:count]))
             for keys in (_LISTS, _LISTS[::-1]):
@@ -128,7 +128,7 @@ class Learner:
         return chosen
 
     def _saving(self, rule: _Rule, wanted: int, others: int) -> float:
-        reach, modes = self._reach(rule), len(self._modes) ** 0.5
+        reach, modes = self._reach(rule), math.sqrt(len(self._modes))
         cost = LEAST_SAVING + len(rule.conditions) / 2
         return (
             (reach & wanted).bit_count() - _STRAY_COST * (reach & others).bit_count()
@@ -139,7 +139,7 @@ class Learner:
         masks = [meeting(c) for c in rule.conditions if c.negated or c.key not in _LISTS]
         for key in filter(rule.texts, _LISTS):
             masks.append(reduce(or_, (meeting(Condition(key, text)) for text in rule.texts(key))))
-        return reduce(and_, masks, 2 ** len(self._cases) - 1)
+        return reduce(and_, masks, (1 << len(self._cases)) - 1)
 
     def _sampled(self, mask: int, size: int = _SAMPLE) -> set[Condition]:
         numbers = members(mask)

@@ -1,10 +1,10 @@
-"""New entries for the cases of a run that need one: an entry for each message, and its condition."""
+"""New entries for the cases of a run that need one: for each message, the conditions of it."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from posixpath import commonpath, dirname
 
 from sbpcheck.gate.expectations import INDIRECT, Entry, Expectations
 from sbpcheck.gate.learning import LEAST_SAVING, Learner, by_id
@@ -83,7 +83,7 @@ def _for_a_part(
     names = defaultdict(list)
     for case in wanted:
         names[case.id.partition("/")[0]].append(case.id)
-    globs = {op: f"{os.path.commonprefix(own).rpartition('/')[0]}/*" for op, own in names.items()}
+    globs = {op: f"{commonpath(list(map(dirname, own)))}/*" for op, own in names.items()}
     ran, modes = {case.key for case in cases}, dict.fromkeys(case.mode for case in cases)
     level, unknown = file.level, list[CaseResult]()
     if level is None:

@@ -71,6 +71,15 @@ class Selection:
             )
         return cases
 
+    def ids(self) -> list[str]:
+        """Those of `cases`. Where globs alone select them, none has to be parsed."""
+        globs = [pattern.strip() for pattern in self.patterns or ["*"]]
+        if self == Selection(self.patterns, level=self._level) and self._level in LEVELS:
+            found = [self._matching(glob) if is_glob(glob) else [] for glob in globs]
+            if all(found):
+                return list(dict.fromkeys(name for names in found for name in names))
+        return [case.id for case in self.cases()]
+
     def whole_level(self, cases: Sequence[Case]) -> str:
         """The level's name if `cases`, which were selected here, are all of it; or else ""."""
         every_suite = set(split_names(self.suites) or SUITES) == set(SUITES)
@@ -85,12 +94,14 @@ class Selection:
         """Every listed id that the glob may match."""
         return listed(LEVELS[self._level], split_names(self.suites) or SUITES, glob=glob)
 
+    def _matching(self, glob: str) -> list[str]:
+        return list(filter(compile_globs([glob]).match, self._listed(glob)))
+
     def _expand(self, pattern: str) -> dict[str, Case]:
         if not is_glob(pattern):
             case = one_case(pattern)
             return {case.id: case}
-        glob = compile_globs([pattern])
-        matches = {name: parse_id(name) for name in self._listed(pattern) if glob.match(name)}
+        matches = {name: parse_id(name) for name in self._matching(pattern)}
         if not matches:
             raise InputError(
                 f"{pattern!r} matches no case at the {self._level} level"

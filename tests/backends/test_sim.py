@@ -20,7 +20,7 @@ def sessions():
 @given(cases(), st.booleans())
 def test_passes_any_legal_case_under_either_rule(sessions, case, chunk):
     verdict = sessions[chunk].check(case, "eager")
-    too_long = verdict.symptom == "too many terms" and "f16" in case.id
+    too_long = verdict.symptom == "no power" and "f16" in case.id
     assert verdict.status == "pass" or too_long, (case.id, verdict)
 
 

@@ -12,7 +12,7 @@ from sbpcheck.suites.catalog import listed
 
 
 def explain(case, rule):
-    return case.explain(make_feed(case, rule))
+    return case.explain(rule, lambda: make_feed(case, rule))
 
 
 def least(name, rule="balanced"):
@@ -100,3 +100,10 @@ def test_it_takes_any_listed_case():
 def test_bad_input(sbpcheck, arguments, words):
     done = sbpcheck("explain", *arguments)
     assert (done.returncode, done.stdout, words in done.stderr) == (2, "", True)
+
+
+def test_a_huge_case_is_explained_without_its_data():
+    text = "\n".join(parse_id("cast/2/f32:8000x8000:S0/to=S1").explain("balanced", feed=None))
+    assert "rank 1: [4000:8000, 0:8000]" in text
+    assert "rank 1: [0:8000, 4000:8000]" in text
+    assert "128,000,000 bytes" in text

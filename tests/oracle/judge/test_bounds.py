@@ -42,7 +42,7 @@ def test_drawn_cases_pass_in_any_order_under_the_other_rule(op):
     @given(cases_of(op))
     def check(case):
         result = verdict(case, shuffled(Chunked, case.seed))
-        too_coarse = result.symptom == "too many terms" and "bf16" in case.id
+        too_coarse = result.symptom == "no power" and "bf16" in case.id
         assert result.status == "pass" or too_coarse, (case.id, result)
 
     check()

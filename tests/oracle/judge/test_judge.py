@@ -80,13 +80,10 @@ def test_an_input_that_is_read_indirectly_is_judged_by_its_value(sbpcheck, layou
     assert "the input after the call" in run("faulty:AllOpaqueAndOverwriting", name).reason
 
 
-@pytest.mark.parametrize(
-    ("dtype", "count", "status"),
-    [("bf16", 200, "not_run"), ("bf16", 9, "wrong"), ("f32", 200, "wrong")],
-)
-def test_a_bound_too_wide_to_fail_passes_nothing(dtype, count, status):
+@pytest.mark.parametrize(("dtype", "count"), [("bf16", 200), ("bf16", 9), ("f32", 200)])
+def test_a_bound_too_wide_to_fail_passes_nothing(dtype, count):
     name = f"gather/2/{dtype}:4x3:S0/i64:{count}:S0/axis=0/grad=S0/data=one-index"
-    assert run("faulty:ZeroGradient", name).status == status
+    assert run("faulty:ZeroGradient", name).status == "wrong"
 
 
 def test_extremes_leave_room_for_a_sum_longer_than_the_dtypes_bits():

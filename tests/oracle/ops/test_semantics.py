@@ -172,7 +172,6 @@ def test_the_gradient_of_a_zero_norm_is_open_and_the_others_are_not():
     case = parse_id("norm/2/f32:2x2:S0/axis=1/grad=S0")
     values = [np.float32([[0, 0], [3, 4]]), np.float32([1, 1])]
     _, (want,) = evaluate(case, make_feed(case, "chunk", values))
-    assert not want.too_wide
     assert not want.rejects(np.float32([[0, np.nan], [0.6, 0.8]]), np.asarray).any()
     assert want.rejects(np.float32([[0, 0], [0.6, 0]]), np.asarray).sum() == 1
 

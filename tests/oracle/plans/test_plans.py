@@ -17,6 +17,7 @@ from sbpcheck.oracle.cases.planning import plan_id
 from sbpcheck.oracle.cases.program import ProgramCase
 from sbpcheck.oracle.cases.training import TrainingCase
 from sbpcheck.oracle.ops.tape import TapeEngine
+from sbpcheck.oracle.plans import collectives
 from sbpcheck.oracle.plans.plan import plan_sketch, training_of
 from sbpcheck.oracle.plans.schedule import program_collectives
 from sbpcheck.oracle.plans.sketches import SketchFile
@@ -183,3 +184,11 @@ def test_the_command(sbpcheck):
     assert "rank 0 sends" not in text
     done = sbpcheck("plan", "cast/2/f32:5:S0/to=B", "--rule", "even")
     assert (done.returncode, "cannot cut 5 into 2" in done.stderr) == (2, True)
+
+
+def test_collectives_among_all_ranks_are_those_that_each_pair_would_give(monkeypatch):
+    cases = [parse_id(name) for name in listed(Level.STANDARD, ["cast"])[::4]]
+    casts = [(case.types[0], case.types[1], "chunk") for case in cases]
+    quick = [list(collectives.of_cast(*cast)) for cast in casts]
+    monkeypatch.setattr(collectives, "_among_all", lambda *_: None)
+    assert quick == [list(collectives.of_cast(*cast)) for cast in casts]

@@ -115,7 +115,7 @@ def test_a_file_as_people_save_it(tmp_path, encoding):
     ("text", "message"),
     [
         ("", "f:1: the format is missing"),
-        ("\nformat = 2\ncolour = 1", "f:2: format: it is 2, not 1; upgrade"),
+        ("\nformat = 3\ncolour = 1", "f:2: format: it is 3, not 1 to 2; upgrade"),
         ("format = 1\nlevel = 'huge'", "f:2: level: unknown level 'huge'"),
         ("format = 1\n\nsuite = ", "f:3: .*; mend the TOML"),
         ("format = 1\n[expect]\nids = '*'", r"f:2: start each entry with a line \[\[expect"),

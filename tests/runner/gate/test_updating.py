@@ -117,7 +117,8 @@ def test_a_fixed_entry_goes_with_its_comment_and_nothing_else(path):
     path.write_text(WRITTEN)
     assert update_expectations(run_of(wrong_on("cast/3/")), path) == {"kept": 1, "removed": 1}
     head, _, tail = WRITTEN.split("\n\n")
-    assert path.read_text() == f"{head}\nsuite = {VERSION}\n\n{tail}"
+    head = head.replace("format = 1", "format = 2")
+    assert path.read_text() == f"{head}\nsuite = {VERSION}\ndirect = true\n\n{tail}"
 
 
 @pytest.mark.parametrize("ticket", ["2", "3"])
@@ -146,7 +147,7 @@ def test_a_run_of_some_cases_leaves_the_others_expected(path):
         return "pass" if name.startswith("cast/2/f32:7:") else wrong_on("cast/2/", "cast/3/")(name)
 
     assert surprises(run_of(partly_fixed), path) == []
-    assert all(line in path.read_text() for line in WRITTEN.splitlines())
+    assert all(line in path.read_text() for line in WRITTEN.splitlines()[2:])
 
 
 def test_a_run_of_failures_alone_gives_no_pattern_that_matches_other_cases(path):
@@ -185,3 +186,38 @@ def test_what_cannot_be_expected_leaves_the_file_alone(path, status, message):
     with pytest.raises(InputError, match=message):
         update_expectations(run_of(lambda *_: status, only="cast/1/"), path)
     assert path.read_text() == WRITTEN
+
+
+def with_reasons(results, reason_of):
+    for case in results.cases:
+        case.reason = reason_of(case)
+    return results
+
+
+def test_each_refusal_gets_its_own_reason_and_a_condition_on_ops_and_layouts(path):
+    def refused(name, tags, _):
+        summed = name.startswith(("relu/", "gelu/")) and "P" in name.split("/")[2]
+        return "unsupported" if summed or name.startswith(("data/", "sqrt/")) else "pass"
+
+    def reason_of(case):
+        return {"data": "no loader", "sqrt": "no roots"}.get(case.id[:4], f"no P at {len(case.id)}")
+
+    results = with_reasons(run_of(refused), reason_of)
+    update_expectations(results, path)
+    assert surprises(results, path) == []
+    assert all(case.expected[:4] == case.reason[:4] for case in results.cases if case.expected)
+    entries = read_expectations(path).entries
+    assert not any(entry.ids.exact or entry.except_ids.exact for entry in entries)
+    assert {entry.message for entry in entries} == {("no loader",), ("no roots",), ("no P at *",)}
+
+    passed = next(case for case in results.cases if case.id == "relu/2/f32:4x6:S0")
+    passed.status, passed.reason = "unsupported", "no P at 17"
+    assert surprises(results, path) == [passed.id]
+
+
+@pytest.mark.parametrize(("only", "message"), [("", "KeyError: rank *"), ("cast/3/f32:7:", "*")])
+def test_an_error_of_format_1_gets_its_message_once_all_its_cases_have_run(path, only, message):
+    path.write_text('format = 1\n[[expect]]\nstatus = "error"\nreason = "r"\nids = "cast/3/*"\n')
+    results = run_of(lambda name, *_: "error" if name.startswith("cast/3/") else "pass", only)
+    update_expectations(with_reasons(results, lambda _: "rank 0 raised KeyError: rank 2"), path)
+    assert [entry.message for entry in read_expectations(path).entries] == [(message,)]

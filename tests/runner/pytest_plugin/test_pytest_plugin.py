@@ -45,11 +45,19 @@ def test_items_follow_the_expectations(run_items, tmp_path):
         (["--sbp-case", "nothing*"], 2, "matches no case"),
         (["--sbp-level", "smoke", "--sbp-backend", "nope"], 2, "unknown backend 'nope'"),
         (["--sbp-level", "smoke", "--sbp-device", "cuda"], 3, "does not run on cuda"),
+        (["--sbp-backend", "hollow:NeverStarts", "--sbp-case", act("pass")], 3, "1 skipped"),
     ],
 )
-def test_never_green_by_accident(run_items, options, code, words):
-    done = run_items(*options)
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_never_green_by_accident(run_items, options, code, words, workers):
+    done = run_items(*options, "-n", workers)
     output = done.stdout.str() + done.stderr.str()
     assert done.ret == code
     assert words in output
     assert "Traceback" not in output
+    assert "INTERNALERROR" not in output
+
+
+def test_one_worker_may_get_only_unsupported_cases(run_items):
+    options = [f"--sbp-case={act(name)}" for name in ("all refuse", "pass")]
+    assert run_items("--sbp-backend", "unruly:Ranks", *options, "-n", "2").ret == 0

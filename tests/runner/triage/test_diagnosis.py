@@ -36,3 +36,10 @@ def test_flaky(sbpcheck, tmp_path):
     group = only_group(sbpcheck, "WrongOnce", "cast/2/f32:4:B/to=S0", env=environment)
     assert group["rerun"] == "flaky"
     assert group["findings"] == ["flaky: alone on fresh ranks it is wrong 0 of 3 times"]
+
+
+def test_another_failure_on_one_rank_says_nothing_of_the_sharding(sbpcheck):
+    name, environment = "cast/2/f32:4:S0/to=B", {**os.environ, "HOLLOW_WRONG": "4"}
+    sbpcheck("run", name, "--backend", "hollow:WrongOrRaising", env=environment)
+    (group,) = sbpcheck.results()["groups"]
+    assert (group["rerun"], group["findings"]) == ("repeats", [])

@@ -14,17 +14,23 @@ from sbpcheck.suites.matrix_builder import from_whole, legal
 # One of each kind, and the defaults of torch and JAX.
 CROSSED_DTYPES = ("bool", "i32", "i64", "bf16", "f32")
 MESHES = ("2", "2x2", "2x3", "2x1", "1x2", "2x1x2")
-_ENTRIES = ("S0", "S1", "B", "P")
 
 # From a mesh, a dtype and whether the splits are to be even: some ids with open layouts.
 Templates = Callable[[str, str, bool], Iterable[str]]
 _Pair = tuple[str, ...]
 
 
-def combined(name: str, templates: Templates, dtypes: Sequence[str]) -> Iterator[str]:
+def entries_for(ndim: int) -> tuple[str, ...]:
+    """Of 4 dimensions, the batch and the height or sequence. Listings name splits of the others."""
+    return "S0", "S2" if ndim == 4 else "S1", "B", "P"
+
+
+def combined(
+    name: str, templates: Templates, dtypes: Sequence[str], ndim: int = 2
+) -> Iterator[str]:
     """Takes each combination that meets something new, the most fruitful ones first."""
     width = min(next(iter(templates("2", dtypes[0], True))).count("?"), 2)
-    pairs, met = list(product(_ENTRIES, repeat=width)), set[object]()
+    pairs, met = list(product(entries_for(ndim), repeat=width)), set[object]()
     slots = [(mesh, rows) for mesh in MESHES[::-1] for rows in _fillings(name, mesh, pairs)]
     for least in (4, 1):
         for mesh, rows in slots:

@@ -102,7 +102,7 @@ def _combinations(edition: Edition) -> Iterator[str]:
         text = opening(listing.op, "2", dtype, listing.shaped(4, 6), listing.forms[0])
         other_indices = text.replace("/i64:", "/i32:") if dtype == listing.usual_dtype else text
         yield from canonical(crossed(other_indices, "2"), coarse=True)
-    yield from combined(listing.op, partial(_forms, listing), dtypes)
+    yield from combined(listing.op, partial(_forms, listing), dtypes, listing.ndim)
     for layout, other, form in [
         ("SS0,S0", "S0,S0", 0),
         ("SS1,S1", "B,B", -1),

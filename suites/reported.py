@@ -45,6 +45,7 @@ _IDS = {
         "matmul/2x2/f32:4x8:S1,S1/f32:8x4:S0,S0/+cast/to=B,B/setup=flattened",
         "matmul/2/bf16:8x512:S1/bf16:512x8:S0",
         "add/2x2x2/f32:4x8:S0,S1,P/f32:4x8:S1,B,S0",
+        "attention/2x1x2/f32:4x8x4x8:B,S1,S0/f32:4x8x6x8:B,S0,S0/f32:4x8x6x8:B,B,B",
         "batch_norm/2x2/f32:2x3:S0,S0/grad=P,P",
     ),
     "reduce": (

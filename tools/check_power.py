@@ -1,6 +1,6 @@
 """Look for listed cases that pass zeros, or half of their result: `tox -e noise`.
 
-It also counts the cases in which the derived bound alone would pass them. Exit code 1 if any passes.
+It also counts the cases whose derived bound alone would pass them. It exits with 1 if any passes.
 """
 
 import sys

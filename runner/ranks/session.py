@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
+from statistics import median
 from typing import Protocol
 
 from sbpcheck.backends.registry import CannotRunError
@@ -68,7 +69,7 @@ class Session:
         self._option, self._device = backend.strip(), DeviceRequest.parse(device, share_gpus)
         self._modes, self._timeout_given = modes, timeout is not None
         self._timeout = timeout = DEFAULT_TIMEOUT if timeout is None else timeout
-        self._slowest = 0.0  # of the cases that have finished, long ones aside
+        self._latest = deque([0.0], maxlen=_BATCH_CASES)  # seconds, of the cases that finished
         check_timeout(timeout)
         self.known_failures: KnownFailures | None = None
         self.ranks = Supervisor(self._option, self._device, timeout, world)
@@ -191,8 +192,7 @@ class Session:
                 seconds = outcome.seconds(replies) or time.perf_counter() - began
                 failure = outcome.failure(replies, trial.case.involved, limit)
                 if failure is None:
-                    if trial.case.timeout_factor == 1:
-                        self._slowest = max(self._slowest, seconds)
+                    self._latest.append(seconds)
                     if trial.timing:
                         trial.timed.append(outcome.timed(replies))
                     yield trial, trial.case.judge(feed, outcome.records(replies)), seconds
@@ -229,7 +229,7 @@ class Session:
             return self._timeout * trial.case.timeout_factor
         if self._timeout_given or not (known and known.expects_hang(trial.name, mode, tags)):
             return self._timeout
-        return min(self._timeout, max(_EXPECTED_HANG_SECONDS, 3 * self._slowest))
+        return min(self._timeout, max(_EXPECTED_HANG_SECONDS, 10 * median(self._latest)))
 
     def _failure_before(self, prefix: Case, mode: str, feed: Feed) -> Verdict | None:
         """A failure in the steps before a refusal, which outranks it."""

@@ -9,7 +9,7 @@ from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.suites.axes import ALL_DTYPES, Level
 from sbpcheck.suites.catalog import SUITES, listed
-from sbpcheck.suites.combinations import CROSSED_DTYPES, MESHES
+from sbpcheck.suites.combinations import CROSSED_DTYPES, MESHES, entries_for
 from sbpcheck.suites.forms import opening
 from sbpcheck.suites.matrix_builder import in_rows, legal
 from sbpcheck.suites.versions import LISTINGS
@@ -53,7 +53,7 @@ def product_of(op):
         if listing:
             text = opening(op, mesh, dtype, listing.shaped(*lengths), listing.forms[0])
         blanks = text.count("?")
-        for pair in product(["S0", "S1", "B", "P"], repeat=min(blanks, 2)):
+        for pair in product(entries_for(listing.ndim if listing else 2), repeat=min(blanks, 2)):
             row = " ".join([*pair, *"B" * blanks][:blanks])
             if case := legal(in_rows(text, [row] * (mesh.count("x") + 1)), coarse=True):
                 yield case, len(pair)

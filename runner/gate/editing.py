@@ -91,10 +91,13 @@ def entry_text(entry: Entry) -> str:
         "ids": entry.ids.texts,
         "except_ids": entry.except_ids.texts,
     }
-    return "".join(
-        f"{key} = {_written(key, values, key in singles)}\n"
-        for key, values in (singles | lists).items()
-        if values
+    return (
+        "".join(
+            f"{key} = {_written(key, values, key in singles)}\n"
+            for key, values in (singles | lists).items()
+            if values
+        )
+        + "some = true\n" * entry.some
     )
 
 

@@ -1,7 +1,7 @@
 """What a backend is expected to do, and the gate that holds each result to that."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from packaging.specifiers import SpecifierSet
@@ -39,6 +39,7 @@ class Entry:
     except_layouts: tuple[str, ...] = ()
     except_ids: Patterns = _NONE
     except_tags: tuple[str, ...] = ()
+    some: bool = False  # whether the cases that it matches may pass, too
     version: SpecifierSet | None = None
     mode: tuple[str, ...] = ()
     device: tuple[str, ...] = ()
@@ -121,7 +122,9 @@ class Gate:
         self._expectations = expectations
         entries = expectations.entries if expectations else ()
         self._entries = [entry for entry in entries if entry.holds_for(backend)]
-        self._hangs = [entry for entry in self._entries if entry.status == (Status.HANG,)]
+        self._hangs = [
+            entry for entry in self._entries if entry.status == (Status.HANG,) and not entry.some
+        ]
         self._crashes = [entry for entry in self._entries if Status.CRASH in entry.status]
 
     def expects_hang(self, name: str, mode: str, tags: Tags) -> bool:
@@ -139,10 +142,20 @@ class Gate:
             return
         matching = [entry for entry in self._entries if entry.matches(case)]
         status, message = self._expectations.status_of(case), message_of(case)
-        if entry := next((entry for entry in matching if entry.allows(status, message)), None):
+        if entry := holding(matching, status, message):
             case.expected = entry.reason
-        elif matching or status != Status.PASS:
-            case.surprise = _surprise(self._expectations, case, matching)
+        elif status != Status.PASS or not all(entry.some for entry in matching):
+            binding = [entry for entry in matching if not entry.some]
+            alike = [entry for entry in matching if status in entry.status]
+            case.surprise = _surprise(self._expectations, case, binding or alike)
+
+
+def holding(matching: Sequence[Entry], status: str, message: str | None) -> Entry | None:
+    """The entry that expects this outcome. One with `some` cannot overrule another's status."""
+    binding = [entry for entry in matching if not entry.some]
+    fits = not binding or any(entry.allows(status, None) for entry in binding)
+    candidates = [*binding, *(entry for entry in matching if entry.some and fits)]
+    return next((entry for entry in candidates if entry.allows(status, message)), None)
 
 
 def _any_matches(entries: list[Entry], name: str, mode: str, tags: Tags) -> bool:

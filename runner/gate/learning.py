@@ -2,12 +2,12 @@
 
 This is sequential covering. A rule grows by the condition with the best FOIL gain until it matches
 no case that it must not. It is then widened to lists of ops and of layouts. What it covers is set
-aside, and the search starts again. What no rule covers in fewer words is listed by id.
+aside, and the search starts again. What no rule covers in fewer lines is listed.
 """
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -18,11 +18,11 @@ from sbpcheck.gate.expectations import Entry
 from sbpcheck.gate.matching import Patterns
 from sbpcheck.reports.results import CaseResult
 
-# A rule must be this many ids shorter than the list that it replaces, or it is a coincidence.
-LEAST_SAVING = 8
+FEWEST_FOR_A_RULE = 8  # A rule for fewer ids is a coincidence.
+_ENTRY_LINES = 6
+_FEWEST_FOR_A_VALUE = 3  # of a list of ops or layouts
 _MOST_CONDITIONS = 6
 _SAMPLE = 24  # cases, whose conditions are tried at each step
-_STRAY_COST = 2  # in ids, of an id that a rule must leave out
 _MISSES = 4  # searches in a row that may find no rule
 _KEYS: tuple[Key, ...] = ("mode", "tags", "ops", "layouts", "ids")  # the plainest first
 _LISTS: tuple[Key, ...] = ("layouts", "ops")  # A case must meet one of their values, and not all.
@@ -55,7 +55,7 @@ class Learner:
         left = sets.mask(n for n, case in enumerate(self._cases) if case.key in keys)
         others = sets.mask(n for n, case in enumerate(self._cases) if barred(case)) & ~left
         hopeful, misses = left, 0
-        while hopeful.bit_count() > LEAST_SAVING and misses < _MISSES:
+        while hopeful.bit_count() > FEWEST_FOR_A_RULE and misses < _MISSES:
             grown = self._grow(hopeful, others)
             rule = max(
                 self._variants(grown, left, others), key=lambda x: self._saving(x, left, others)
@@ -63,17 +63,36 @@ class Learner:
             if (reach := self._reach(rule)) & left and self._saving(rule, left, others) > 0:
                 entry = self._entry(blank, rule, members(reach & left)[0])
                 hits = sets.mask(n for n in members(reach) if entry.matches(self._cases[n]))
-                strays = sorted(self._ids(hits & others))
-                entry = replace(entry, except_ids=Patterns((*entry.except_ids.texts, *strays)))
-                covered = [n for n in members(hits & left) if self._cases[n].id not in strays]
-                if len(self._ids(sets.mask(covered))) >= LEAST_SAVING:
-                    yield entry
-                    left &= ~sets.mask(covered)
+                strays = self._ids(hits & others)
+                covered = sets.mask(
+                    n for n in members(hits & left) if self._cases[n].id not in strays
+                )
+                if len(self._ids(covered)) >= FEWEST_FOR_A_RULE:
+                    yield replace(
+                        entry, except_ids=Patterns((*entry.except_ids.texts, *sorted(strays)))
+                    )
+                    left &= ~covered
                     hopeful, misses = hopeful & left, 0
                     continue
             hopeful, misses = hopeful & ~self._reach(grown), misses + 1
-        rest = [self._cases[n] for n in members(left)]
-        yield from by_id(rest, blank, {self._cases[n].key for n in members(others)}, self._modes)
+        yield from self._lists(blank, left, others)
+
+    def _lists(self, blank: Entry, wanted: int, others: int) -> Iterator[Entry]:
+        """An entry for each set of modes. An id goes in as many modes as do not bar it."""
+        barred = defaultdict(set)
+        for case in map(self._cases.__getitem__, members(others)):
+            barred[case.id].add(case.mode.lower())
+        while wanted:
+            numbers = members(wanted)
+            choices = Counter(frozenset(barred[self._cases[n].id]) for n in numbers)
+            unfit = max(choices, key=lambda each: (choices[each], sorted(each)))
+            modes = tuple(mode for mode in self._modes if mode not in unfit)
+            in_modes = reduce(or_, (self._sets.meeting(Condition("mode", mode)) for mode in modes))
+            fitting = (
+                self._sets.mask(n for n in numbers if barred[self._cases[n].id] <= unfit) & in_modes
+            )
+            yield replace(blank, mode=modes, ids=Patterns(tuple(sorted(self._ids(fitting)))))
+            wanted &= ~fitting
 
     def _grow(self, wanted: int, others: int) -> _Rule:
         first = self._cases[members(wanted)[0]].id
@@ -122,17 +141,18 @@ class Learner:
             (c for c in self._sampled(wanted, 8 * _SAMPLE) if c.key == key), key=_plainness
         )
         tried = [condition for condition in tried if not meeting(condition) & others]
-        while tried := [c for c in tried if (meeting(c) & wanted).bit_count() > 1]:
+        while tried := [
+            c for c in tried if (meeting(c) & wanted).bit_count() >= _FEWEST_FOR_A_VALUE
+        ]:
             chosen.append(max(tried, key=lambda c: (meeting(c) & wanted).bit_count()))
             wanted &= ~meeting(chosen[-1])
         return chosen
 
     def _saving(self, rule: _Rule, wanted: int, others: int) -> float:
+        """In lines, beside a list of ids."""
         reach, modes = self._reach(rule), math.sqrt(len(self._modes))
-        cost = LEAST_SAVING + len(rule.conditions) / 2
-        return (
-            (reach & wanted).bit_count() - _STRAY_COST * (reach & others).bit_count()
-        ) / modes - cost
+        lines = (reach & wanted).bit_count() - 2 * (reach & others).bit_count()
+        return lines / modes - len(rule.conditions) - _ENTRY_LINES
 
     def _reach(self, rule: _Rule) -> int:
         meeting = self._sets.meeting
@@ -167,22 +187,13 @@ class Learner:
         )
 
 
-def by_id(
-    cases: Iterable[CaseResult],
-    blank: Entry,
-    barred: set[tuple[str, str]] | None = None,
-    modes: Sequence[str] = (),
-) -> Iterator[Entry]:
-    """Entries that list the cases. Given what is `barred`, one may name more modes than it must."""
-    needed = defaultdict(set)
+def by_id(cases: Iterable[CaseResult], blank: Entry) -> Iterator[Entry]:
+    """Entries that match just those cases."""
+    modes, names = defaultdict(list), defaultdict(list)
     for case in cases:
-        needed[case.id].add(case.mode.lower())
-    shared, unfit = set[str]().union(*needed.values()), {(n, m.lower()) for n, m in barred or ()}
-    names = defaultdict(list)
-    for name, own in needed.items():
-        fits = barred is not None and not any((name, mode) in unfit for mode in shared)
-        chosen = shared if fits else own
-        names[tuple(mode for mode in modes or sorted(chosen) if mode in chosen)].append(name)
+        modes[case.id].append(case.mode.lower())
+    for name, own in modes.items():
+        names[tuple(sorted(own))].append(name)
     for in_modes, listed in names.items():
         yield replace(blank, mode=in_modes, ids=Patterns(tuple(sorted(listed))))
 

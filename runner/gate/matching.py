@@ -16,7 +16,7 @@ _LAYOUT_WORD = re.compile(
     r"(?i)((to|gradto|grad|out|layout)=)?(\*|B|SS?(\d+|\*)|P(avg|max|min|\*)?)|ranks=\d+"
 )
 # Numbers, shapes, dtypes and placements change from case to case.
-_CHANGING = re.compile(r"\w*\((?:[^()]|\([^()]*\))*\)|\w*\[[^][]*\]|\bR\b|-?\b\w*\d\w*\b")
+_CHANGING = re.compile(r"\w*\((?:[^()]|\([^()]*\))+\)|\w*\[[^][]*\]|\bR\b|-?\b\w*\d\w*\b")
 _MESSAGE_LENGTH = 120
 
 # What a case has on one mesh axis: the entry of each input, and then words like `to=B`.
@@ -100,6 +100,8 @@ def message_pattern(message: str, raised: bool) -> str:
     pattern = kind + colon + _CHANGING.sub("*", " ".join(words.split()))
     pattern = re.sub(r"\*([ ,]*\*)+", "*", "".join(c if c.isprintable() else "*" for c in pattern))
     if len(pattern) > _MESSAGE_LENGTH:
+        if (end := pattern.find(". ", _MESSAGE_LENGTH // 3, _MESSAGE_LENGTH)) > 0:
+            return f"{pattern[:end]}. *"  # The first sentence names the cause.
         return f"{pattern[:_MESSAGE_LENGTH].rpartition(' ')[0].rstrip(' *')}*"
     return pattern or "*"
 

@@ -7,7 +7,7 @@ from functools import cache
 from posixpath import commonpath, dirname
 
 from sbpcheck.gate.expectations import INDIRECT, Entry, Expectations
-from sbpcheck.gate.learning import LEAST_SAVING, Learner, by_id
+from sbpcheck.gate.learning import FEWEST_FOR_A_RULE, Learner, by_id
 from sbpcheck.gate.matching import RAISING, message_of, message_pattern
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.judge.verdict import Status
@@ -40,7 +40,7 @@ def new_entries(
         blank = replace(blank, message=patterns_of([case]))
         kinds[blank, "" if blank.message or blank.reason else case.symptom].append(case)
 
-    fewest = LEAST_SAVING if whole else _FEWEST_IN_A_PART
+    fewest = FEWEST_FOR_A_RULE if whole else _FEWEST_IN_A_PART
     large = [case for alike in kinds.values() if len(alike) > fewest for case in alike]
     learner = cache(lambda: Learner(cases) if whole else _for_a_part(cases, large, file, backend))
     for (blank, _), alike in sorted(kinds.items(), key=lambda kind: -len(kind[1])):

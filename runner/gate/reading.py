@@ -208,6 +208,7 @@ _ENTRY: dict[str, Callable[[Any], Any]] = {
     "layouts": _layouts,
     "except_layouts": _layouts,
     "message": lambda value: tuple(_texts(value)),
+    "some": _flag,
     "status": _names("expected status", _EXPECTABLE),
     "reason": _text,
     "version": _version,

@@ -10,7 +10,7 @@ import msgspec
 import tomlkit
 
 from sbpcheck.gate.editing import array, entry_text, exempt, spelling, with_keys, without_entries
-from sbpcheck.gate.expectations import FORMAT, NEVER_EXPECTED, Entry, Expectations
+from sbpcheck.gate.expectations import FORMAT, NEVER_EXPECTED, Entry, Expectations, holding
 from sbpcheck.gate.matching import RAISING, message_of
 from sbpcheck.gate.proposing import new_entries, patterns_of
 from sbpcheck.gate.reading import parse_expectations
@@ -55,7 +55,10 @@ def update_expectations(results: Results, path: Path) -> Counter[str]:
         seen_all = whole and (every_mode or bool(entry.mode))
         if not entry.message and set(RAISING).intersection(entry.status):  # It is of format 1.
             table["message"] = array((seen_all and patterns_of(right)) or ["*"])
-        if not wrong:
+        if entry.some and entry in active and seen_all and not right:
+            removed.append(number)
+            continue
+        if entry.some or not wrong:
             changes["kept"] += 1
             continue
         blank = Entry(status=(), reason=entry.reason, version=entry.version, device=entry.device)
@@ -109,4 +112,4 @@ def _samples(old: Expectations, results: Results) -> Any:
 
 def _allowed(case: CaseResult, entries: Sequence[Entry], file: Expectations) -> bool:
     status, message = file.status_of(case), message_of(case)
-    return any(entry.allows(status, message) and entry.matches(case) for entry in entries)
+    return bool(holding([entry for entry in entries if entry.matches(case)], status, message))

@@ -292,7 +292,7 @@ def inner_view_refused(put):
     return put(grid(3, 2, 1), S0) @ put(ones(1, 1), B)
 
 
-@fault("embedding/2/f32:2x1:S0/i64:1:B/setup=planner")
+@fault("embedding/2/f32:4x6:S0/i64:4:B/setup=planner")
 def planner_without_masks(put):
     indices, table = put(tensor([1]), B), put(grid(2, 1), S0)
     with getattr(_redistribute, "use_min_cost_redistribution_plan", nullcontext)():
@@ -413,6 +413,11 @@ def argmax_of_one_row(put):
 @fault("reshape/2x2/f32:8x8:S0,S0/shape=2x32", SQUARE)
 def nested_reshape(put):
     return put(grid(8, 1), S0, S0).reshape(2, 4)
+
+
+@fault("reshape_like/2x2/f32:8x4:SS1,S1/f32:32:B,B", SQUARE)
+def strided_view(put):
+    return put(grid(2, 4), _StridedShard(1, split_factor=2), S1).reshape(8)
 
 
 @fault("reshape/2/f32:0x3:B/shape=3x0")

@@ -160,6 +160,16 @@ def attention_softmax_in_f32():
 
 
 @FAULTS.add(
+    "softmax/2/f16:4x4096:S0/axis=-1/+cast/to=B/grad=B",
+    got="float16[1] 0.003906",
+    right="float16[1] 0",
+)
+def softmax_gradient_overflows():
+    _, pull_back = jax.vjp(jax.nn.softmax, jnp.zeros(256, jnp.float16))
+    return pull_back(jnp.ones(256, jnp.float16))[0][:1]
+
+
+@FAULTS.add(
     "cast/2x2x2/f32:2:B,P,S0/to=S0,P,B",
     got="float32[2] 2 4",
     right="float32[2] 11 22",

@@ -221,3 +221,11 @@ def test_an_error_of_format_1_gets_its_message_once_all_its_cases_have_run(path,
     results = run_of(lambda name, *_: "error" if name.startswith("cast/3/") else "pass", only)
     update_expectations(with_reasons(results, lambda _: "rank 0 raised KeyError: rank 2"), path)
     assert [entry.message for entry in read_expectations(path).entries] == [(message,)]
+
+
+def test_an_entry_for_some_cases_stays_until_none_needs_it(path):
+    path.write_text(
+        'format = 2\n[[expect]]\nstatus = "wrong"\nreason = "r"\nops = "cast"\nsome = true\n'
+    )
+    assert update_expectations(run_of(wrong_on("cast/3/f32:7:")), path) == {"kept": 1}
+    assert update_expectations(run_of(all_pass), path) == {"removed": 1}

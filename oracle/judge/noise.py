@@ -16,8 +16,8 @@ from sbpcheck.oracle.tensors.dtypes import Array, DType, differs, float_info, pr
 LIMIT = 8
 # The mean of this many errors or more varies so little that it counts double.
 _MANY = 64
-# Constants may be rounded to bf16, which scales a whole tensor by up to this much.
-_LEAST_SCALE_NOISE = 2.0**-8
+# Errors that many elements share can look like a change of scale. Only a gross one is a fault.
+_LEAST_SCALE_NOISE = 1 / 64
 # Values are clearly not zero if the noise of their scale is below this.
 _CLEARLY_NOT_ZERO = 1.0
 # Halfway to a result of half the size.

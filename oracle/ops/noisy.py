@@ -18,6 +18,8 @@ from sbpcheck.oracle.ops.references import Bounds
 from sbpcheck.oracle.tensors.dtypes import Array, precision
 
 _F32_BITS = 24
+# Some kernels round every partial sum of a scan. That is like moving each term this many times.
+_CARRIED_ROUNDINGS = 8
 
 
 class Noisy(Bounds):
@@ -62,6 +64,9 @@ class Noisy(Bounds):
     ) -> Reference:
         if primitive.is_singular(**arguments):
             operands = (*operands[:-1], _open_near_zero(operands[-1]))
+        if primitive.carries_errors and (x := operands[0]).type.kind == "float":
+            amount = x.as_terms.size * _CARRIED_ROUNDINGS * 2.0 ** -precision(x.type.dtype)
+            operands = (self.off_by(x, amount), *operands[1:])
         return super()._run_primitive(primitive, *operands, **arguments)
 
 

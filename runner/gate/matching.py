@@ -16,7 +16,9 @@ _LAYOUT_WORD = re.compile(
     r"(?i)((to|gradto|grad|out|layout)=)?(\*|B|SS?(\d+|\*)|P(avg|max|min|\*)?)|ranks=\d+"
 )
 # Numbers, shapes, dtypes and placements change from case to case.
-_CHANGING = re.compile(r"\w*\((?:[^()]|\([^()]*\))+\)|\w*\[[^][]*\]|\bR\b|-?\b\w*\d\w*\b")
+_CHANGING = re.compile(
+    r"\w*\((?:[^()]|\([^()]*\))+\)|\w*\[[^][]*\]|\{[^{}]*\}|\bR\b|-?\b\w*\d\w*\b"
+)
 _MESSAGE_LENGTH = 120
 
 # What a case has on one mesh axis: the entry of each input, and then words like `to=B`.

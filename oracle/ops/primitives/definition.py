@@ -53,6 +53,7 @@ class Primitive(Operation):
     refuses: bool = False  # whether the local kernel may raise, and so on some ranks only
     # From the arguments, whether it or its slope is infinite where its last operand is zero.
     is_singular: Callable[..., bool] = lambda **_: False
+    carries_errors: bool = False  # whether one element's rounding stays in all those after it
     chooses: bool = False  # whether its error is a choice that is left open, and no rounding
     adds_in_place: bool = False  # whether kernels round each addition to the tensor's dtype
 

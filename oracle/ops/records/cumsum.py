@@ -30,8 +30,7 @@ def _running(x: Array, axis: int, reverse: bool) -> Array:
 
 def _reference(result: TensorType, x: Reference, *, axis: int, reverse: bool) -> Reference:
     sums = summed(result, [x], lambda a: _running(a, axis, reverse), result.shape[axis])
-    # Some kernels round every running sum to 16 bits. Counting fewer terms doubles the noise.
-    counts = np.maximum(_running(np.ones(result.shape), axis, reverse) / 4, 1)
+    counts = _running(np.ones(result.shape), axis, reverse)
     return replace(sums, terms=sums.terms and replace(sums.terms, count=counts))
 
 
@@ -46,6 +45,7 @@ RUNNING_SUM = Primitive(
     signature=from_table(_table),
     local=lambda _context, x, *, axis, reverse: _running(x, axis, reverse),
     gradient=lambda g, _y, _x, *, axis, reverse: [running_sum(g, axis=axis, reverse=not reverse)],
+    carries_errors=True,
 )
 
 

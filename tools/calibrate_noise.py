@@ -34,7 +34,7 @@ from sbpcheck.suites import wide
 from sbpcheck.suites.axes import Draw, Level
 from sbpcheck.suites.catalog import SUITES, listed
 
-COUNTS = {"sim": 9000, "torch": 9000, "jax": 2400}
+COUNTS = {"sim": 9000, "torch": 9000, "jax": 2000}
 WIDE = [name for suite in SUITES for matrix in wide.of_suite(suite) for name in matrix.ids()]
 
 
@@ -112,12 +112,22 @@ def right_cases(one_rank):
                     yield case.with_data(case.data, seed)
 
 
+def distinct(cases):
+    """Many listed cases are the same on one rank."""
+    seen = set()
+    for case in cases:
+        if case.id not in seen:
+            seen.add(case.id)
+            yield case
+
+
 def calibrate(name):
     run = jax_runner() if name == "jax" else {"sim": on_sim, "torch": on_torch}[name]
     cases = right_cases(one_rank=name != "sim")
-    if name == "jax":  # Compiling takes most of the time, so each program gets several seeds.
-        cases = (case.with_data(case.data, seed) for case in cases for seed in range(4))
-    measured = ((max(found), case) for case in cases if (found := run(case)))
+    if name == "jax":  # Compiling takes most of the time, so each small program gets several seeds.
+        seeds = ((case, range(1 if case.elements > 1000 else 8)) for case in cases)
+        cases = (case.with_data(case.data, seed) for case, some in seeds for seed in some)
+    measured = ((max(found), case) for case in distinct(cases) if (found := run(case)))
     report(name, list(islice(measured, COUNTS[name])), max)
 
 

@@ -22,9 +22,10 @@ from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.ranks.devices import DEVICES
 from sbpcheck.reports.files import read_text
 from sbpcheck.selection.cases import LEVELS, check_names, is_glob
+from sbpcheck.suites.catalog import SUITES
 
 _EXPECTABLE = [*(status.value for status in Status if status not in NEVER_EXPECTED), INDIRECT]
-_OPS = [*OPS, "chain", "data", "train"]  # A scenario counts as one op, named after its suite.
+_OPS = OPS | SUITES  # A scenario counts as one op, named after its suite.
 
 
 def chosen_expectations(

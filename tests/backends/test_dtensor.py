@@ -184,7 +184,7 @@ def causes():
     """The statuses of each cause of failure in the shipped expectations."""
     found = {}
     for entry in read_expectations(shipped_expectations("dtensor")).entries:
-        if entry.status != ("unsupported",) and "2.13.0" in entry.version:
+        if entry.status not in (("unsupported",), ("indirect",)):
             found.setdefault(entry.reason.partition(":")[0], set()).update(entry.status)
     return found
 
@@ -231,10 +231,7 @@ def test_every_fault_is_found_by_its_case_which_the_docs_give(dtensor, causes, m
     assert rows == {name: fault.case for name, fault in FAULTS.items()}
     standard = set(listed(Level.STANDARD))
     unlisted = {name for name, case in rows.items() if case not in standard}
-    assert unlisted == {
-        *("permuted-mesh", "nan-under-max", "partial-scalar-index", "strided-taken-for-plain"),
-        *("flattened-uneven-gather", "buffer-strides-ignored", "planner-without-masks"),
-    }
+    assert unlisted == {"partial-scalar-index"}
     for name, case in rows.items():
         # The standard level has the hangs, and their waits.
         if "hang" not in causes.get(name, ()) and name not in NEW_IN_2_14:

@@ -14,9 +14,10 @@ from pathlib import Path
 import pytest
 from folders import FRAMEWORK_FAULTS, ROOT
 
-from sbpcheck.backends.registry import NAMES, shipped_expectations
+from sbpcheck.backends.registry import EXPECTATIONS, NAMES, shipped_expectations
 from sbpcheck.gate.reading import parse_expectations, read_expectations
 from sbpcheck.oracle.cases.ids import parse_id
+from sbpcheck.oracle.judge.verdict import is_failure
 from sbpcheck.suites.axes import Level
 from sbpcheck.suites.catalog import VERSION, listed
 
@@ -37,8 +38,15 @@ def expectations(name):
     return read_expectations(shipped_expectations(name))
 
 
+@cache
 def failures(name):
-    return [entry for entry in expectations(name).entries if entry.status != ("unsupported",)]
+    """In the files of all versions."""
+    return [
+        entry
+        for path in EXPECTATIONS.glob(f"{name}*.toml")
+        for entry in read_expectations(path).entries
+        if any(map(is_failure, set(entry.status) - {"indirect"}))
+    ]
 
 
 def cause(entry):
@@ -50,11 +58,24 @@ def rows(name):
     return dict(re.findall(r"(?m)^\| `([\w-]+)` \|.*`(\w+/[^`]+)` \|$", page))
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_expectations_are_current_and_hold_canonical_ids(name):
-    copy = parse_expectations(Path("copy"), shipped_expectations(name).read_text())
-    assert expectations(name) == copy
-    assert copy.suite == VERSION
+@pytest.mark.parametrize("path", sorted(EXPECTATIONS.glob("*.toml")), ids=lambda path: path.stem)
+def test_expectations_hold_canonical_ids(path):
+    assert read_expectations(path) == parse_expectations(Path("copy"), path.read_text())
+
+
+@pytest.mark.parametrize("name", ["sim", "mpi", "dtensor", "jax"])
+def test_the_main_backends_expectations_are_current_and_short(name):
+    entries = expectations(name).entries
+    assert (expectations(name).suite, expectations(name).direct) == (VERSION, True)
+    assert sum(len(entry.ids.exact) + len(entry.except_ids.exact) for entry in entries) < 700
+    assert not any("*" in entry.message for entry in entries)
+
+
+@pytest.mark.parametrize(
+    ("version", "file"), [("2.13.0+cpu", "dtensor"), ("2.14.1", "dtensor-2.14"), ("", "dtensor")]
+)
+def test_a_version_of_a_framework_may_have_its_own_file(version, file):
+    assert shipped_expectations("DTensor", version).stem == file
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -68,7 +68,7 @@ def permuted_mesh(put):
     return put(grid(4), S0)
 
 
-@fault("cast/2/f32:5x7:Pmax/to=B/data=nan")
+@fault("cast/2/f32:4x6:Pmax/to=B/data=nan")
 def nan_under_max(put):
     return put(tensor([[nan, 1], [1, nan]]), PMAX).isnan().sum()
 

@@ -9,6 +9,7 @@ from sbpcheck.suites.axes import Level, Matrix
 from sbpcheck.suites.matrix_builder import canonical, from_whole
 
 # What follows each op's name. `{d}` is the dtype, and `{w}` how many elements are added up.
+# A long row of the default data adds up to zero, so those are summed with one sign.
 _FORMS = {
     "matmul": (
         "2/{d}:8x{w}:S1/{d}:{w}x8:S0",
@@ -25,8 +26,8 @@ _FORMS = {
     ),
     "nll": ("2/{d}:{w}x8:S0/i64:{w}:S0/reduction=sum/data=negative",),
     "mse": ("2/{d}:{w}:S0/{d}:{w}:S0/reduction=mean",),
-    "sum": ("2/{d}:{w}x4:S0/axis=0", "4/{d}:4x{w}:P/axis=1"),
-    "mean": ("2/{d}:4x{w}:S1/axis=1",),
+    "sum": ("2/{d}:{w}x4:S0/axis=0", "4/{d}:4x{w}:P/axis=1/data=positive"),
+    "mean": ("2/{d}:4x{w}:S1/axis=1/data=positive", "2/{d}:{w}x4:S0/axis=0"),
     "norm": ("2/{d}:4x{w}:S1/axis=1",),
     "cumsum": ("2/{d}:2x{w}:S1/axis=1",),
     "attention": ("2/{d}:1x2x4x4:S1/{d}:1x2x{w}x4:S1/{d}:1x2x{w}x4:S1",),

@@ -167,7 +167,7 @@ def plant():
     for name, backend in faults.items():
         found = [(on_backend(case, backend(), np.inf), case) for case in cases]
         report(
-            name, [(max(each), case) for each, case in found if each and each != right[case]], min
+            name, [(max(each), case) for each, case in found if set(each) - set(right[case])], min
         )
 
 

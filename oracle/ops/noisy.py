@@ -18,6 +18,7 @@ from sbpcheck.oracle.ops.references import Bounds
 from sbpcheck.oracle.tensors.dtypes import Array, precision
 
 _F32_BITS = 24
+_BLOCK = 32  # terms, which XLA adds one after another in the tensor's own dtype
 # Some kernels round every partial sum of a scan. That is like moving each term this many times.
 _CARRIED_ROUNDINGS = 8
 
@@ -39,11 +40,16 @@ class Noisy(Bounds):
         if by is not None and by.chooses:
             amount = terms.error
         elif adds:
-            # Ranks, and the blocks of some kernels, are added up in the tensor's own dtype.
+            # The sums of ranks, or of a kernel's blocks, are added up in the tensor's own dtype.
             amount *= np.sqrt(np.maximum(np.log2(terms.count), max(x.type.mesh.size / 4, 1)))
-            narrow = self._narrow or (by is not None and by.adds_in_place)
+            narrow = "all" if self._narrow else by.narrow_additions if by else "last"
+            if narrow == "block":
+                block = terms.size * np.sqrt(np.minimum(terms.count, _BLOCK) / terms.count)
+                amount = np.maximum(amount, block * 2.0**-bits)
             running = terms.size + np.sqrt(terms.count) * value  # of one term after another
-            amount = np.hypot(amount, running * 2.0 ** -(bits if narrow else max(bits, _F32_BITS)))
+            amount = np.hypot(
+                amount, running * 2.0 ** -(bits if narrow == "all" else max(bits, _F32_BITS))
+            )
         elif bits >= _F32_BITS:  # Math libraries err by several roundings, but not in 16 bits.
             amount = np.maximum(amount, terms.error / 4)
         grain = np.zeros(size.shape) if adds else terms.grain

@@ -96,6 +96,7 @@ REDUCE_SUM = Primitive(
     ),
     signature=from_table(_sum_table),
     local=_sum_local,
+    narrow_additions="block",
     gradient=lambda g, _y, x, **_: [broadcast_to(g, shape=x.type.shape)],
 )
 

@@ -91,7 +91,7 @@ COLLECTIVE = Primitive(
     reference=_reference,
     signature=lambda *_, **__: None,
     local=_no_kernel,
-    adds_in_place=True,
+    narrow_additions="all",
 )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -55,7 +55,8 @@ class Primitive(Operation):
     is_singular: Callable[..., bool] = lambda **_: False
     carries_errors: bool = False  # whether one element's rounding stays in all those after it
     chooses: bool = False  # whether its error is a choice that is left open, and no rounding
-    adds_in_place: bool = False  # whether kernels round each addition to the tensor's dtype
+    # Which of its additions kernels may round to 16 bits: the last few, those in a block, or all.
+    narrow_additions: Literal["last", "block", "all"] = "last"
 
 
 def from_table(table: Callable[..., SignatureTable]) -> Callable[..., Layout | None]:

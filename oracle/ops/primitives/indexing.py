@@ -160,7 +160,7 @@ INDEX_ADD = Primitive(
     local=lambda context, rows, i, *, axis, shape: _add_rows(
         context.shape, rows, i, axis, context.order
     ),
-    adds_in_place=True,
+    narrow_additions="all",
 )
 
 
@@ -257,7 +257,7 @@ SCATTER_ADD = Primitive(
     reference=_scatter_reference,
     signature=from_table(_scatter_table),
     local=_scatter_local,
-    adds_in_place=True,
+    narrow_additions="all",
     gradient=lambda g, _y, _x, i, _u, *, axis: [g, None, take_along_axis(g, i, axis=axis)],
 )
 

@@ -24,8 +24,9 @@ from sbpcheck.oracle import InputError
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.errors import RefusalError, UndecidableError
 from sbpcheck.oracle.judge import claims
-from sbpcheck.oracle.judge.comparing import FEW_DRAWS, MANY_DRAWS, compare, measure
+from sbpcheck.oracle.judge.comparing import FEW_DRAWS, MANY_DRAWS, Comparison, measure
 from sbpcheck.oracle.judge.noise import LIMIT
+from sbpcheck.oracle.programs import judging
 from sbpcheck.oracle.programs.evaluation import evaluate, redraws
 from sbpcheck.oracle.tensors import pseudorandom
 from sbpcheck.oracle.tensors.dtypes import dtype_name
@@ -38,7 +39,7 @@ COUNTS = {"sim": 9000, "torch": 9000, "jax": 2000}
 WIDE = [name for suite in SUITES for matrix in wide.of_suite(suite) for name in matrix.ids()]
 
 
-def distance(want, shards, redraw, near=2):
+def distance(want, shards, redraw, near=4):
     """Of the worst shard. As in a run, a result that is not `near` gets more draws."""
     for draws in (FEW_DRAWS, MANY_DRAWS):
         measured = measure(want, redraw, draws)
@@ -52,16 +53,24 @@ def rounds(want):
     return want.type.kind == "float" and want.error.any()
 
 
-def on_backend(case, backend, near=2):
+def on_backend(case, backend, near=4):
     """The distance of each result that rounds."""
     found = []
 
     def recording(want, shards, redraw):
         if rounds(want):
             found.append(distance(want, shards, redraw, near))
-        return compare(want, shards, redraw)
+        return Comparison("exact", want, [np.zeros((), bool)] * len(shards))  # so as to go on
 
-    with patch.object(claims, "compare", recording):
+    def with_summands(graph, feed, seen, strict):
+        """A run tries a stricter check first, as a short cut, but it fails no case by that."""
+        return faults(graph, feed, seen, strict=False)
+
+    faults = judging._faults
+    with (
+        patch.object(claims, "compare", recording),
+        patch.object(judging, "_faults", with_summands),
+    ):
         return found if verdict(case, backend).status != "unsupported" else []
 
 
@@ -174,7 +183,9 @@ def plant():
 def report(name, distances, worst):
     by_dtype = defaultdict(list)
     for found, case in distances:
-        by_dtype[dtype_name(case.types[0].dtype)].append((found, case.id))
+        by_dtype[dtype_name(next(x.dtype for x in case.types if x.kind == "float"))].append(
+            (found, case.id)
+        )
     over_limit = sum(found > LIMIT for found, _ in distances)
     print(f"{name}: {len(distances)} cases, {over_limit} over the limit of {LIMIT}")
     for dtype, found in sorted(by_dtype.items()):

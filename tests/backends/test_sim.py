@@ -3,8 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from in_process import verdict
 
-from sbpcheck.backends.sim.casts import redistribute
-from sbpcheck.backends.sim.network import Network
+from sbpcheck.backends import Sim
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.fixtures.strategies import cases
 from sbpcheck.oracle.cases.ids import parse_id
@@ -38,10 +37,10 @@ def test_passes_any_legal_case_under_either_rule(sessions, case, chunk):
     ],
 )
 def test_bytes_are_counted(mesh, source, target, tensors_sent):
-    case, network = parse_id(f"cast/{mesh}/f32:8x8:{source}/to={target}"), Network()
+    case, sim = parse_id(f"cast/{mesh}/f32:8x8:{source}/to={target}"), Sim()
     (x,) = make_feed(case, "balanced").tensors
-    redistribute(x, case.steps[0].type, "balanced", network)
-    assert network.bytes_sent.total() == tensors_sent * 8 * 8 * 4
+    sim.apply("cast", x, to=case.steps[0].type.layout)
+    assert sim.bytes_sent()[0] == tensors_sent * 8 * 8 * 4
 
 
 def test_partial_fc_sampling_at_its_real_size():

@@ -37,11 +37,14 @@ def test_format_1_opens_whole():
     stored = json.loads(SAMPLE.read_text())
     # The fields that came after this sample, as a reader fills them in.
     stored["backend"] |= {"writes_scripts": False}
-    stored["plan"] |= {"sampled": {}}
+    stored["plan"] |= {"sampled": {}, "retried": []}
+    stored |= {"expectations_digest": "", "code_digest": ""}
     for group in stored["groups"]:
         group.update(repro="", script="", smallest="", conditions=[])
     for case in stored["cases"]:
-        case.update(steps=0, cause="", excerpt=None, aspect="", location="")
+        case.update(
+            steps=0, cause="", excerpt=None, aspect="", location="", basis="", refused=False
+        )
     assert json.loads(encode_results(read_results(SAMPLE))) == stored
 
 
@@ -86,14 +89,15 @@ def test_an_unfinished_file_that_is_torn_anywhere_gives_its_whole_lines(tmp_path
     data = encode_results(run)
     for end in range(data.index(b"\n"), len(data)):
         path.write_bytes(data[:end])
-        assert read_results(path).cases == run.cases[: data[:end].count(b'"location":""}')]
+        assert read_results(path).cases == run.cases[: data[:end].count(b'"refused":false}')]
 
 
 def test_diff():
     old = run_of("pass", "pass", "unsupported", "wrong", "wrong", "pass", "pass", "not_run")
     new = run_of("wrong", "unsupported", "hang", "pass", "crash", "pass", "not_run", "error")
     lines = list(diff_lines(compare(old, new)))
-    assert lines[3:7] == [
+    assert lines[0] == "the runs share 6 cases; 1 is new: 1 error; 1 ran only in the old one"
+    assert lines[4:8] == [
         "regressions (3):",
         "  pass -> wrong  cast/2/f32:0:S0/to=B",
         "  pass -> unsupported  cast/2/f32:1:S0/to=B",

@@ -106,7 +106,10 @@ def test_every_op_that_can_give_a_partial_is_followed_by_every_op():
     producers = ["sum", "mean", "max", "min", "norm", "matmul", "embedding", "gather", "reshape"]
     # The sampler needs to be told its weight's layout.
     consumers = set(LISTINGS) - {"partial_fc_sample"}
-    assert set(product(producers, consumers)) - chains == set()
+    # These producers give matrices, whatever the next op wants.
+    of_matrices = ["matmul", "embedding", "gather", "reshape"]
+    impossible = set(product(of_matrices, [op for op in LISTINGS if LISTINGS[op].ndim > 2]))
+    assert set(product(producers, consumers)) - chains == impossible
 
 
 def test_every_kind_of_input_is_on_a_cast_that_moves_or_reduces_data():

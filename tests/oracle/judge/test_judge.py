@@ -19,7 +19,7 @@ FAULTS = [
     ),
     ("WrongSlice", "cast/2/bool:4x6:B/to=S1", "rank 1 holds columns 3-5 of the result"),
     ("StaleReplica", "cast/2x2/i8:4x6:S0,S1/to=B,S1", "rank 2 holds columns 0-2"),
-    ("StaleReplica", "cast/3/f32:0d:P/to=B", "rank 2 holds all of the result (B); 1 of its 1"),
+    ("StaleReplica", "cast/3/f32:0d:P/to=B", "rank 2 holds all of the result (B); its one element"),
     ("StaleFirstReplica", "cast/2/f32:4:S0/to=B", "rank 0 holds all"),
     ("StaleReplica", "cast/2x2/f32:4:P,S0/to=P,B", "ranks 0, 2 hold the summands of all"),
     ("SwappedSummands", "cast/2x2/f32:4:B,P/to=B,P", "rank 2 differs from its replica on rank 0"),
@@ -76,7 +76,7 @@ def test_a_layout_beyond_sbp_is_judged_indirectly(backend, status):
 def test_an_input_that_is_read_indirectly_is_judged_by_its_value(sbpcheck, layout):
     name = f"cast/3/f32:7:{layout}/to=B"
     done = sbpcheck("run", name, "--backend", "faulty:AllOpaque")
-    assert (done.returncode, "1 passed by their value alone" in done.stdout) == (0, True)
+    assert (done.returncode, "1 passed on their value alone" in done.stdout) == (0, True)
     assert "the input after the call" in run("faulty:AllOpaqueAndOverwriting", name).reason
 
 

@@ -119,9 +119,10 @@ def test_a_verdict_has_the_strongest_basis_that_can_tell(name, basis):
         "sum/4/bf16:65536x4:S0/axis=0",
     ],
 )
-def test_zeros_and_halves_are_wrong_where_the_bound_would_pass_them(name):
+def test_zeros_and_halves_do_not_pass_where_the_bound_would_let_them(name):
     statuses = [verdict(name, backend()).status for backend in (Sim, Zeros, Halves)]
-    assert statuses == ["pass", "wrong", "wrong"]
+    near_its_noise = name.startswith("mean")  # Its 24 terms nearly cancel.
+    assert statuses == ["pass", "wrong", "not_run" if near_its_noise else "wrong"]
 
 
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])

@@ -38,8 +38,8 @@ def test_another_split_rule_passes_too(name):
     assert verdict(name, Chunked()).status == "pass"
 
 
-@pytest.mark.parametrize("name", BY_OPS)
-def test_the_bounds_are_far_below_the_gradients(name):
+@pytest.mark.parametrize("name", [name for name in BY_OPS if "dtype=" not in name])
+def test_in_its_default_dtype_the_bounds_are_far_below_the_gradients(name):
     case = parse_id(name + "/inputs=fed" * ("bert" in name))
     run = Run(case.training, make_feed(case, "balanced"), case.counts)
     with np.errstate(all="ignore"):

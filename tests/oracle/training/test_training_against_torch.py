@@ -56,6 +56,8 @@ def assert_agrees(name, make_model=described):
         np.testing.assert_allclose(want.value.astype(float), got.detach(), tolerance, tolerance)
 
     oracle = Run(run, feed, case.counts)
+    update = oracle.loop.update  # As when a backend is judged, it starts from exact gradients.
+    oracle.loop.update = lambda gradients: update({n: settled(x) for n, x in gradients.items()})
     # torch adds 1e-6 to the norm, and Adam magnifies what is left of a gradient that cancels.
     slack = 1e-5 if run.clip else 1e-7
     for step in range(run.steps):

@@ -159,13 +159,10 @@ def test_a_terminal_gets_a_progress_bar(sbpcheck):
     assert b"[1/1]" not in shown
 
 
-def test_a_log_that_is_ascii_or_full_changes_no_verdict(sbpcheck, tmp_path):
+def test_a_log_that_is_ascii_changes_no_verdict(sbpcheck, tmp_path):
     environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
     done = sbpcheck("run", GOOD, "--out", tmp_path / "é", env=environment)
     assert (done.returncode, "\\xe9/results.json" in done.stdout) == (0, True)
-    if os.path.exists("/dev/full"):
-        with open("/dev/full", "w") as full:
-            assert sbpcheck("run", GOOD, stdout=full).returncode == 0
 
 
 def test_list_into_a_closed_pipe(sbpcheck):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -69,9 +70,14 @@ def test_parts_must_be_held_to_the_same_entries(sbpcheck, tmp_path):
 
 
 def stop_after_first_case(sbpcheck, stop, *arguments, **options):
-    before = (path := sbpcheck.out / "results.json").exists() and path.read_text()
+    def results():
+        with suppress(FileNotFoundError):  # The last run's file is moved before the new one comes.
+            return (sbpcheck.out / "results.json").read_text()
+        return ""
+
+    before = results()
     with sbpcheck.start("run", *arguments, **options) as process:
-        wait_until(lambda: path.exists() and before != (now := path.read_text()) and '"id"' in now)
+        wait_until(lambda: before != (now := results()) and '"id"' in now)
         process.send_signal(stop)
         process.communicate()
 

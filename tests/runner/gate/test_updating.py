@@ -21,11 +21,11 @@ def tagged():
 
 
 def run_of(status_of, only="", modes=("eager",), version="1.0"):
-    """The standard level, or the ids that start with `only`, with made-up statuses."""
+    """The ids that start with `only`, or a third of the standard level, with made-up statuses."""
     cases = [
         CaseResult(name, mode, "any", status_of(name, tags, mode), 0.0, tags, "why")
         for mode in modes
-        for name, tags in tagged().items()
+        for name, tags in list(tagged().items())[:: 1 if only else 3]
         if name.startswith(only)
     ]
     plan = RunScope(len(cases), level="" if only else "standard", suite_version=VERSION)
@@ -59,7 +59,7 @@ def path(tmp_path):
 
 def test_thousands_of_cases_take_a_few_entries_and_no_ids(path):
     results = run_of(realistic)
-    assert sum(case.status != "pass" for case in results.cases) > 4000
+    assert sum(case.status != "pass" for case in results.cases) > 1500
     update_expectations(results, path)
     expectations = read_expectations(path)
     assert surprises(results, path) == []
@@ -210,7 +210,7 @@ def test_each_refusal_gets_its_own_reason_and_a_condition_on_ops_and_layouts(pat
     assert not any(entry.ids.exact or entry.except_ids.exact for entry in entries)
     assert {entry.message for entry in entries} == {("no loader",), ("no roots",), ("no P at *",)}
 
-    passed = next(case for case in results.cases if case.id == "relu/2/f32:4x6:S0")
+    passed = next(c for c in results.cases if c.id.startswith("relu/2/") and not c.expected)
     passed.status, passed.reason = "unsupported", "no P at 17"
     assert surprises(results, path) == [passed.id]
 

@@ -143,7 +143,8 @@ def test_a_full_disk_is_found_out_before_earlier_results_are_touched(sbpcheck):
     done = sbpcheck("run", "--level", "smoke", preexec_fn=little_room)
     (line,) = done.stderr.splitlines()
     assert (done.returncode, "make room" in line) == (3, True)
-    assert {path: path.read_bytes() for path in sbpcheck.out.iterdir()} == before
+    assert {path: path.read_bytes() for path in before} == before
+    assert set(sbpcheck.out.iterdir()) - before.keys() == {sbpcheck.out / "stale"}
 
 
 def test_a_disk_that_fills_during_a_run_leaves_a_valid_file(tmp_path, monkeypatch):

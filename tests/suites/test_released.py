@@ -1,18 +1,9 @@
-"""What a version of the suites lists, and the data of its ids, never change."""
+"""A listing that changes takes the next version of the suites."""
 
-import json
-
-import pytest
 from msgspec.structs import replace
-from suite_digests import PINNED, digests
 
 from sbpcheck.suites.catalog import VERSION
 from sbpcheck.suites.versions import EDITIONS, FROZEN, LISTINGS, Edition, with_next_version
-
-
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
-def test_a_version_keeps_its_ids_at_each_level_and_its_smoke_data(version):
-    assert digests(version) == json.loads(PINNED.read_text())[str(version)]
 
 
 def test_every_listing_is_frozen():

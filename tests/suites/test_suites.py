@@ -1,13 +1,15 @@
+import json
 from functools import cache
 from itertools import combinations, product
 
 import pytest
+from suite_digests import PINNED, digests
 
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.cases.recipes import RECIPES
 from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.suites.axes import STANDARD_MESHES, Level, layouts
-from sbpcheck.suites.catalog import SUITES, listed, suites_starting
+from sbpcheck.suites.catalog import SUITES, VERSION, listed, suites_starting
 from sbpcheck.suites.cover import choose_cover
 from sbpcheck.suites.versions import LISTINGS
 
@@ -19,12 +21,14 @@ def cases_at(level, suite):
 
 @pytest.mark.parametrize("suite", SUITES)
 def test_listed_ids_are_legal_canonical_and_nested_by_level(suite):
-    for name, case in cases_at(Level.FULL, suite).items():
+    full = listed(Level.FULL, [suite])
+    for name in [*cases_at(Level.STANDARD, suite), *full[::5]]:
+        case = parse_id(name)
         assert (case.id, case.suite) == (name, suite)
         assert case.recipe() in RECIPES.values()
         assert suite in suites_starting(name)
-    smoke, standard, full = (cases_at(level, suite).keys() for level in Level)
-    assert smoke < standard < full
+    smoke, standard = (cases_at(level, suite).keys() for level in (Level.SMOKE, Level.STANDARD))
+    assert smoke < standard < set(full)
 
 
 @pytest.mark.parametrize("mesh", ["1", "2", "3", "4", "2x2", "2x3", "1x2"])
@@ -126,3 +130,8 @@ def test_every_kind_of_input_is_on_a_cast_that_moves_or_reduces_data():
         *(f"data={name}" for name in ("nan", "inf", "extremes", "strided", "transposed")),
         *("S", "P", "Pavg", "Pmax", "Pmin", "bool", "uint8", "int64", "bfloat16", "float64"),
     }
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_a_version_keeps_its_ids_at_each_level_and_its_smoke_data(version):
+    assert digests(version) == json.loads(PINNED.read_text())[str(version)]

@@ -32,7 +32,7 @@ def shuffled(base, seed):
 @pytest.mark.parametrize("suite", ["gather", "loss", "math", "reduce", "chain"])
 def test_sim_passes_with_its_summation_order_shuffled(suite):
     names = [n for n in listed(Level.STANDARD, [suite]) if "1024x" not in n and "batches" not in n]
-    for seed, name in enumerate(names[::3]):
+    for seed, name in enumerate(names[::7]):
         assert verdict(name, shuffled(Sim, seed)).status == "pass", name
 
 

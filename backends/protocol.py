@@ -68,9 +68,10 @@ class World:
 
 @dataclass(frozen=True)
 class Reading:
-    """What a trainer gives in the place of a native tensor, if its machinery has plain ones."""
+    """What a trainer or a call gives in the place of a native tensor, if it has plain ones."""
 
     tensor: Sharded
+    indirect: bool = False  # whether the framework has cast it to B to be read
 
 
 class Backend(ABC, Generic[Tensor]):

@@ -105,8 +105,18 @@ def shipped_expectations(name: str, version: str = "") -> Path | None:
     """The expectations file of a built-in backend. Some versions of a framework have their own."""
     if (name := name.strip().lower()) not in _BUILT_IN:
         return None
-    own = EXPECTATIONS / f"{name}-{'.'.join(re.findall('[0-9]+', version)[:2])}.toml"
+    own = EXPECTATIONS / f"{name}-{_release(version)}.toml"
     return own if own.exists() else EXPECTATIONS / f"{name}.toml"
+
+
+def database_expectations(name: str, version: str) -> Path | None:
+    """Those of the suite `opdb`, whose ids hold for one release of a framework."""
+    path = EXPECTATIONS / "opdb" / f"{name.strip().lower()}-{_release(version)}.toml"
+    return path if path.exists() else None
+
+
+def _release(version: str) -> str:
+    return ".".join(re.findall("[0-9]+", version)[:2])
 
 
 def load(name: str) -> Backend[Any]:

@@ -7,3 +7,5 @@ MAX_STEPS = 256
 MAX_ELEMENTS = 2**28
 MAX_TIMED_ELEMENTS = 2**33  # 1 GB of f32, its result and two more like them, on 8 GPUs
 MAX_PLANNED_ELEMENTS = 2**60  # A plan holds no data.
+MAX_CALL_ELEMENTS = 2**20  # of the examples of `check`, whose noise takes 32 runs that are all kept
+MAX_CALL_RANKS = 64

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from sbpcheck.oracle.calls.signature import CALL_SUITES, split_head
 from sbpcheck.oracle.cases.tags import TAGS
 from sbpcheck.reports.results import CaseResult
 
@@ -11,11 +12,12 @@ _MOST_CONDITIONS = 3
 _WORDS = re.compile(
     r"/((?:data|reduction|approximate|by)=[\w-]+|(?:smoothing|padding|scale|ord|step)=)"
 )
-_FIRST_OPERAND = re.compile(r"[/=](\w+):\w+:([^/]+)")
+_OPERAND = re.compile(r"[/=](\w+):\w+:([^/]+)")
+_STATES = {"S": "split", "P": "partial"}
 
 
 def ops_of(name: str) -> tuple[str, ...]:
-    return (name.partition("/")[0], *re.findall(r"/\+(\w+)", name))
+    return (split_head(name)[0].lower(), *re.findall(r"/\+(\w+)", name))
 
 
 def conditions(failures: Sequence[CaseResult], passing: Iterable[CaseResult]) -> list[str]:
@@ -33,7 +35,13 @@ def conditions(failures: Sequence[CaseResult], passing: Iterable[CaseResult]) ->
 def _features(case: CaseResult) -> frozenset[str]:
     found = {TAGS[tag] for tag in case.tags if tag in TAGS and tag != "chain"}
     found |= {f"it has {word}" for word in _WORDS.findall(case.id)}
-    if first := _FIRST_OPERAND.search(case.id):
+    if case.suite in CALL_SUITES:  # Any of a call's tensors may matter as much as the first.
+        layouts = [layout for _, layout in _OPERAND.findall(case.id)]
+        found -= {TAGS["partial_input"]}
+        for n, layout in enumerate(layouts):
+            tensor = f"tensor {n + 1} of {len(layouts)}" if len(layouts) > 1 else "the tensor"
+            found |= {f"{tensor} is {_STATES[entry[0]]}" for entry in re.findall("[SP]", layout)}
+    elif first := _OPERAND.search(case.id):
         found |= {f"the dtype is {first[1]}"} if first[1] != "f32" else set()
         found |= {f"the first tensor is {kind}" for kind in re.findall("P[a-z]+", first[2])}
         found |= {"the first tensor is split"} if "S" in first[2] else set()

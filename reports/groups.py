@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterable
 
 from sbpcheck.oracle import InputError
+from sbpcheck.oracle.calls.signature import split_head
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.reports.results import BackendInfo, CaseResult, FailureGroup
@@ -15,7 +16,7 @@ def members_by_group(cases: Iterable[CaseResult]) -> list[list[CaseResult]]:
     for case in cases:
         if is_failure(case.status):
             # In a chain, either op may be at fault. A known cause says more than either.
-            op = "" if case.suite == "chain" or case.expected else case.id.partition("/")[0]
+            op = "" if case.suite == "chain" or case.expected else split_head(case.id)[0]
             looks = (case.cause,) if case.cause else (op, case.symptom)
             key = (case.status, case.mode, case.surprise, case.expected, *looks)
             members.setdefault(key, []).append(case)
@@ -37,7 +38,7 @@ def group_failures(cases: Iterable[CaseResult], backend: BackendInfo) -> list[Fa
 
 def _has_script(result: CaseResult) -> bool:
     try:
-        return parse_id(result.id).script_graph() is not None
+        return parse_id(result.id).has_script
     except InputError:  # written by a later release, which may have one
         return True
 

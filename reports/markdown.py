@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from sbpcheck.reports.coverage import missed_lines
 from sbpcheck.reports.grid import cast_grids
 from sbpcheck.reports.results import Results, exit_code
 from sbpcheck.reports.text import (
@@ -44,6 +45,7 @@ def markdown(results: Results) -> str:
     for title, lines in (
         ("Failures", list(finding_lines(results))),
         ("Not judged", list(reason_lines(results))),
+        ("Ops with a sharding rule that it did not reach", missed_lines(results)),
         ("Casts", list(cast_grids(results.cases))),
     ):
         parts += [f"## {title}", _code(lines)] if lines else []

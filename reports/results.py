@@ -42,6 +42,8 @@ class CaseResult(msgspec.Struct):
     location: str = ""  # the file and line that raised
     basis: str = ""  # what its numbers were held to: "exact", "bound" or "measured"
     refused: bool = False  # It passed by raising, as its call is illegal.
+    reached: list[str] = []  # in `opdb`, the framework's ops that it ran on a tensor that is not B
+    where: str = ""  # in a model, the first module or parameter that is wrong
 
     @property
     def key(self) -> tuple[str, str]:
@@ -120,6 +122,8 @@ class Results(msgspec.Struct, kw_only=True):
     expectations_digest: str = ""  # of what that file says
     code_digest: str = ""  # of the adapter's source, and of what that imports
     plan: RunScope = msgspec.field(default_factory=RunScope)
+    ops_with_rules: list[str] = []  # for a run of `opdb`: those that the framework can shard
+    notes: list[str] = []  # of a check: what it left unchecked
     groups: list[FailureGroup] = []
     cases: list[CaseResult]
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from sbpcheck.oracle.judge.verdict import Status, is_failure
+from sbpcheck.reports.coverage import coverage_lines
 from sbpcheck.reports.grid import cast_grids
 from sbpcheck.reports.results import (
     BackendInfo,
@@ -91,6 +92,8 @@ def caveat_lines(results: Results) -> Iterator[str]:
         yield f"{indirect} passed on their value alone, as their layout has no SBP form (indirect)"
     if measured := sum(case.basis == "measured" and case.status == Status.PASS for case in cases):
         yield f"{measured} passed within measured noise, as no derived bound could tell (measured)"
+    yield from results.notes
+    yield from coverage_lines(results)
     refused = (case for case in cases if case.status == Status.UNSUPPORTED)
     if results.expectations and (beyond := sum(not (c.expected or c.surprise) for c in refused)):
         yield f"{beyond} unsupported cases are beyond the level or version of the expectations"

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatch
 from functools import cache
 
+from sbpcheck.oracle.calls.signature import CALL_SUITES
 from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.suites import (
     cast,
@@ -62,6 +63,8 @@ def is_listed(name: str, level: Level, version: int, after: int = 0) -> bool:
 def suites_starting(text: str) -> list[str]:
     """The suites that may list an id or a glob, by its first op."""
     op = OPS.get(first := text.partition("/")[0].lower())
+    if first in CALL_SUITES:
+        return []
     if first in ("train", "data"):
         return [first]
     if op is None:

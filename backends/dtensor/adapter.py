@@ -1,7 +1,7 @@
 """The adapter of `dtensor`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial, wraps
 from typing import Any
 
@@ -15,6 +15,7 @@ from torch.distributed.tensor.parallel import loss_parallel
 
 from sbpcheck.backends.dtensor import benchmarking, setups
 from sbpcheck.backends.dtensor.calls import CALLS, LOSSES, classes_of
+from sbpcheck.backends.dtensor.checking import TorchChecking
 from sbpcheck.backends.dtensor.collectives import COLLECTIVES
 from sbpcheck.backends.dtensor.compiling import COMPILERS, Compiler, NeedsTensorsError, Pending
 from sbpcheck.backends.dtensor.devices import find_gpus, join
@@ -32,7 +33,7 @@ from sbpcheck.backends.dtensor.translation import (
     to_torch,
     to_torch_dtype,
 )
-from sbpcheck.backends.protocol import Backend, Gpus, Program, UnsupportedError
+from sbpcheck.backends.protocol import Gpus, Program, UnsupportedError
 from sbpcheck.backends.scripting import Script, Scripted
 from sbpcheck.oracle.judge.conventions import Conventions
 from sbpcheck.oracle.programs.graph import Graph
@@ -85,7 +86,7 @@ def _forget_plans() -> None:
     getattr(torch._C, "_clear_DTensor_sharding_propagator_cache", lambda: None)()  # not in 2.8
 
 
-class DTensorBackend(Backend[Any], Scripted):
+class DTensorBackend(TorchChecking, Scripted):
     name = "dtensor"
     split_rule = "chunk"
     process_per_rank = True
@@ -248,6 +249,9 @@ class DTensorBackend(Backend[Any], Scripted):
     @property
     def _compiler(self) -> str | None:
         return COMPILERS.get(self.world.mode)
+
+    def _named_meshes(self) -> AbstractContextManager[object]:
+        return self.set_up(setups.NAMED)
 
     def _device_mesh(self, mesh: Mesh) -> DeviceMesh:
         return setups.device_mesh(mesh, self.world.device, self._setup)

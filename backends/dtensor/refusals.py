@@ -95,6 +95,14 @@ _REFUSALS: list[tuple[list[str], Callable[[Call], bool]]] = [
         lambda call: True,
     ),
 ]
+# What only a call can meet, beyond all of those.
+_CALL_REFUSALS = [
+    "got mixed torch.Tensor and DTensor",
+    "require placement changes",
+    "in local_map has a mismatched placements",
+    "`placements` must have the same length as `device_mesh.ndim`",
+]
+_ANY_REFUSAL = re.compile("|".join([*_CALL_REFUSALS, *(x for each, _ in _REFUSALS for x in each)]))
 
 
 @contextmanager
@@ -120,6 +128,18 @@ def reason_of(error: BaseException, call: Call | None = None) -> str | None:
         if re.search("|".join(patterns), message) and asks_for_it(call):
             return " ".join(message.split())
     return None
+
+
+def reason_of_call(error: BaseException) -> str | None:
+    """Any function may have asked for the very thing that is refused."""
+    cause: BaseException | None = error
+    while cause is not None:  # DTensor wraps what a sharding rule raises.
+        whole = re.sub(r"(?s)^arg DTensor.* in local_map", "an arg in local_map", str(cause))
+        message = " ".join(whole.strip().partition("\n")[0].split())
+        if isinstance(cause, NotImplementedError) or _ANY_REFUSAL.search(message):
+            return message or type(cause).__name__
+        cause = cause.__cause__
+    return reason_of(error)
 
 
 def _reason_in_graph(error: BaseException, call: Call) -> str | None:

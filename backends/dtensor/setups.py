@@ -8,13 +8,17 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import _redistribute
 
 from sbpcheck.backends.protocol import UnsupportedError
+from sbpcheck.oracle.calls.signature import AXIS_NAMES
 from sbpcheck.oracle.tensors.mesh import Mesh
 
 SETUPS = ("flattened", "sliced", "async", "planner")
+NAMED = "named"  # for calls: a plain mesh, whose axes a user's function can name
 
 
 def axis_names(mesh: Mesh, setup: str) -> tuple[str, ...]:
     """Torch's caches tell meshes apart by these, so no setup's plans serve another's cases."""
+    if setup == NAMED:
+        return tuple(AXIS_NAMES[: mesh.ndim])
     return tuple(f"{setup}{axis}" for axis in range(mesh.ndim))
 
 

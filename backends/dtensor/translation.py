@@ -139,6 +139,7 @@ def to_numpy(local: torch.Tensor) -> Array:
         local = local.detach()
     if not local.is_cpu:
         local = local.cpu()
+    local = local.resolve_conj().resolve_neg()
     if local.dtype == torch.bfloat16:
         return local.view(torch.int16).numpy().view(from_torch_dtype(local.dtype))
     return local.numpy()

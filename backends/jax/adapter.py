@@ -6,22 +6,22 @@ from functools import partial, wraps
 from typing import Any
 
 import jax
-import numpy as np
 from jax import Array
 
 from sbpcheck.backends.jax.benchmarking import optimize, raw_collective
-from sbpcheck.backends.jax.devices import device_name, find_gpus, start_client
+from sbpcheck.backends.jax.checking import JaxChecking
+from sbpcheck.backends.jax.devices import find_gpus, start_client
 from sbpcheck.backends.jax.engine import Engine
 from sbpcheck.backends.jax.refusals import refusal
 from sbpcheck.backends.jax.script import write
 from sbpcheck.backends.jax.setups import OPTIONS, set_up
 from sbpcheck.backends.jax.steps import OPS
 from sbpcheck.backends.jax.translation import Meshes
-from sbpcheck.backends.protocol import Backend, Gpus, Program, Sample, UnsupportedError
+from sbpcheck.backends.protocol import Gpus, Program, Sample, UnsupportedError
 from sbpcheck.backends.scripting import Script, Scripted
 from sbpcheck.oracle.judge.conventions import Conventions
 from sbpcheck.oracle.programs.graph import Graph
-from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
+from sbpcheck.oracle.tensors.tensor import Sharded
 
 # Step by step, JAX compiles every primitive by itself, which takes longer than one jit.
 _SAMPLES = {
@@ -38,7 +38,7 @@ def _as_step(engine: Engine, function: Callable[..., Any]) -> Callable[..., Any]
     return step
 
 
-class JaxBackend(Backend[Array], Scripted):
+class JaxBackend(JaxChecking, Scripted):
     name = "jax"
     split_rule = "even"
     devices = ("cpu", "cuda")
@@ -94,19 +94,10 @@ class JaxBackend(Backend[Array], Scripted):
         self._engine.keys.seed(seed, generator)
 
     def place(self, tensor: Sharded) -> Array:
-        spec, devices = tensor.type, self._meshes.devices
-        sharding = self._meshes.sharding(spec.mesh, spec.known_layout)
-        shards = [jax.device_put(tensor.shards[rank], devices[rank]) for rank in spec.mesh.ranks]
-        return jax.make_array_from_single_device_arrays(spec.shape, sharding, shards)
+        return self._meshes.place(tensor)
 
     def read(self, tensor: Array) -> Sharded:
-        spec = TensorType(tensor.dtype, tensor.shape, *self._meshes.claim(tensor))
-        held = {self._meshes.devices.index(s.device): s.data for s in tensor.addressable_shards}
-        return Sharded(
-            spec,
-            {rank: np.asarray(data) for rank, data in held.items()},
-            devices={rank: device_name(*data.devices()) for rank, data in held.items()},
-        )
+        return self._meshes.read(tensor)
 
     def forward(self, program: Program[Array], inputs: Sequence[Array]) -> list[Array]:
         return self._engine.prepared(program, inputs)()[0]

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
+import jax
 from jax import Array, lax
 
 from sbpcheck.backends.jax.placing import cast
@@ -20,6 +21,21 @@ _REFUSALS = re.compile(
 )
 _COTANGENT = re.compile("unexpected JAX type .* for argument to VJP function")
 _GRADTO = "Custom VJP bwd rule must produce an output with the same type"
+# What only a call can meet. JAX raises these on purpose, as plain errors.
+_CALL_REFUSALS = re.compile(
+    "|".join(
+        [
+            "not evenly divisible|evenly divide|should be divisible",
+            "is not found in mesh|unbound axis name",
+            "must be equal to the mesh|should match the mesh",
+            "incompatible devices",
+            "in_specs passed to shard_map.* does not match the specs of the input",
+            "can only (refer to|contain) (Auto|Explicit|AxisType)|acts as an assert",
+            "[Pp]lease (specify|pass|use|provide)|out_sharding",
+            "unreduced|reduced",
+        ]
+    )
+)
 # These take no `out_sharding`, and so must lay out the values that they make on the way themselves.
 _COMPOSED = {"_argmax", "dot_product_attention"}
 
@@ -73,3 +89,14 @@ def refusal(error: Exception) -> str | None:
     derivative = backward or _raise_from_derivative.__code__ in frames
     inner = lacks_a_layout(error) and any(frame.co_name in _COMPOSED for frame in frames)
     return None if derivative or inner else message
+
+
+def call_refusal(error: Exception) -> str | None:
+    """Any function may have asked for the very thing that is refused."""
+    message = " ".join(str(error).split())
+    if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+        return f"it needs its arguments' values, and so an eager mode: {type(error).__name__}"
+    on_purpose = isinstance(error, ValueError | TypeError) and _CALL_REFUSALS.search(message)
+    if on_purpose or is_type_error(error) or isinstance(error, NotImplementedError):
+        return message or type(error).__name__
+    return refusal(error)

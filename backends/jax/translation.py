@@ -1,6 +1,6 @@
 """Between SBP's meshes and layouts, and JAX's meshes and shardings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -8,9 +8,11 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
+from sbpcheck.backends.jax.devices import device_name
 from sbpcheck.backends.protocol import UnsupportedError
 from sbpcheck.oracle.tensors.layout import B, Entry, Layout, P, Split, Strided
 from sbpcheck.oracle.tensors.mesh import Mesh
+from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
 
 HAS_EXPLICIT_AXES = hasattr(jax, "reshard")
 
@@ -33,10 +35,10 @@ def splits_of(spec: Any, ndim: int) -> list[tuple[str, ...]]:
     return named + [()] * (ndim - len(named))
 
 
-def to_spec(layout: Layout) -> Any:
+def to_spec(layout: Layout, name: Callable[[int], str] = axis_name) -> Any:
     ndim = max((entry.dim + 1 for entry in layout if isinstance(entry, Split)), default=0)
-    splits = [[axis_name(axis) for axis in layout.nesting(dim)] for dim in range(ndim)]
-    return partition_spec(splits, [axis_name(axis) for axis in layout.axes(P)])
+    splits = [[name(axis) for axis in layout.nesting(dim)] for dim in range(ndim)]
+    return partition_spec(splits, [name(axis) for axis in layout.axes(P)])
 
 
 def from_sharding(sharding: Any, ndim: int) -> Layout | None:
@@ -57,8 +59,10 @@ def from_sharding(sharding: Any, ndim: int) -> Layout | None:
 class Meshes:
     """The JAX meshes over a world's devices. All their axes are Explicit, or all are Auto."""
 
-    def __init__(self, devices: Sequence[Any], explicit: bool) -> None:
-        self.devices, self.explicit = devices, explicit
+    def __init__(
+        self, devices: Sequence[Any], explicit: bool, name: Callable[[int], str] = axis_name
+    ) -> None:
+        self.devices, self.explicit, self._name = devices, explicit, name
         self._made: dict[Mesh, Any] = {}
 
     def native(self, mesh: Mesh) -> Any:
@@ -66,7 +70,7 @@ class Meshes:
             raise UnsupportedError("this version of JAX has Auto axes only")
         if mesh not in self._made:
             grid = np.array([self.devices[rank] for rank in mesh.ranks]).reshape(mesh.shape)
-            names = tuple(map(axis_name, range(mesh.ndim)))
+            names = tuple(map(self._name, range(mesh.ndim)))
             kinds: Any = {}
             if HAS_EXPLICIT_AXES:
                 kind = jax.sharding.AxisType["Explicit" if self.explicit else "Auto"]
@@ -81,7 +85,7 @@ class Meshes:
             raise UnsupportedError("Auto axes have no partial layouts")
         if layout.partial_axes() != layout.axes(P):
             raise UnsupportedError("an unreduced axis is a sum: JAX has no Pavg, Pmax or Pmin")
-        return NamedSharding(native, to_spec(layout))
+        return NamedSharding(native, to_spec(layout, self._name))
 
     def entered(self, mesh: Mesh | None) -> AbstractContextManager[Any]:
         """Make a mesh the current one, on which new arrays are made. None changes nothing."""
@@ -89,6 +93,21 @@ class Meshes:
             return nullcontext()
         native = self.native(mesh)
         return jax.set_mesh(native) if hasattr(jax, "set_mesh") else native
+
+    def place(self, tensor: Sharded) -> jax.Array:
+        spec = tensor.type
+        sharding = self.sharding(spec.mesh, spec.known_layout)
+        shards = [jax.device_put(tensor.shards[r], self.devices[r]) for r in spec.mesh.ranks]
+        return jax.make_array_from_single_device_arrays(spec.shape, sharding, shards)
+
+    def read(self, array: jax.Array) -> Sharded:
+        spec = TensorType(array.dtype, array.shape, *self.claim(array))
+        held = {self.devices.index(s.device): s.data for s in array.addressable_shards}
+        return Sharded(
+            spec,
+            {rank: np.asarray(data) for rank, data in held.items()},
+            devices={rank: device_name(*data.devices()) for rank, data in held.items()},
+        )
 
     def claim(self, array: jax.Array) -> tuple[Mesh, Layout | None]:
         """The mesh and the layout that an array says it has."""

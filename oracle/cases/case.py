@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from typing import Any, ClassVar, TypeVar, cast
 
+from sbpcheck.oracle.calls.baseline import Baseline
+from sbpcheck.oracle.calls.signature import CallName
 from sbpcheck.oracle.cases.inputs import WantedInput
 from sbpcheck.oracle.cases.rank import NativeRecords, Rank
 from sbpcheck.oracle.cases.recipes import DEFAULT_RECIPE, RECIPES, Recipe
@@ -30,6 +32,8 @@ class Case(Footprint):
     data: str  # the name of its recipe
     seed: int
     timeout_factor: ClassVar[int] = 1  # how many default timeouts it may take
+    # Errors and hangs are everyday events in such code, and must hide nothing that came before.
+    runs_unknown_code: ClassVar[bool] = False
 
     # What it is.
 
@@ -72,6 +76,10 @@ class Case(Footprint):
     def _own_tags(self) -> Iterable[str]:
         return ()
 
+    def default_modes(self, own: Sequence[str], of_calls: Sequence[str]) -> Sequence[str]:
+        """From the backend's default modes for the oracle's own cases, and for calls."""
+        return own
+
     # Its inputs.
 
     @property
@@ -82,6 +90,10 @@ class Case(Footprint):
     @abstractmethod
     def wanted_inputs(self) -> Iterator[WantedInput]:
         """How to fill each of `fed_types`, and then any arrays that the ranks share."""
+
+    def own_feed(self, rule: str, baseline_of: Callable[[CallName, int], Baseline]) -> Feed | None:
+        """Its data, if that comes from a run on one device and not from `wanted_inputs`."""
+        return None
 
     def with_data(self: C, data: str, seed: int) -> C:
         return cast(C, replace(cast(Any, self), data=data, seed=seed))
@@ -154,6 +166,10 @@ class Case(Footprint):
     @abstractmethod
     def plan(self, rule: str, free_inputs: Set[int]) -> Plan:
         """`free_inputs` are the inputs whose layouts the plan is to choose."""
+
+    @property
+    def has_script(self) -> bool:
+        return self.script_graph() is not None
 
     def script_graph(self) -> Graph | None:
         """What a standalone script would run, if it can have one."""

@@ -1,5 +1,7 @@
-"""From an id to its case. An id lists the steps of a program, or names a scenario."""
+"""From an id to its case. An id lists the steps of a program, or names a scenario or a call."""
 
+from sbpcheck.oracle.calls.signature import call_suite_of
+from sbpcheck.oracle.cases.call_ids import parse_call
 from sbpcheck.oracle.cases.case import Case
 from sbpcheck.oracle.cases.program import ProgramCase
 from sbpcheck.oracle.cases.recipes import DEFAULT_RECIPE
@@ -19,7 +21,7 @@ def parse_id(
     there.
     """
     try:
-        case = _parse_scenario(text) or _parse_program(text, free_inputs)
+        case = _parse_call(text) or _parse_scenario(text) or _parse_program(text, free_inputs)
         case.check_size(max_elements)
     except InputError as error:
         shown = text if len(text) <= 200 else f"{text[:200]}..."
@@ -37,6 +39,13 @@ def parse_program(text: str) -> ProgramCase:
 def _parse_program(text: str, free_inputs: set[int] | None) -> Case:
     graph, settings = parse_graph(text, free_inputs)
     return ProgramCase.of(graph, *_pop_data_and_seed(settings))
+
+
+def _parse_call(text: str) -> Case | None:
+    if not call_suite_of(text):
+        return None
+    case, settings = parse_call(text)
+    return case.with_data(*_pop_data_and_seed(settings))
 
 
 def _parse_scenario(text: str) -> Case | None:

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
+from sbpcheck.oracle.calls.signature import CallName
 from sbpcheck.oracle.judge.conventions import Conventions
 from sbpcheck.oracle.loader.loading import Loading
 from sbpcheck.oracle.programs.graph import Step
 from sbpcheck.oracle.tensors.dtypes import Array
+from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.training.description import Training
 from sbpcheck.oracle.training.progress import Trainer
 
@@ -55,3 +57,12 @@ class Rank(Protocol):
     ) -> Trainer[Any]: ...
 
     def token_batches(self, prefix: Path, loading: Loading) -> Iterator[Any]: ...
+
+    def run_call(
+        self,
+        called: CallName,
+        out: Sequence[Layout],
+        wanted: Sequence[int],
+        cotangents: Sequence[Sequence[Array]],
+    ) -> NativeRecords:
+        """For each trial, a record of the forward pass and one of the gradients."""

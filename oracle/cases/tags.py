@@ -37,7 +37,7 @@ TAGS = {
     "strided_split": "an inner mesh axis splits a dimension before an outer one does",
     "subgroup": "a group leaves out ranks of its world",
     "traced": "an argument is passed as a run-time value",
-    "uneven": "a mesh axis does not divide the dimension that it splits",
+    "uneven": "shards are uneven",
     "unit_axis": "a mesh has an axis of size 1",
     "unit_shard": "in a reshape, a dimension has length 1 in a shard but not in the whole tensor",
     "weighted": "a loss has class weights",

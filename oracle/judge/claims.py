@@ -67,14 +67,8 @@ def faults_of(
     compared = compare(
         want, [(held[ranks[0]], value) for ranks, value in groups], redraw or (lambda _: want)
     )
-    for (ranks, value), rejected in zip(groups, compared.rejected, strict=True):
-        if rejected.any():
-            reason, *details = describe_difference(
-                name, got, ranks, value, compared.want, rejected, sources=sources, rule=rule
-            )
-            excerpt = _excerpt(name, got, [ranks for ranks, _ in groups], compared, rule)
-            fault = wrong_tensor(role, "values", reason, *details, excerpt=excerpt)
-            yield replace(fault, basis=compared.basis)
+    if any(mask.any() for mask in compared.rejected):
+        yield wrong_values(role, name, got, groups, compared, sources, rule)
     for problem in unequal_replicas(got):
         yield wrong_tensor(role, "replicas", f"in {name} ({got.type.layout}), {problem}")
     if compared.tells:
@@ -85,6 +79,31 @@ def faults_of(
         "that zeros or half of it would pass too; use a wider dtype, other data or another seed="
     )
     yield Verdict(Status.NOT_RUN, reason, symptom="no power", basis=compared.basis)
+
+
+def wrong_values(
+    role: str,
+    name: str,
+    got: Sharded,
+    groups: Sequence[tuple[Sequence[int], Array]],
+    compared: Comparison,
+    sources: Sequence[Source],
+    rule: str,
+) -> Verdict:
+    """Told through the first of `groups`, the ranks with their reduced value, that is wrong."""
+    first = next(n for n, mask in enumerate(compared.rejected) if mask.any())
+    reason, *details = describe_difference(
+        name,
+        got,
+        *groups[first],
+        compared.want,
+        compared.rejected[first],
+        sources=sources,
+        rule=rule,
+    )
+    excerpt = _excerpt(name, got, [ranks for ranks, _ in groups], compared, rule)
+    fault = wrong_tensor(role, "values", reason, *details, excerpt=excerpt)
+    return replace(fault, basis=compared.basis)
 
 
 def _excerpt(

@@ -59,7 +59,7 @@ def compare(want: Reference, shards: Sequence[tuple[Region, Array]], redraw: Red
             return by_bound  # It only leaves some elements open.
         by_noise = Comparison(
             "measured",
-            _within_noise(want, measured, picks),
+            within_noise(want, measured, picks),
             list(map(Measurement.rejects, parts, got)),
             all(map(Measurement.tells, parts, got)),
         )
@@ -73,7 +73,7 @@ def with_power(want: Reference, redraw: Redraw) -> Reference:
     whole = [np.asarray]
     if want.terms is None or want.type.kind != "float" or _has_power(want, whole):
         return want
-    return _within_noise(want, measure(want, redraw, MANY_DRAWS), whole)
+    return within_noise(want, measure(want, redraw, MANY_DRAWS), whole)
 
 
 def measure(want: Reference, redraw: Redraw, draws: int) -> Measurement:
@@ -100,7 +100,7 @@ def _is_tight(right: Array, error: Array, fixed: Array | bool) -> bool:
         return not share.sum(where=error < size / 4) < _TIGHT_SHARE * share.sum()
 
 
-def _within_noise(
+def within_noise(
     want: Reference, measured: Measurement, picks: Sequence[Callable[[Array], Array]]
 ) -> Reference:
     error = np.full(measured.right.shape, np.inf)

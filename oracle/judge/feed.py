@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from sbpcheck.oracle.judge.conventions import Conventions
 from sbpcheck.oracle.tensors.dtypes import Array
 from sbpcheck.oracle.tensors.tensor import Sharded
+
+if TYPE_CHECKING:
+    from sbpcheck.oracle.calls.baseline import Baseline
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,3 +21,4 @@ class Feed:
     rule: str
     conventions: Conventions = field(default_factory=Conventions)
     shared: Sequence[Array] = ()  # arrays with no layout, which every rank gets whole
+    baseline: "Baseline | None" = None  # the right results, if the oracle has no formula

@@ -84,7 +84,11 @@ class Measurement:
 
     def tells(self, got: Array) -> bool:
         """Whether it is clear that `got` is neither zeros nor half of values that are not zero."""
-        return self._scale_noise >= _CLEARLY_NOT_ZERO or abs(self.scale(got) - 1) <= _SCALE_ROOM
+        return not self.is_clearly_not_zero or abs(self.scale(got) - 1) <= _SCALE_ROOM
+
+    @property
+    def is_clearly_not_zero(self) -> bool:
+        return not self._scale_noise >= _CLEARLY_NOT_ZERO
 
     def scale(self, got: Array) -> float:
         """The multiple of the right values that fits `got` best."""

@@ -1,9 +1,13 @@
 """The command `list`."""
 
+from contextlib import ExitStack
+
+from sbpcheck.backends.registry import DEFAULT, locate
 from sbpcheck.cli import options
 from sbpcheck.cli.exits import one_line_errors
+from sbpcheck.ranks.session import Session
 from sbpcheck.reports.terminal import say
-from sbpcheck.selection.cases import Selection
+from sbpcheck.selection.cases import Selection, named_call_suites
 
 
 def list_cases(
@@ -15,10 +19,17 @@ def list_cases(
     cases: options.Files = None,
     seed: options.Seed = 0,
     max_ranks: options.MaxRanks = None,
+    backend: options.Backend = DEFAULT,
+    imports: options.Imports = None,
 ) -> None:
-    """Print the canonical ids of the selected cases, one a line."""
-    selection = Selection(
-        patterns or (), cases or (), suite or (), mesh or (), tag or (), level, seed, max_ranks
-    )
-    with one_line_errors():
-        say(selection.ids())
+    """Print the canonical ids of the selected cases, one a line.
+
+    The backend is loaded only for `--import`, and for the suites that it brings: opdb and user.
+    """
+    asked = patterns or (), cases or (), suite or (), mesh or (), tag or ()
+    with one_line_errors(), ExitStack() as stack:
+        locate(backend)
+        extras, session = options.extras(imports, patterns or (), suite or ()), None
+        if imports or named_call_suites(patterns or (), suite or ()):
+            session = stack.enter_context(Session(backend, extras=extras))
+        say(Selection(*asked, level, seed, max_ranks, session).ids())

@@ -1,6 +1,7 @@
 """The options that several commands have."""
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,9 @@ import typer
 
 from sbpcheck.backends.registry import NAMES
 from sbpcheck.oracle import InputError
+from sbpcheck.oracle.calls.signature import DATABASE
+from sbpcheck.ranks.user_code import Extras
+from sbpcheck.selection.cases import named_call_suites
 
 OneId = Annotated[str, typer.Argument(metavar="ID", help="Any legal case id.")]
 Backend = Annotated[
@@ -47,6 +51,10 @@ Files = Annotated[
 MaxRanks = Annotated[
     int | None, typer.Option(metavar="N", help="Only cases that need at most N ranks.")
 ]
+Imports = Annotated[
+    list[str] | None,
+    typer.Option("--import", metavar="MODULE", help="Import this first, in every process."),
+]
 Seed = Annotated[int, typer.Option(metavar="N", help="Add seed=N to each id that has none.")]
 Seconds = Annotated[float, typer.Option(metavar="N", help="For how long.")]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="A longer case is a hang.")]
@@ -56,3 +64,10 @@ StoredRun = Annotated[Path, typer.Argument(help="A run's folder, or its results.
 def check_seconds(seconds: float) -> None:
     if not (math.isfinite(seconds) and seconds > 0):
         raise InputError(f"--seconds is {seconds:g}; give a number above 0")
+
+
+def extras(
+    imports: list[str] | None, patterns: Iterable[str], suites: Iterable[str] = ()
+) -> Extras:
+    modules = [name.strip() for text in imports or () for name in text.split(",")]
+    return Extras(tuple(modules), DATABASE in named_call_suites(patterns, suites))

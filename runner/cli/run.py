@@ -60,6 +60,7 @@ def run(
     shrink: Annotated[
         float, typer.Option(metavar="SECONDS", help="The time for shrinking new failures.")
     ] = DEFAULT_SHRINK,
+    imports: options.Imports = None,
 ) -> None:
     """Run cases on a backend and judge every rank's shards.
 
@@ -77,7 +78,12 @@ def run(
         if jobs > 1 and (world or (asked.kind == "cuda" and not share_gpus)):
             raise InputError("pools would share GPUs or hosts; drop --jobs, and split with --part")
         if world and world.rank:
-            agent.serve(world, backend.strip(), asked.kind)
+            agent.serve(
+                world,
+                backend.strip(),
+                asked.kind,
+                options.extras(imports, patterns or (), suite or ()),
+            )
             return
         numbers = _parse_part(part)
         stack.enter_context(superseding(out or DEFAULT_OUT, even_by_bad_input=numbers[1] > 1))
@@ -89,16 +95,25 @@ def run(
             patterns = [name for name, _ in failed]
             modes = modes or sorted({each for _, each in failed})
         # First, so that the framework loads while the cases are selected.
+        extras = options.extras(imports, patterns or (), suite or ())
         sessions = [
-            stack.enter_context(Session(backend, device, modes, timeout, share_gpus, world))
+            stack.enter_context(Session(backend, device, modes, timeout, share_gpus, world, extras))
             for _ in range(jobs)
         ]
         selection = Selection(
-            patterns or (), cases or (), suite or (), mesh or (), tag or (), level, seed, max_ranks
+            patterns or (),
+            cases or (),
+            suite or (),
+            mesh or (),
+            tag or (),
+            level,
+            seed,
+            max_ranks,
+            sessions[0],
         )
         selected = selection.cases()
         path, expectations = chosen_expectations(
-            expect, backend, lambda: sessions[0].backend.version
+            expect, backend, lambda: sessions[0].backend.version, {case.suite for case in selected}
         )
         sessions[0].wait_until_loaded()
 

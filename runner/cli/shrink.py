@@ -25,6 +25,7 @@ def shrink_case(
     device: options.DeviceName = "cpu",
     share_gpus: options.ShareGpus = False,
     timeout: options.Timeout = 10,
+    imports: options.Imports = None,
 ) -> None:
     """Find the simplest case that fails as this one does. The last line is its id.
 
@@ -34,9 +35,10 @@ def shrink_case(
     with one_line_errors():
         options.check_seconds(seconds)
         parsed = one_case(case)
-        with Session(backend, device, split_names(mode or []), timeout, share_gpus) as session:
+        modes, extras = split_names(mode or []), options.extras(imports, [case])
+        with Session(backend, device, modes, timeout, share_gpus, extras=extras) as session:
             results = []
-            for each in session.modes:
+            for each in session.modes_of(parsed):
                 results.append(result := session.run(parsed, each))
                 if is_failure(result.status):
                     break

@@ -8,6 +8,7 @@ from operator import or_
 from typing import Literal, NamedTuple
 
 from sbpcheck.gate.matching import Row, row_matches, rows_of
+from sbpcheck.oracle.calls.signature import split_head
 from sbpcheck.reports.conditions import ops_of
 from sbpcheck.reports.results import CaseResult
 from sbpcheck.selection.cases import compile_globs
@@ -97,8 +98,8 @@ def _layout_patterns(row: Row) -> Iterator[str]:
 
 
 def _globs(name: str) -> Iterator[str]:
-    op, mesh = name.split("/")[:2]
-    yield from (f"{op}/*", f"*/{mesh}/*")
+    op, rest = split_head(name)
+    yield from (f"{op}/*", f"*/{rest.partition('/')[0]}/*")
     for dtype, shape, key, value, step in _PART.findall(name):
         if dtype:
             yield from (f"*/{dtype}:*", f"*:{shape}:*")

@@ -87,6 +87,8 @@ class Expectations:
     level: Level | None = None  # none: every case, listed or not, but those of later versions
     sampled: Mapping[str, Sample] = field(default_factory=dict)  # by mode, if not all of those
     direct: bool = False  # whether every pass must be direct, unless an entry says `indirect`
+    # The suites that it does not speak for, each with the file that does.
+    apart: Mapping[str, "Expectations | None"] = field(default_factory=dict, repr=False)
 
     @property
     def digest(self) -> str:
@@ -120,6 +122,8 @@ class Gate:
 
     def __init__(self, expectations: Expectations | None, backend: BackendInfo) -> None:
         self._expectations = expectations
+        apart = expectations.apart if expectations else {}
+        self._apart = {suite: Gate(each, backend) for suite, each in apart.items()}
         entries = expectations.entries if expectations else ()
         self._entries = [entry for entry in entries if entry.holds_for(backend)]
         self._hangs = [
@@ -128,12 +132,18 @@ class Gate:
         self._crashes = [entry for entry in self._entries if Status.CRASH in entry.status]
 
     def expects_hang(self, name: str, mode: str, tags: Tags) -> bool:
-        return _any_matches(self._hangs, name, mode, tags)
+        return _any_matches(self._of(name)._hangs, name, mode, tags)
 
     def may_crash(self, name: str, mode: str, tags: Tags) -> bool:
-        return _any_matches(self._crashes, name, mode, tags)
+        return _any_matches(self._of(name)._crashes, name, mode, tags)
 
     def mark(self, case: CaseResult) -> None:
+        self._of(case.id)._mark(case)
+
+    def _of(self, name: str) -> "Gate":
+        return self._apart.get(name.partition("/")[0], self)
+
+    def _mark(self, case: CaseResult) -> None:
         case.expected = case.surprise = ""
         if case.status == Status.NOT_RUN:
             return

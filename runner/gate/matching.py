@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from sbpcheck.oracle import InputError
+from sbpcheck.oracle.calls.signature import split_head
 from sbpcheck.oracle.judge.verdict import Status
 from sbpcheck.reports.results import CaseResult
 from sbpcheck.selection.cases import compile_globs, is_glob
@@ -48,7 +49,7 @@ def rows_of(name: str) -> tuple[Row, ...]:
     """A row for each axis of the mesh. `ranks=` is the length of that axis."""
     found = [(out or key, text.split(",")) for out, key, text in _LAYOUT.findall(name)]
     found.sort(key=lambda layout: bool(layout[0]))
-    lengths = name.partition("/")[2].partition("/")[0].partition("@")[0].split("x")
+    lengths = split_head(name)[1].partition("/")[0].partition("@")[0].split("x")
     return tuple(
         (
             *(f"{key}={at[axis]}" if key else at[axis] for key, at in found if axis < len(at)),

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,12 @@ import tomlkit
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from tomlkit.exceptions import TOMLKitError
 
-from sbpcheck.backends.registry import EXPECTATIONS, shipped_expectations
+from sbpcheck.backends.registry import EXPECTATIONS, database_expectations, shipped_expectations
 from sbpcheck.gate.expectations import FORMAT, INDIRECT, NEVER_EXPECTED, Entry, Expectations
 from sbpcheck.gate.matching import RAISING, Patterns, layout_pattern
 from sbpcheck.oracle import InputError
+from sbpcheck.oracle.calls.signature import CALL_SUITES, DATABASE
+from sbpcheck.oracle.cases.call_ids import NAME
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.cases.sample import Sample
 from sbpcheck.oracle.cases.tags import TAGS
@@ -26,19 +29,35 @@ from sbpcheck.suites.catalog import SUITES
 
 _EXPECTABLE = [*(status.value for status in Status if status not in NEVER_EXPECTED), INDIRECT]
 _OPS = OPS | SUITES  # A scenario counts as one op, named after its suite.
+_CALL = re.compile(f"({'|'.join(CALL_SUITES)})/{NAME.pattern}")
 
 
 def chosen_expectations(
-    option: str | None, backend: str, version: Callable[[], str]
+    option: str | None, backend: str, version: Callable[[], str], suites: Collection[str] = SUITES
 ) -> tuple[Path | None, Expectations | None]:
     """The file that `--expect` names. By default, the one that ships with a built-in backend.
 
     `version` waits for the framework to load, so it is called only if a shipped file is wanted.
     """
-    if option is None:
-        path = shipped_expectations(backend) and shipped_expectations(backend, version())
-    else:
-        path = None if option.strip().lower() == "none" else Path(option)
+    if option is not None:
+        return _with_contents(None if option.strip().lower() == "none" else Path(option))
+    if not shipped_expectations(backend):
+        return None, None
+    # The op database has a file of its own, and nothing is expected of users' checks.
+    apart = {
+        suite: _with_contents(
+            database_expectations(backend, version()) if suite == DATABASE else None
+        )
+        for suite in CALL_SUITES
+        if suite in suites
+    }
+    if len(apart) == len(suites) == 1:
+        return apart.popitem()[1]
+    path, own = _with_contents(shipped_expectations(backend, version()))
+    return path, own and replace(own, apart={suite: each for suite, (_, each) in apart.items()})
+
+
+def _with_contents(path: Path | None) -> tuple[Path | None, Expectations | None]:
     return path, read_expectations(path) if path else None
 
 
@@ -47,7 +66,7 @@ def read_expectations(path: Path) -> Expectations:
 
 
 def parse_expectations(path: Path, text: str) -> Expectations:
-    shipped = path.parent == EXPECTATIONS
+    shipped = EXPECTATIONS in path.parents
     try:
         document = tomlkit.parse(text).unwrap()
     except (TOMLKitError, RecursionError) as error:
@@ -145,6 +164,13 @@ def _names(what: str, known: Collection[str]) -> Callable[[object], tuple[str, .
     return lambda value: tuple(check_names(what, [t.lower() for t in _texts(value)], known))
 
 
+def _ops(value: object) -> tuple[str, ...]:
+    """Only a backend knows the names of its calls."""
+    names = [text.lower() for text in _texts(value)]
+    check_names("op", [name for name in names if not _CALL.fullmatch(name)], _OPS)
+    return tuple(names)
+
+
 def _patterns(value: object) -> Patterns:
     return Patterns(tuple(t if is_glob(t) else parse_id(t).id for t in _texts(value)))
 
@@ -204,8 +230,8 @@ _ENTRY: dict[str, Callable[[Any], Any]] = {
     "tags": _names("tag", TAGS),
     "except_ids": _patterns,
     "except_tags": _names("tag", TAGS),
-    "ops": _names("op", _OPS),
-    "except_ops": _names("op", _OPS),
+    "ops": _ops,
+    "except_ops": _ops,
     "layouts": _layouts,
     "except_layouts": _layouts,
     "message": lambda value: tuple(_texts(value)),

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -11,8 +11,11 @@ from typing import Any
 import numpy as np
 
 from sbpcheck.backends import Backend, Loading, Program, UnsupportedError
+from sbpcheck.backends.checking import Attempt, Checking, Layouts
 from sbpcheck.backends.protocol import Reading
+from sbpcheck.backends.user_calls import find_call
 from sbpcheck.oracle import Layout, Mesh, Sharded, TensorType
+from sbpcheck.oracle.calls.signature import CallName
 from sbpcheck.oracle.judge.randomness import first_seed
 from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.programs.graph import Step
@@ -127,6 +130,33 @@ class CheckedRank:
 
         return map(next_batch, range(loading.start, loading.steps))
 
+    def run_call(
+        self,
+        called: CallName,
+        out: Sequence[Layout],
+        wanted: Sequence[int],
+        cotangents: Sequence[Sequence[Array]],
+    ) -> Iterator[Mapping[str, Any]]:
+        backend, count = self._backend, len(self._fed) // len(cotangents)
+        assert isinstance(backend, Checking)  # or the case would have had no baseline
+        attempts = [
+            Attempt(self._fed[n * count : (n + 1) * count], own) for n, own in enumerate(cotangents)
+        ]
+        call, layouts = find_call(backend, called), Layouts(self._fed[0].type.mesh, out)
+        passes = self.until_the_end.enter_context(
+            closing(backend.on_mesh(call, layouts, attempts, wanted))
+        )
+        stage = ""
+        try:
+            for number, tensors in enumerate(passes):
+                yield tensors
+                stage = "" if number % 2 else "backward: "
+                self.steps_done = int(bool(wanted))
+        except Exception as error:
+            if reason := backend.call_refusal(error):
+                raise UnsupportedError(stage + reason) from error
+            raise
+
     @contextmanager
     def _before_any_step(self) -> Iterator[None]:
         """What is raised here must not pass for a step's refusal."""
@@ -152,8 +182,8 @@ class CheckedRank:
         return result
 
     def read(self, native: Any) -> PackedTensor:
-        world = self._backend.world
-        reading = pack_reading(self._reading(native), world, indirect=False)
+        world, indirect = self._backend.world, isinstance(native, Reading) and native.indirect
+        reading = pack_reading(self._reading(native), world, indirect)
         if isinstance(reading, Mesh):
             whole = self._call("cast", [native], {"to": Layout.broadcast(reading)})
             reading = pack_reading(self._reading(whole), world, indirect=True)

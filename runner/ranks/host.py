@@ -19,10 +19,12 @@ from typing import Any
 import msgspec
 
 from sbpcheck.backends import Backend, Conventions, UnsupportedError
+from sbpcheck.backends.checking import Checking
 from sbpcheck.backends.registry import CannotRunError, confine, load, prepare
 from sbpcheck.backends.scripting import Scripted
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.cases.ids import parse_id
+from sbpcheck.ranks.answering import lacks_package
 from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel
 from sbpcheck.ranks.code_digest import code_digest
@@ -31,14 +33,18 @@ from sbpcheck.ranks.forking import Forked
 from sbpcheck.ranks.launched import Launched
 from sbpcheck.ranks.messages import (
     AnyMessage,
+    Define,
     Ending,
     Fork,
     Loaded,
     NotLoaded,
+    Started,
+    Stop,
     Stopped,
     Write,
     Written,
 )
+from sbpcheck.ranks.user_code import DEFINED, import_modules, wanted_modules, wants_database
 from sbpcheck.repro.script import reproduce
 
 
@@ -83,10 +89,18 @@ def _watching(runner: Channel, folder: str) -> Iterator[None]:
 def _serve(name: str, device: str, runner: Channel, folder: str) -> None:
     try:
         prepare(name)
+        before = set(sys.modules)
+        early = wanted_modules() and _in_child(partial(_try_imports, name), runner)
         with _watching(runner, folder):  # An import can take minutes, or hang.
-            before = set(sys.modules)
+            if isinstance(early, NotLoaded):
+                raise InputError(early.reason)
+            if isinstance(early, Started):
+                # Before the adapter, which keeps the framework's functions as it finds them.
+                import_modules(wanted_modules())
             backend = load(name)
             declared = _declarations(backend)
+            if isinstance(backend, Checking):
+                _prepare_calls(backend, declared)
             declared.code_digest = code_digest(type(backend), sys.modules.keys() - before)
         confine(name, backend)
         declared = _with_gpus(declared, backend, device, runner)
@@ -103,11 +117,32 @@ def _serve(name: str, device: str, runner: Channel, folder: str) -> None:
     while True:
         if isinstance(first := runner.receive(), Fork):
             runner.send(Stopped(_keep_world(name, backend, first, runner, Path(folder))))
+        elif isinstance(first, Define):
+            DEFINED[:] = [first]
         elif isinstance(first, Write):
             written = _in_child(partial(_write_scripts, backend, first), runner)
             runner.send(written or Written([]))
         else:
             runner.send(Stopped([]))
+
+
+def _try_imports(name: str) -> AnyMessage:
+    """In a child. `Started` if the host can import them once for all; or else each worker does."""
+    try:
+        import_modules(wanted_modules())
+    except InputError as error:
+        return NotLoaded(str(error), bad_input=True)
+    backend = load(name)
+    return Started() if not isinstance(backend, Checking) or backend.survives_fork() else Stop()
+
+
+def _prepare_calls(backend: Checking, declared: Loaded) -> None:
+    backend.after_fork()
+    declared.call_modes = list(backend.call_modes)
+    try:
+        declared.ops_with_rules = backend.load_database() if wants_database() else []
+    except ModuleNotFoundError as error:
+        raise CannotRunError(lacks_package(error)) from None
 
 
 def _keep_world(

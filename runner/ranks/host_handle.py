@@ -8,14 +8,27 @@ import socket
 import subprocess
 import sys
 import tempfile
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from weakref import WeakSet
 
 from sbpcheck.backends.registry import CannotRunError, locate
 from sbpcheck.oracle import InputError
+from sbpcheck.ranks.caller_fork import CallerFork
 from sbpcheck.ranks.channel import Channel
 from sbpcheck.ranks.logs import last_lines
-from sbpcheck.ranks.messages import Ending, Fork, Loaded, NotLoaded, Stop, Stopped, Write, Written
+from sbpcheck.ranks.messages import (
+    Define,
+    Ending,
+    Fork,
+    Loaded,
+    NotLoaded,
+    Stop,
+    Stopped,
+    Write,
+    Written,
+)
+from sbpcheck.ranks.user_code import NO_EXTRAS, Extras
 
 _IMPORT_SECONDS = 600
 _STOP_SECONDS = 60
@@ -26,14 +39,16 @@ _BOOT = (
 )
 # Ranks outnumber cores, and a thread pool does not survive a fork.
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+_RUNNERS_ENDS: WeakSet[socket.socket] = WeakSet()
 
 
 class HostHandle:
     """Loads a backend in a host process, and has that start and stop workers."""
 
-    def __init__(self, backend: str, device: str = "cpu") -> None:
+    def __init__(self, backend: str, device: str = "cpu", extras: Extras = NO_EXTRAS) -> None:
         locate(backend)
-        self._option, self._device = backend, device
+        self._option, self._device, self._extras = backend, device, extras
+        self.defined: Define | None = None  # for the next workers
         self._busy = False  # whether it has workers
         self._boot()
 
@@ -42,24 +57,31 @@ class HostHandle:
         self.folder = Path(tempfile.mkdtemp(prefix="sbpcheck-"))
         ours, theirs = socket.socketpair()
         self._host = Channel(ours)
+        _RUNNERS_ENDS.add(ours)
         self._log = self.folder / "host.log"
         with theirs, self._log.open("wb") as output:
-            arguments = [
-                self._option,
-                self._device,
-                str(theirs.fileno()),
-                str(self.folder),
-                *sys.path,
-            ]
+            arguments = [self._option, self._device, str(theirs.fileno()), str(self.folder)]
+            self._process: subprocess.Popen[bytes] | CallerFork
+            if self._extras.forked:
+                self._process = CallerFork(partial(self._become_host, arguments), output)
+                return
             self._process = subprocess.Popen(
-                [sys.executable, "-u", "-c", _BOOT, *arguments],
+                [sys.executable, "-u", "-c", _BOOT, *arguments, *sys.path],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 pass_fds=[theirs.fileno()],
-                env={**_ONE_THREAD, **os.environ},
+                env={**_ONE_THREAD, **os.environ, **self._extras.environment()},
                 start_new_session=True,  # Ctrl-C is for the runner, and must not look like a crash.
             )
+
+    def _become_host(self, arguments: list[str]) -> None:
+        from sbpcheck.ranks import host  # No other runner needs what it imports.
+
+        for end in _RUNNERS_ENDS:  # or no host would notice that the runner has gone
+            end.close()
+        os.environ.update(self._extras.environment())
+        host.main(*arguments)
 
     def fork(self, request: Fork) -> Channel:
         """Start a worker, and return the channel to it."""
@@ -73,10 +95,12 @@ class HostHandle:
         if self._process.poll() is not None and not self._busy:
             self.close()
             self._boot()
-        self._busy = True
+        first, self._busy = not self._busy, True
         # If the host is gone, the connection reads as that of a worker that died.
         with contextlib.suppress(OSError):
             _ = self.backend
+            if first and self.defined:
+                self._host.send(self.defined)
             self._host.send(request)
             self._host.send_socket(connection)
 

@@ -8,6 +8,8 @@ import msgspec
 import numpy as np
 
 from sbpcheck.backends.protocol import Meeting
+from sbpcheck.oracle.calls import one_device
+from sbpcheck.oracle.calls.signature import CallName, Signature
 from sbpcheck.oracle.cases.sample import Sample
 from sbpcheck.oracle.judge.conventions import Conventions
 from sbpcheck.oracle.tensors.dtypes import Array, from_numpy_name, numpy_name
@@ -72,10 +74,12 @@ class Loaded(Message):
     gpus: list[str] = []  # their models
     versions: dict[str, str] = {}
     code_digest: str = ""
+    call_modes: list[str] = []  # none, if it runs only the oracle's own ops
+    ops_with_rules: list[str] = []  # if its op database is wanted, and says
 
 
 class NotLoaded(Message):
-    """Host: there is no backend, through the user's mistake or this machine's lack."""
+    """Host or worker: what was asked for is not there, through bad input or this machine's lack."""
 
     reason: str
     bad_input: bool
@@ -188,6 +192,7 @@ class Finished(Message):
     records: list[dict[str, PackedTensor]]
     seconds: float = 0.0
     timed: Timed | None = None
+    reached: list[str] = []  # as `Database.reached`
 
 
 class Raised(Message):
@@ -200,6 +205,60 @@ class Raised(Message):
     declared: bool = False  # The adapter said no, and the framework was never asked.
     more: list[str] = []  # further lines of the exception's message
     seconds: float = 0.0
+    reached: list[str] = []
+
+
+class Define(Message):
+    """To this machine's host, and never to an agent: a check that its next workers are to have."""
+
+    packed: bytes
+    path: list[str]
+
+
+class Enumerate(Message):
+    """To a worker: list the calls of a suite whose names match."""
+
+    suite: str
+    glob: str
+
+
+class Enumerated(Message):
+    signatures: list[Signature]
+
+
+class Describe(Message):
+    """To a worker."""
+
+    called: CallName
+
+
+class Described(Message):
+    signature: Signature
+    examples: list[PackedArray]
+    floats: list[str]
+    draws: bool
+
+
+class PackedInputs(msgspec.Struct, array_like=True):
+    values: list[PackedArray]
+    cotangents: list[PackedArray]
+
+
+class Evaluate(Message):
+    """To a worker: run a call's reference on each of these, with the gradients of `wanted`."""
+
+    called: CallName
+    each: list[PackedInputs]
+    wanted: list[int]
+
+
+class PackedOutcome(msgspec.Struct, array_like=True):
+    tensors: dict[str, PackedArray]
+    raised: one_device.Raised | None = None
+
+
+class Evaluated(Message):
+    outcomes: list[PackedOutcome]
 
 
 AnyMessage = (
@@ -216,4 +275,11 @@ AnyMessage = (
     | Raised
     | Write
     | Written
+    | Define
+    | Enumerate
+    | Enumerated
+    | Describe
+    | Described
+    | Evaluate
+    | Evaluated
 )

@@ -63,8 +63,20 @@ def timed(replies: Replies) -> Timed:
 
 
 def steps_done(replies: Replies) -> int:
-    """How many steps ran on every rank before one of them raised."""
-    return min(reply.steps_done for reply in replies.values() if isinstance(reply, Raised))
+    """How many steps ran on every rank before one of them raised. With no word of that, 1."""
+    return min((r.steps_done for r in replies.values() if isinstance(r, Raised)), default=1)
+
+
+def raised_alike(replies: Replies) -> bool:
+    """Whether every worker raised one error in one place, so that none waits in a collective."""
+    raised = [reply for reply in replies.values() if isinstance(reply, Raised)]
+    kinds = {(reply.kind, _pattern(reply.reason), reply.location) for reply in raised}
+    return len(raised) == len(replies) and len(kinds) == 1 and raised[0].kind == "error"
+
+
+def reached(replies: Replies) -> list[str]:
+    answers = (reply for reply in replies.values() if isinstance(reply, Finished | Raised))
+    return sorted({op for answer in answers for op in answer.reached})
 
 
 def due_refusal(case: Case, feed: Feed, failed: Verdict, replies: Replies) -> Verdict | None:

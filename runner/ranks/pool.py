@@ -99,6 +99,13 @@ class Pool:
         else:
             self._send(cases, timeout)
 
+    def ask(self, question: AnyMessage) -> None:
+        """Of every worker, in the place of a case."""
+        self._awaited = 1
+        for worker in self._workers:
+            with contextlib.suppress(OSError):
+                worker.channel.send(question)
+
     def collect(self, timeout: float) -> Replies:
         """Every worker's answer to the next case. If one gives none, the pool is stopped."""
         self._awaited -= 1

@@ -4,6 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from statistics import median
@@ -12,6 +13,7 @@ from typing import Protocol
 from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.fixtures.feeds import make_feed
 from sbpcheck.oracle import InputError
+from sbpcheck.oracle.calls.one_device import NoBaselineError
 from sbpcheck.oracle.cases.case import Case
 from sbpcheck.oracle.cases.sample import Sample
 from sbpcheck.oracle.judge.feed import Feed
@@ -22,7 +24,9 @@ from sbpcheck.ranks import outcome
 from sbpcheck.ranks.devices import DeviceRequest
 from sbpcheck.ranks.messages import Loaded, Timed, Timing
 from sbpcheck.ranks.multihost.rendezvous import Rendezvous
+from sbpcheck.ranks.one_device import Baselines
 from sbpcheck.ranks.supervisor import Supervisor
+from sbpcheck.ranks.user_code import NO_EXTRAS, Extras
 from sbpcheck.reports.results import BackendInfo, CaseResult
 
 DEFAULT_TIMEOUT = 30.0
@@ -41,6 +45,7 @@ class _Trial:
     feed: Feed | Verdict
     timing: Timing | None = None
     timed: list[Timed] = field(default_factory=list)  # once it has finished
+    reached: list[str] = field(default_factory=list)
 
 
 _Checked = tuple[_Trial, Verdict, float]
@@ -57,6 +62,8 @@ class KnownFailures(Protocol):
 class Session:
     """A backend and its ranks. The framework loads in the background until it is first needed."""
 
+    known_failures: KnownFailures | None
+
     def __init__(
         self,
         backend: str,
@@ -65,20 +72,44 @@ class Session:
         timeout: float | None = None,
         share_gpus: bool = False,
         world: Rendezvous | None = None,
+        extras: Extras = NO_EXTRAS,
     ) -> None:
         self._option, self._device = backend.strip(), DeviceRequest.parse(device, share_gpus)
+        self.extras, self.known_failures = extras, None
+        self._baselines: Baselines | None = None
+        self.configure(modes, timeout)
+        self.ranks = Supervisor(self._option, self._device, self._timeout, world, extras)
+
+    def configure(self, modes: Sequence[str], timeout: float | None) -> None:
+        """For the next run."""
         self._modes, self._timeout_given = modes, timeout is not None
-        self._timeout = timeout = DEFAULT_TIMEOUT if timeout is None else timeout
+        self._timeout = DEFAULT_TIMEOUT if timeout is None else timeout
+        check_timeout(self._timeout)
         self._latest = deque([0.0], maxlen=_BATCH_CASES)  # seconds, of the cases that finished
-        check_timeout(timeout)
-        self.known_failures: KnownFailures | None = None
-        self.ranks = Supervisor(self._option, self._device, timeout, world)
+        self._hung: set[Sequence[str]] = set()  # the calls that have taken the whole timeout
+        vars(self).pop("modes", None)
+        if self._baselines:
+            self._baselines.timeout = self._timeout
 
     def __enter__(self) -> "Session":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.ranks.close()
+        self.close()
+
+    def close(self) -> None:
+        with ExitStack() as closing:
+            closing.callback(self.ranks.close)
+            if self._baselines:
+                closing.callback(self._baselines.alone.close)
+
+    @property
+    def baselines(self) -> Baselines:
+        """Its first use starts a second host, so that the ranks can stay up meanwhile."""
+        if not self._baselines:
+            alone = Supervisor(self._option, self._device, self._timeout, extras=self.extras)
+            self._baselines = Baselines(alone, self._timeout)
+        return self._baselines
 
     @cached_property
     def backend(self) -> BackendInfo:
@@ -98,6 +129,16 @@ class Session:
         """The modes to run."""
         asked = [find_mode(mode, self._loaded.name, self._loaded.modes) for mode in self._modes]
         return list(dict.fromkeys(asked or self._loaded.default_modes))
+
+    def modes_of(self, case: Case) -> Sequence[str]:
+        if self._modes:
+            return self.modes
+        chosen = case.default_modes(self.modes, self._loaded.call_modes or self.modes)
+        return [find_mode(mode, self._loaded.name, self._loaded.modes) for mode in chosen]
+
+    @property
+    def ops_with_rules(self) -> list[str]:
+        return self._loaded.ops_with_rules
 
     @property
     def samples(self) -> dict[str, Sample]:
@@ -150,8 +191,13 @@ class Session:
         )
 
     def feed(self, case: Case, values: Sequence[Array] | None = None) -> Feed:
-        """A case's data for this backend. Given `values` take the place of the recipe's."""
-        made = make_feed(case, self.backend.split_rule, values)
+        """A case's data for this backend. Given `values` take the place of the recipe's.
+
+        Raises `NoBaselineError` for a call that has no right result.
+        """
+        rule = self.backend.split_rule
+        own = case.own_feed(rule, lambda called, seed: self.baselines.of(called, seed))
+        made = own or make_feed(case, rule, values)
         return replace(made, conventions=self._loaded.conventions)
 
     @property
@@ -163,10 +209,12 @@ class Session:
         try:
             for tensor in case.fed_types + case.requested_types:
                 regions(tensor, rule)
+            return _Trial(case, name, feed or self.feed(case))
+        except NoBaselineError as error:
+            return _Trial(case, name, error.verdict)
         except IndivisibleError as error:
             reason = error.cause
             return _Trial(case, name, Verdict(Status.UNSUPPORTED, reason, symptom="uneven split"))
-        return _Trial(case, name, feed or self.feed(case))
 
     def _check_all(
         self, batch: list[_Trial], mode: str, meanwhile: Callable[[], object]
@@ -191,6 +239,7 @@ class Session:
                 replies = pool.collect(limit)
                 seconds = outcome.seconds(replies) or time.perf_counter() - began
                 failure = outcome.failure(replies, trial.case.involved, limit)
+                trial.reached.extend(outcome.reached(replies))
                 if failure is None:
                     self._latest.append(seconds)
                     if trial.timing:
@@ -200,12 +249,16 @@ class Session:
                         self.ranks.stop()
                         break
                     continue
+                unknown = trial.case.runs_unknown_code
+                if unknown and failure.status == Status.HANG:
+                    self._hung.add(tuple(trial.case.ops))
                 # An error can leave state behind, or a collective half done.
-                if spoilt := failure.status != Status.UNSUPPORTED:
+                harmless = unknown and outcome.raised_alike(replies)
+                if spoilt := failure.status != Status.UNSUPPORTED and not harmless:
                     self.ranks.stop()
                 due = outcome.due_refusal(trial.case, feed, failure, replies)
                 # A refusal, also one that was due, says nothing of the steps that ran before it.
-                said_no = due.status == Status.PASS if due else not spoilt
+                said_no = due.status == Status.PASS if due else unknown or not spoilt
                 if said_no and (
                     ran := trial.case.prefixes()[: max(outcome.steps_done(replies), 0)]
                 ):
@@ -216,7 +269,7 @@ class Session:
                     break
 
         for (trial, refusal, seconds), feed, prefix in refused:  # now that the ranks are idle
-            yield trial, self._failure_before(prefix, mode, feed) or refusal, seconds
+            yield trial, self._failure_before(prefix, mode, feed, refusal) or refusal, seconds
 
     def _may_crash(self, trial: _Trial, mode: str) -> bool:
         tags = partial(trial.case.tags, self.backend.split_rule)
@@ -227,16 +280,23 @@ class Session:
         known = self.known_failures
         if trial.case.timeout_factor > 1 and not self._timeout_given:
             return self._timeout * trial.case.timeout_factor
-        if self._timeout_given or not (known and known.expects_hang(trial.name, mode, tags)):
+        hung_before = bool(self._hung) and tuple(trial.case.ops) in self._hung
+        if self._timeout_given or not (
+            hung_before or (known and known.expects_hang(trial.name, mode, tags))
+        ):
             return self._timeout
         return min(self._timeout, max(_EXPECTED_HANG_SECONDS, 10 * median(self._latest)))
 
-    def _failure_before(self, prefix: Case, mode: str, feed: Feed) -> Verdict | None:
-        """A failure in the steps before a refusal, which outranks it."""
+    def _failure_before(
+        self, prefix: Case, mode: str, feed: Feed, later: Verdict
+    ) -> Verdict | None:
+        """A failure in the steps before a refusal outranks it, and a wrong result outranks all."""
         verdict, steps = self.check_prefix(prefix, mode, feed), prefix.step_count
-        if not is_failure(verdict.status):
+        failed = is_failure(later.status)
+        if not is_failure(verdict.status) or (failed and verdict.status != Status.WRONG):
             return None
-        note = f"that is after step {steps}; the backend refuses what follows"
+        rest = f"what follows is {later.status}" if failed else "the backend refuses what follows"
+        note = f"that is after step {steps}; {rest}"
         return replace(verdict, details=(*verdict.details, note), steps=verdict.steps or steps)
 
     def _record(self, trial: _Trial, mode: str, verdict: Verdict, seconds: float) -> CaseResult:
@@ -257,6 +317,7 @@ class Session:
             excerpt=verdict.excerpt,
             basis=verdict.basis or "",
             refused=verdict.refused,
+            reached=trial.reached,
         )
 
 

@@ -7,11 +7,12 @@ from functools import cached_property
 from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.ranks.devices import DeviceRequest, RankLocation, Slot, locate_ranks, rank_locations
 from sbpcheck.ranks.host_handle import HostHandle
-from sbpcheck.ranks.messages import Fork, Loaded, Write
+from sbpcheck.ranks.messages import Define, Fork, Loaded, Write
 from sbpcheck.ranks.multihost.agents import Agent, LostHostError, OtherHosts
 from sbpcheck.ranks.multihost.rendezvous import Rendezvous
 from sbpcheck.ranks.outcome import failure
 from sbpcheck.ranks.pool import Pool, Starter
+from sbpcheck.ranks.user_code import NO_EXTRAS, Extras
 from sbpcheck.reports.results import Gpu, Hardware
 
 _START_SECONDS = 120.0
@@ -20,10 +21,15 @@ _MAX_PROCESSES = 256
 
 class Supervisor:
     def __init__(
-        self, backend: str, device: DeviceRequest, timeout: float, world: Rendezvous | None = None
+        self,
+        backend: str,
+        device: DeviceRequest,
+        timeout: float,
+        world: Rendezvous | None = None,
+        extras: Extras = NO_EXTRAS,
     ) -> None:
         self._device, self._timeout, self._world = device, timeout, world
-        self._host = HostHandle(backend, device.kind)
+        self._host = HostHandle(backend, device.kind, extras)
         try:
             self._others = OtherHosts(world) if world else None
         except CannotRunError:
@@ -86,6 +92,12 @@ class Supervisor:
         pool, self._pool = self._pool, None
         if pool:
             pool.stop()
+
+    def define(self, check: Define) -> None:
+        """For all ranks from now on."""
+        self.stop()
+        self._host.defined = check
+        self._unstartable.clear()
 
     def scripts(self, cases: list[tuple[str, str]]) -> list[str]:
         """The standalone script of each id in its mode; or none at all, if the writing fails."""

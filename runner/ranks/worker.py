@@ -8,15 +8,29 @@ from pathlib import Path
 from typing import Any
 
 from sbpcheck.backends import Backend, UnsupportedError
+from sbpcheck.backends.checking import Checking
+from sbpcheck.oracle.calls.signature import DATABASE
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.limits import MAX_TIMED_ELEMENTS
+from sbpcheck.ranks.answering import answer
 from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel
 from sbpcheck.ranks.checked_rank import CheckedRank
 from sbpcheck.ranks.exceptions import first_line, location, raised_by, summary
-from sbpcheck.ranks.messages import Batch, Finished, Job, PackedTensor, Raised, Started
+from sbpcheck.ranks.messages import (
+    Batch,
+    Describe,
+    Enumerate,
+    Evaluate,
+    Finished,
+    Job,
+    PackedTensor,
+    Raised,
+    Started,
+)
 from sbpcheck.ranks.readings import AdapterError
 from sbpcheck.ranks.timing import Timer, time_program
+from sbpcheck.ranks.user_code import load_in_worker
 
 _MESSAGE_LINES = 5
 
@@ -24,6 +38,7 @@ _MESSAGE_LINES = 5
 def serve(backend: Backend[Any], runner: Channel, barrier: Barrier, log: Path) -> None:
     try:
         backend.start()
+        load_in_worker(backend)
         ops = backend.ops()
     except Exception as error:
         ops = {}
@@ -31,17 +46,20 @@ def serve(backend: Backend[Any], runner: Channel, barrier: Barrier, log: Path) -
     else:
         runner.send(Started())
     meet = partial(barrier.wait, leader=0 in backend.world.ranks)
-    while isinstance(batch := runner.receive(), Batch):
+    while isinstance(asked := runner.receive(), Batch | Describe | Enumerate | Evaluate):
         os.truncate(log, 0)  # so that its last words are of this batch
-        timer = partial(time_program, batch.timing, meet) if batch.timing else None
-        executions = [Execution(backend, ops, job, timer) for job in batch.jobs]
+        if not isinstance(asked, Batch):
+            runner.send(answer(backend, asked))
+            continue
+        timer = partial(time_program, asked.timing, meet) if asked.timing else None
+        executions = [Execution(backend, ops, job, timer) for job in asked.jobs]
         for execution in executions:
             meet()
             began = time.perf_counter()
             reply = execution.reply()
-            reply.seconds = time.perf_counter() - began
+            reply.seconds, reply.reached = time.perf_counter() - began, execution.reached()
             runner.send(reply)
-            if isinstance(reply, Raised) and reply.kind != "refusal":
+            if isinstance(reply, Raised) and reply.kind != "refusal" and not execution.goes_on:
                 break  # The runner will stop these ranks.
 
 
@@ -59,6 +77,12 @@ class Execution:
         self._backend, self._case = backend, parse_id(job.case, MAX_TIMED_ELEMENTS)
         self._rank = CheckedRank(backend, ops, job, self._case.fed_types, timer)
         self._records: list[dict[str, PackedTensor]] = []
+        self.goes_on = self._case.runs_unknown_code  # after an error
+
+    def reached(self) -> list[str]:
+        if self._case.suite == DATABASE and isinstance(self._backend, Checking):
+            return self._backend.database().reached()
+        return []
 
     def reply(self) -> Finished | Raised:
         try:

@@ -26,6 +26,7 @@ from sbpcheck.suites.catalog import VERSION
 from sbpcheck.triage.causes import described_groups, find_causes
 from sbpcheck.triage.diagnosis import diagnose
 from sbpcheck.triage.evidence import MOST_EXCERPTS, add_evidence
+from sbpcheck.triage.looking_up import look_up_causes
 
 DEFAULT_SHRINK = 30.0
 _GROUPS_DIAGNOSED = 50
@@ -42,24 +43,27 @@ class Request:
     expectations: Expectations | None
     expectations_path: Path | None
     earlier: Results | None  # the run to go on with
-    shrink_seconds: float
+    shrink_seconds: float | None  # With None, no case runs again.
     retried: Sequence[tuple[str, str]] = ()  # as in `RunScope`
 
 
 def schedule(cases: Sequence[Case], session: Session) -> list[tuple[Case, str]]:
     """Cases that need the same ranks side by side, so that those start only once."""
     ordered, rule = sorted(cases, key=lambda case: case.world_size), session.backend.split_rule
-    return [
-        (case, mode)
-        for mode in session.modes
-        for case in ordered
-        if mode not in session.samples
-        or in_sample(session.samples[mode], case.id, partial(case.tags, rule))
-    ]
+    by_mode: dict[str, list[Case]] = {mode: [] for mode in session.modes}
+    for case in ordered:
+        for mode in session.modes_of(case):
+            sample = None if case.runs_unknown_code else session.samples.get(mode)
+            if not sample or in_sample(sample, case.id, partial(case.tags, rule)):
+                by_mode.setdefault(mode, []).append(case)
+    return [(case, mode) for mode, own in by_mode.items() for case in own]
 
 
-def run_request(sessions: Sequence[Session], request: Request, folder: Folder) -> Results:
-    """After a `KeyboardInterrupt` or a lost host, the results so far, marked as incomplete."""
+def run_request(sessions: Sequence[Session], request: Request, folder: Folder | None) -> Results:
+    """After a `KeyboardInterrupt` or a lost host, the results so far, marked as incomplete.
+
+    With no folder it prints nothing, and lets a `KeyboardInterrupt` through.
+    """
     began, session = time.perf_counter(), sessions[0]
     everything = schedule(request.cases, session)
     keys = [(case.id, mode) for case, mode in everything]
@@ -76,14 +80,15 @@ def run_request(sessions: Sequence[Session], request: Request, folder: Folder) -
     done = {case.key for case in results.cases}
     left = [item for key, item in work.items() if key not in done]
 
-    folder.begin(results, keep_previous=request.earlier is None)
-    resumed = f", after {len(done)} done before" if done else ""
-    log([f"{backend_line(results.backend)}: {len(left)} case{'s' * (len(left) != 1)}{resumed}"])
+    if folder:
+        folder.begin(results, keep_previous=request.earlier is None)
+        resumed = f", after {len(done)} done before" if done else ""
+        log([f"{backend_line(results.backend)}: {len(left)} case{'s' * (len(left) != 1)}{resumed}"])
     histories = [list(results.cases), *([] for _ in sessions)]
-    why = "interrupted"
+    why, interruptions = "interrupted", (KeyboardInterrupt,) if folder else ()
     try:
         _run(sessions, left, gate, folder, results, histories[1:])
-    except KeyboardInterrupt:
+    except interruptions:
         pass
     except LostHostError as error:
         why = str(error)
@@ -94,30 +99,44 @@ def run_request(sessions: Sequence[Session], request: Request, folder: Folder) -
         finished.get(key) or _interrupted(*key, case, why) for key, (case, _) in work.items()
     ]
     results.groups = group_failures(results.cases, results.backend)
-    with contextlib.suppress(KeyboardInterrupt, LostHostError):
-        causes = find_causes(session, results.cases, request.shrink_seconds * results.complete)
-        results.groups = described_groups(session, results.cases, causes)
-        if results.complete:
-            add_evidence(session, results.groups, finished)
-        for group in results.groups[:_GROUPS_DIAGNOSED] if results.complete else []:
-            history = next(each for each in histories if finished[group.key] in each)
-            diagnose(session, group, history[: history.index(finished[group.key]) + 1])
+    with contextlib.suppress(*interruptions, LostHostError):
+        if request.shrink_seconds is None:
+            causes = look_up_causes(results.cases, results.backend.split_rule)
+            results.groups = described_groups(session, results.cases, causes)
+        else:
+            _investigate(session, results, request.shrink_seconds, histories)
     results.seconds = round(results.seconds + time.perf_counter() - began, 2)
-    folder.finish(results)
+    if folder:
+        folder.finish(results)
     return results
+
+
+def _investigate(
+    session: Session, results: Results, seconds: float, histories: Sequence[list[CaseResult]]
+) -> None:
+    causes = find_causes(session, results.cases, seconds * results.complete)
+    results.groups = described_groups(session, results.cases, causes)
+    if not results.complete:
+        return
+    finished = {case.key: case for case in results.cases}
+    add_evidence(session, results.groups, finished)
+    for group in results.groups[:_GROUPS_DIAGNOSED]:
+        history = next(each for each in histories if finished[group.key] in each)
+        diagnose(session, group, history[: history.index(finished[group.key]) + 1])
 
 
 def _run(
     sessions: Sequence[Session],
     work: Work,
     gate: Gate,
-    folder: Folder,
+    folder: Folder | None,
     results: Results,
     histories: Sequence[list[CaseResult]],
 ) -> None:
     excerpts = itertools.count()
+    progress = show_progress(len(work), results.backend) if folder else contextlib.nullcontext()
     with (
-        show_progress(len(work), results.backend) as advance,
+        progress as advance,
         contextlib.closing(run_side_by_side(sessions, work)) as stream,
     ):
         for arrived in stream:
@@ -127,9 +146,10 @@ def _run(
                     case.excerpt = None
                 results.cases.append(case)
                 histories[job].append(case)
-            folder.add([case for _, case in arrived])
-            for _, case in arrived:
-                advance(case)
+            if folder and advance:
+                folder.add([case for _, case in arrived])
+                for _, case in arrived:
+                    advance(case)
 
 
 def _unstarted(
@@ -147,6 +167,7 @@ def _unstarted(
         expectations_digest=request.expectations.digest if request.expectations else "",
         code_digest=session.code_digest,
         plan=scope,
+        ops_with_rules=session.ops_with_rules,
         cases=[],
         **provenance(),
     )

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sbpcheck.oracle import InputError, Mesh
+from sbpcheck.oracle.calls.signature import CALL_SUITES, USER, call_suite_of
 from sbpcheck.oracle.cases.case import Case
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.cases.tags import TAGS
 from sbpcheck.oracle.limits import MAX_ELEMENTS
+from sbpcheck.ranks.session import Session
+from sbpcheck.selection.calls import has_registered, listed_calls
 from sbpcheck.selection.case_files import read_case_file
 from sbpcheck.suites.axes import Level
 from sbpcheck.suites.catalog import SUITES, listed
@@ -30,10 +33,11 @@ class Selection:
     level: str = "standard"
     seed: int = 0
     max_ranks: int | None = None
+    session: Session | None = None  # lists the suites that its backend brings
 
     def cases(self) -> list[Case]:
         """Each selected case once, in the order asked for. Raises if there are none."""
-        suites = check_names("suite", split_names(self.suites), SUITES)
+        suites = check_names("suite", split_names(self.suites), [*SUITES, *CALL_SUITES])
         tags = set(check_names("tag", split_names(self.tags), TAGS))
         meshes = [mesh for text in self.meshes for mesh in parse_meshes(text)]
         check_names("level", [self._level], LEVELS)
@@ -84,7 +88,8 @@ class Selection:
         """The level's name if `cases`, which were selected here, are all of it; or else ""."""
         every_suite = set(split_names(self.suites) or SUITES) == set(SUITES)
         unfiltered = every_suite and not (self.patterns or self.files)
-        return self._level if unfiltered and len(cases) == len(self._listed("*")) else ""
+        own = sum(case.suite in SUITES for case in cases)
+        return self._level if unfiltered and own == len(self._listed("*")) else ""
 
     @property
     def _level(self) -> str:
@@ -92,7 +97,23 @@ class Selection:
 
     def _listed(self, glob: str) -> list[str]:
         """Every listed id that the glob may match."""
-        return listed(LEVELS[self._level], split_names(self.suites) or SUITES, glob=glob)
+        suites = [suite for suite in split_names(self.suites) or SUITES if suite in SUITES]
+        return listed(LEVELS[self._level], suites, glob=glob)
+
+    def _matching_calls(self, glob: str) -> list[Case]:
+        """The op database needs further packages, and so is listed only when it is named."""
+        named = [suite for suite in split_names(self.suites) if suite in CALL_SUITES]
+        if own := call_suite_of(glob):
+            named = [own]
+        elif not self.suites and glob.startswith("*") and has_registered(self.session):
+            named = [USER]
+        if not named:
+            return []
+        if not self.session:
+            raise InputError(f"a backend lists the suite {named[0]}; use `sbpcheck run --backend`")
+        level, match = LEVELS[self._level], compile_globs([glob]).match
+        found = (x for suite in named for x in listed_calls(self.session, suite, glob, level))
+        return [case for case in found if match(case.id)]
 
     def _matching(self, glob: str) -> list[str]:
         return list(filter(compile_globs([glob]).match, self._listed(glob)))
@@ -102,12 +123,23 @@ class Selection:
             case = one_case(pattern)
             return {case.id: case}
         matches = {name: parse_id(name) for name in self._matching(pattern)}
+        matches |= {case.id: case for case in self._matching_calls(pattern)}
+        if not matches and USER in (call_suite_of(pattern), *split_names(self.suites)):
+            raise InputError(
+                f"{pattern!r} matches no registered check of this backend's framework; "
+                "give --import with a module that calls sbpcheck.register"
+            )
         if not matches:
             raise InputError(
                 f"{pattern!r} matches no case at the {self._level} level"
                 f"{' of those suites' if self.suites else ''}; see them with `sbpcheck list`"
             )
         return matches
+
+
+def named_call_suites(patterns: Iterable[str], suites: Iterable[str]) -> set[str]:
+    named = {*map(call_suite_of, patterns), *split_names(suites)}
+    return {suite for suite in CALL_SUITES if suite in named}
 
 
 def one_case(text: str, max_elements: int = MAX_ELEMENTS) -> Case:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from sbpcheck.oracle.calls.one_device import NoBaselineError
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.ranks.session import Session
@@ -64,7 +65,10 @@ def _findings(session: Session, failure: CaseResult) -> Iterator[str]:
     if failure.status == Status.ADAPTER_ERROR or known_hang:
         return
     case, mode = parse_id(failure.id), failure.mode
-    feed = session.feed(case)
+    try:
+        feed = session.feed(case)
+    except NoBaselineError:  # Its reason says that it fails on one device.
+        return
     for prefix in case.prefixes():
         verdict = session.check_prefix(prefix, mode, feed)
         if is_failure(verdict.status):

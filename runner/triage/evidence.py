@@ -22,7 +22,11 @@ def add_evidence(
         if first.excerpt is None and first.aspect == "values":
             first.excerpt = session.check(parse_id(first.id), first.mode).excerpt
         name = to_reproduce(first)
-        if group.repro and parse_id(name).elements <= _SCRIPT_ELEMENTS:
+        if (
+            group.repro
+            and (case := parse_id(name)).script_graph()
+            and case.elements <= _SCRIPT_ELEMENTS
+        ):
             scripted.append((group, name))
     if scripted:
         scripts = session.ranks.scripts([(name, group.mode) for group, name in scripted])

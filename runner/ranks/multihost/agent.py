@@ -12,11 +12,12 @@ from sbpcheck.ranks.host_handle import HostHandle
 from sbpcheck.ranks.messages import Done, Fork, Hello, NotLoaded, Stopped
 from sbpcheck.ranks.multihost.handshake import CONTROL, connect_to_runner
 from sbpcheck.ranks.multihost.rendezvous import Rendezvous, release
+from sbpcheck.ranks.user_code import NO_EXTRAS, Extras
 
 
-def serve(world: Rendezvous, backend: str, device: str) -> None:
-    """Until the run is over. What gets imported is this process's own `--backend`."""
-    with closing(HostHandle(backend, device)) as host, _connect(world) as connection:
+def serve(world: Rendezvous, backend: str, device: str, extras: Extras = NO_EXTRAS) -> None:
+    """Until the run is over. It imports just this process's own `--backend` and `--import`."""
+    with closing(HostHandle(backend, device, extras)) as host, _connect(world) as connection:
         runner = Channel(connection)
         try:
             address = connection.getsockname()[0]

@@ -1,0 +1,41 @@
+"""What a function does inside that bears on its judging: its float dtypes, and its randomness."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+class Observer(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.floats: set[torch.dtype] = set()
+        # Two runs may well agree: with a fixed seed, or if dropout spares a few elements twice.
+        self.draws = False
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        # A factory with a fixed seed gives a constant, and attention is random only with dropout.
+        may_draw = torch.Tag.nondeterministic_seeded in op.tags and bool(_tensors(args))
+        before = _state(args, kwargs) if may_draw else None
+        made = op(*args, **kwargs)
+        self.draws |= may_draw and before != _state(args, kwargs)
+        self.floats.update(x.dtype for x in _tensors(made) if x.dtype in _FLOATS)
+        return made
+
+
+def _tensors(tree: object) -> list[torch.Tensor]:
+    return [x for x in pytree.tree_leaves(tree) if isinstance(x, torch.Tensor)]
+
+
+def _state(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[int]:
+    if generator := kwargs.get("generator"):
+        return list(generator.get_state().tolist())
+    on_gpu = _tensors(args)[0].is_cuda
+    return list((torch.cuda.get_rng_state() if on_gpu else torch.get_rng_state()).tolist())

@@ -1,0 +1,175 @@
+"""Any function of JAX arrays: on one device, on sharded arrays, or on each device's shard."""
+
+import re
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax._src import xla_bridge
+
+from sbpcheck.backends.arguments import Arguments
+from sbpcheck.backends.checking import Attempt, Call, Checking, Database, Layouts
+from sbpcheck.backends.jax import call_script, local
+from sbpcheck.backends.jax.binding import bind
+from sbpcheck.backends.jax.devices import device_name
+from sbpcheck.backends.jax.differentiation import Made, differentiate, results_in
+from sbpcheck.backends.jax.one_device import Reference, float_dtypes, with_x64
+from sbpcheck.backends.jax.refusals import call_refusal
+from sbpcheck.backends.jax.translation import Meshes
+from sbpcheck.backends.protocol import Backend, Reading
+from sbpcheck.oracle.calls.one_device import Inputs, Outcome, named
+from sbpcheck.oracle.calls.signature import AXIS_NAMES, CallName
+from sbpcheck.oracle.tensors.dtypes import DType
+from sbpcheck.oracle.tensors.layout import Layout
+from sbpcheck.oracle.tensors.mesh import Mesh
+from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
+
+_NO_DERIVATIVE = re.compile(
+    "(Differentiation|Transpose) rule .* not implemented|differentiation does not work"
+    "|do(es)? not support (JVP|transpos)|cannot be differentiated"
+)
+_CALLS_BETWEEN_CLEARINGS = 200  # as in `Engine`
+
+
+class JaxChecking(Backend[Array], Checking):
+    """The part of the adapter that runs calls."""
+
+    framework = "jax"
+    call_modes = ("explicit-jit", "auto-jit")
+    _meshes: Meshes
+    _calls = 0
+    _latest: tuple[CallName, Reference] | None = None
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
+        return bind(args, kwargs)
+
+    def settings(self) -> Mapping[str, Any]:
+        return {"x64": bool(jax.config.read("jax_enable_x64"))}
+
+    def survives_fork(self) -> bool:
+        return not xla_bridge.backends_are_initialized()
+
+    def reduce_for_pickle(self, value: object) -> Any:
+        return (_device, (value.id,)) if isinstance(value, jax.Device) else NotImplemented
+
+    def database(self) -> Database:
+        with self.importing():  # The import starts JAX's client, so it cannot precede the fork.
+            from sbpcheck.backends.jax.database import HARNESSES
+
+        return HARNESSES
+
+    @contextmanager
+    def importing(self) -> Iterator[None]:
+        """Not as a context of JAX's, so that the module can still switch to 64 bits itself."""
+        config: Any = jax.config
+        config.update("jax_enable_x64", self._users_x64)
+        try:
+            yield
+        finally:
+            config.update("jax_enable_x64", True)
+
+    def script_of(
+        self,
+        call: Call,
+        attempts: Sequence[Attempt],
+        wholes: Sequence[Inputs],
+        wanted: Sequence[int],
+    ) -> str:
+        return call_script.write(call, attempts, wholes, wanted, self.world.mode)
+
+    def on_one_device(self, call: Call, inputs: Inputs, wanted: Sequence[int]) -> Outcome:
+        return self._reference(call).run(inputs, tuple(wanted))
+
+    def observe(self, call: Call) -> tuple[list[DType], bool]:
+        """A key is an argument like any other, so no function of JAX's draws by itself."""
+        with suppress(Exception):  # A plain run reports any error.
+            return float_dtypes(self._reference(call).traced()), False
+        return [], False
+
+    def on_mesh(
+        self, call: Call, layouts: Layouts, attempts: Sequence[Attempt], wanted: Sequence[int]
+    ) -> Generator[Mapping[str, Any], None, None]:
+        self._count_call()
+        meshes, mesh = self._named_meshes, layouts.mesh
+        with with_x64(call.settings.get("x64", False)), meshes.entered(mesh):
+            place, forward, read = self._parts(call, layouts, attempts[0].inputs)
+            whole: Callable[..., Made] = partial(differentiate, forward, tuple(wanted))
+            whole = jax.jit(whole) if self.world.mode.endswith("jit") else whole
+            for attempt in attempts:
+                inputs = list(map(place, attempt.inputs))
+                cotangents = list(attempt.cotangents) if wanted else []
+                if layouts.out:
+                    made = jax.eval_shape(forward, inputs)
+                    cotangents = local.cotangents(meshes, layouts, made, cotangents)
+                try:
+                    results, gradients = whole(inputs, cotangents)
+                except Exception:
+                    if wanted:  # Unless this raises too, it is the backward pass that failed.
+                        jax.eval_shape(forward, inputs)
+                        yield {}
+                    raise
+                yield {key: read(x) for key, x in named(results, inputs).items()}
+                yield {key: read(x) for key, x in named(gradients=gradients).items()}
+
+    def call_refusal(self, error: Exception) -> str | None:
+        return call_refusal(error)
+
+    def lacks_derivative(self, error: Exception) -> bool:
+        return isinstance(error, NotImplementedError) or bool(_NO_DERIVATIVE.search(str(error)))
+
+    def _parts(
+        self, call: Call, layouts: Layouts, inputs: Sequence[Sharded]
+    ) -> tuple[Callable[[Sharded], Array], Callable[..., list[Array]], Callable[[Array], Reading]]:
+        """How to place an input, to get the results, and to read an array."""
+        meshes, mesh = self._named_meshes, layouts.mesh
+        if layouts.out:
+            forward = local.mapped(meshes, call, mesh, [x.type.known_layout for x in inputs])
+            return partial(local.place, meshes), forward, partial(self._read_local, mesh)
+        return (
+            meshes.place,
+            lambda tensors: results_in(call.arguments.apply(call.function, tensors)),
+            partial(self._read_global, mesh),
+        )
+
+    def _read_global(self, mesh: Mesh, x: Array) -> Reading:
+        """What has no SBP form, or is on one device alone as a constant is, is read whole."""
+        claimed, layout = self._named_meshes.claim(x)
+        if claimed == mesh and layout is not None:
+            return Reading(self._named_meshes.read(x))
+        whole = dict.fromkeys(mesh.ranks, np.asarray(x))
+        return Reading(self._as_replicas(mesh, whole), indirect=claimed.size > 1)
+
+    def _read_local(self, mesh: Mesh, x: Array) -> Reading:
+        return Reading(self._as_replicas(mesh, local.shards_of(self._named_meshes, x)))
+
+    def _as_replicas(self, mesh: Mesh, shards: Mapping[int, Any]) -> Sharded:
+        spec = TensorType(shards[0].dtype, shards[0].shape, mesh, Layout.broadcast(mesh))
+        devices = {rank: device_name(self._meshes.devices[rank]) for rank in shards}
+        return Sharded(spec, shards, devices=devices)
+
+    @cached_property
+    def _named_meshes(self) -> Meshes:
+        return Meshes(self._meshes.devices, self._meshes.explicit, AXIS_NAMES.__getitem__)
+
+    def _reference(self, call: Call) -> Reference:
+        if not self._latest or self._latest[0] != call.signature.call:
+            self._count_call()
+            self._latest = call.signature.call, Reference(call, self._meshes.devices[0])
+        return self._latest[1]
+
+    def _count_call(self) -> None:
+        self._calls += 1
+        if self._calls % _CALLS_BETWEEN_CLEARINGS == 0:
+            jax.clear_caches()  # type: ignore[no-untyped-call, unused-ignore]
+
+    _users_x64 = bool(jax.config.read("jax_enable_x64"))  # before `start` has set it
+
+
+def _device(number: int) -> Any:
+    """The reference's process has just one."""
+    devices = jax.devices()
+    return devices[number % len(devices)]

@@ -1,0 +1,72 @@
+"""A call's reference, on one device."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
+from typing import Any
+
+import jax
+import jax.extend
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from sbpcheck.backends.checking import Call
+from sbpcheck.backends.jax.differentiation import differentiate, results_in
+from sbpcheck.backends.jax.translation import Meshes
+from sbpcheck.oracle.calls.one_device import Inputs, Outcome, named
+from sbpcheck.oracle.calls.signature import AXIS_NAMES
+from sbpcheck.oracle.tensors.dtypes import DType, kind_of
+from sbpcheck.oracle.tensors.mesh import Mesh
+
+
+def with_x64(enabled: bool) -> AbstractContextManager[object]:
+    home: Any = jax if hasattr(jax, "enable_x64") else jax.experimental
+    context: AbstractContextManager[object] = home.enable_x64(enabled)
+    return context
+
+
+class Reference:
+    """Code that names mesh axes, as `shard_map` does, runs on a mesh of this one device."""
+
+    def __init__(self, call: Call, device: Any) -> None:
+        self._call, self._x64 = call, bool(call.settings.get("x64"))
+        axes = max([2, *(Mesh.parse(mesh).ndim for mesh in call.signature.meshes)])
+        alone, names = Mesh.parse([1] * axes), AXIS_NAMES.__getitem__
+        meshes = [
+            partial(Meshes([device], explicit, names).entered, alone) for explicit in (False, True)
+        ]
+        self._scope: Callable[[], AbstractContextManager[object]] = nullcontext
+        self._run: Callable[..., Any] = partial(differentiate, self._forward)
+        for self._scope in (nullcontext, *meshes):
+            with suppress(Exception):
+                self.traced()
+                self._run = jax.jit(self._run, static_argnums=0)
+                return
+        self._scope = nullcontext  # It needs its arguments' values, or it fails in any case.
+
+    def traced(self) -> Any:
+        with self._entered(self._x64):
+            return jax.make_jaxpr(partial(self._forward))(self._call.arguments.examples).jaxpr
+
+    def run(self, inputs: Inputs, wanted: tuple[int, ...]) -> Outcome:
+        with self._entered(self._x64 or any(x.dtype == np.float64 for x in inputs.values)):
+            values = list(map(jnp.asarray, inputs.values))
+            results, gradients = self._run(wanted, values, list(inputs.cotangents))
+        made = named(results, inputs.values, gradients)
+        return {key: np.asarray(x) for key, x in made.items()}
+
+    def _forward(self, tensors: Sequence[Array]) -> list[Array]:
+        return results_in(self._call.arguments.apply(self._call.reference, tensors))
+
+    @contextmanager
+    def _entered(self, x64: bool) -> Iterator[None]:
+        with with_x64(x64), self._scope():
+            yield
+
+
+def float_dtypes(jaxpr: Any) -> list[DType]:
+    """Of all values that a program makes, also in the programs inside it."""
+    dtypes = (getattr(x.aval, "dtype", None) for step in jaxpr.eqns for x in step.outvars)
+    own = {x for x in dtypes if isinstance(x, np.dtype) and kind_of(x) == "float"}
+    return list(own.union(*map(float_dtypes, jax.extend.core.subjaxprs(jaxpr))))

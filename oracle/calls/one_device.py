@@ -1,0 +1,70 @@
+"""A call as it runs on one device. The runner provides this, from a process of its own."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias, TypeVar
+
+from sbpcheck.oracle.calls.signature import Signature
+from sbpcheck.oracle.judge.verdict import Verdict
+from sbpcheck.oracle.tensors.dtypes import Array, DType
+
+T = TypeVar("T")
+# What a call leaves behind, under the names that `named` gives.
+Outcome: TypeAlias = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Raised:
+    reason: str
+    location: str = ""
+    lacks_derivative: bool = False  # whether the framework says that there is none
+
+
+@dataclass(frozen=True)
+class Description:
+    signature: Signature
+    examples: Sequence[Array]
+    floats: Sequence[DType] = ()  # every float dtype that it computes in
+    draws: bool = False  # whether it draws random numbers for a tensor
+
+
+@dataclass(frozen=True)
+class Inputs:
+    values: Sequence[Array]
+    cotangents: Sequence[Array] = ()  # for each result that is a float or complex
+
+
+class OneDevice(Protocol):
+    """Its methods raise `NoBaselineError` if the call hangs or crashes."""
+
+    def describe(self) -> Description: ...
+
+    def run(self, each: Sequence[Inputs], wanted: Sequence[int] = ()) -> list[Outcome | Raised]:
+        """`wanted` are the positions of the tensors whose gradients it works out."""
+
+
+class NoBaselineError(Exception):
+    """The call has no right result, and so each of its cases gets this verdict."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict.reason)
+        self.verdict = verdict
+
+
+def named(
+    results: Sequence[T] = (), arguments: Sequence[T] = (), gradients: Mapping[int, T] = {}
+) -> dict[str, T]:
+    """`arguments` are as the call left them, and `gradients` are by the argument's position."""
+    return {
+        **{f"result {n}": x for n, x in enumerate(results)},
+        **{f"argument {n}": x for n, x in enumerate(arguments)},
+        **{f"gradient {n}": x for n, x in gradients.items()},
+    }
+
+
+def results_of(tensors: Mapping[str, T]) -> list[T]:
+    return [x for key, x in tensors.items() if key.startswith("result")]
+
+
+def shapes_of(outcome: Outcome) -> dict[str, tuple[int, ...]]:
+    return {key: x.shape for key, x in outcome.items()}

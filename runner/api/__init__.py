@@ -1,0 +1,7 @@
+"""The Python API for checking users' own code. `sbpcheck` exports all of it."""
+
+from sbpcheck.api.functions import check
+from sbpcheck.api.registration import register
+from sbpcheck.api.report import Report
+
+__all__ = ["Report", "check", "register"]

@@ -1,7 +1,7 @@
 """The adapter of `dtensor`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial, wraps
 from typing import Any
 
@@ -114,7 +114,7 @@ class DTensorBackend(TorchChecking, Scripted):
 
     def __init__(self) -> None:
         self._device = torch.device("cpu")
-        self._classes_split = False
+        self._classes_split = self._keeps_plans = False
         self._setup = ""
         self._steps = Steps()
 
@@ -161,7 +161,8 @@ class DTensorBackend(TorchChecking, Scripted):
         (self._generator.manual_seed if generator else torch.manual_seed)(seed)
 
     def place(self, tensor: Sharded) -> DTensor:
-        _forget_plans()
+        if not self._keeps_plans:
+            _forget_plans()
         self._classes_split = False
         spec = tensor.type
         # A rank that is not on the mesh takes part with an empty tensor.
@@ -250,8 +251,13 @@ class DTensorBackend(TorchChecking, Scripted):
     def _compiler(self) -> str | None:
         return COMPILERS.get(self.world.mode)
 
-    def _named_meshes(self) -> AbstractContextManager[object]:
-        return self.set_up(setups.NAMED)
+    def _place_for_call(self, tensor: Sharded, keep_plans: bool) -> DTensor:
+        self._keeps_plans = keep_plans
+        try:
+            with self.set_up(setups.NAMED):
+                return self.place(tensor)
+        finally:
+            self._keeps_plans = False
 
     def _device_mesh(self, mesh: Mesh) -> DeviceMesh:
         return setups.device_mesh(mesh, self.world.device, self._setup)

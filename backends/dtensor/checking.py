@@ -4,7 +4,7 @@ import numbers
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,7 @@ from sbpcheck.backends.dtensor.translation import (
 )
 from sbpcheck.backends.protocol import Backend, Reading
 from sbpcheck.oracle.calls.one_device import Inputs, Outcome, named
-from sbpcheck.oracle.calls.signature import DATABASE
+from sbpcheck.oracle.calls.signature import DATABASE, USER, CallName
 from sbpcheck.oracle.tensors.dtypes import Array, DType
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
@@ -55,10 +55,11 @@ class TorchChecking(Backend[Any], Checking):
     framework = "torch"
     call_modes = ("eager",)
     _device: torch.device
+    _finished: CallName | None = None  # the call of the last case, if that ran to its end
 
     @abstractmethod
-    def _named_meshes(self) -> AbstractContextManager[object]:
-        """`place` uses meshes whose axes have the names that users' functions know."""
+    def _place_for_call(self, tensor: Sharded, keep_plans: bool) -> DTensor:
+        """On a mesh whose axes have the names that users' functions know."""
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         return bind(args, kwargs)
@@ -127,10 +128,12 @@ class TorchChecking(Backend[Any], Checking):
         if layouts.out:
             mesh = setups.device_mesh(layouts.mesh, self.world.device, setups.NAMED)
             function = partial(function, mesh)
-        with self._named_meshes():  # All at once, as `place` drops the plans that DTensor has made.
-            placed = [[self._placed(x, layouts) for x in each.inputs] for each in attempts]
+        # Planning takes most of the time, and one function's inner ops meet the same layouts often.
+        called, last, self._finished = call.signature.call, self._finished, None
+        keep = called == last and called.suite == USER
+        placed = [[self._placed(x, layouts, keep) for x in each.inputs] for each in attempts]
         # The database's ops are torch's own, and so must do without this experimental help.
-        mixing = nullcontext if call.signature.call.suite == DATABASE else implicit_replication
+        mixing = nullcontext if called.suite == DATABASE else implicit_replication
         for attempt, inputs in zip(attempts, placed, strict=True):
             tracked = Tracked(inputs, wanted)
             with tracked.recording(), mixing(), _handlers_restored():
@@ -142,6 +145,7 @@ class TorchChecking(Backend[Any], Checking):
                 made = {} if pairs is None else tracked.gradients(pairs)
             gradients = {n: _zeros(inputs[n]) if x is None else x for n, x in made.items()}
             yield self._readable(named(gradients=gradients), layouts.mesh)
+        self._finished = called
 
     def call_refusal(self, error: Exception) -> str | None:
         return reason_of_call(error)
@@ -158,8 +162,10 @@ class TorchChecking(Backend[Any], Checking):
     def _plain(self, x: Array) -> torch.Tensor:
         return to_torch(np.array(x, order="C"), self._device)
 
-    def _placed(self, x: Sharded, layouts: Layouts) -> Any:
-        return self._plain(x.shards[self.world.ranks[0]]) if layouts.out else self.place(x)
+    def _placed(self, x: Sharded, layouts: Layouts, keep_plans: bool) -> Any:
+        if layouts.out:
+            return self._plain(x.shards[self.world.ranks[0]])
+        return self._place_for_call(x, keep_plans)
 
     def _readable(self, tensors: Mapping[str, torch.Tensor], mesh: Mesh) -> dict[str, Any]:
         def as_replica(x: torch.Tensor) -> Reading:

@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, product, zip_longest
+from collections.abc import Iterable, Iterator, Sequence, Set
+from functools import cache
+from itertools import chain, combinations, product, zip_longest
 from typing import TypeAlias
 
 from sbpcheck.oracle.calls.signature import DATABASE, Signature
@@ -11,16 +12,17 @@ from sbpcheck.oracle.cases.call import CallCase
 from sbpcheck.oracle.tensors.dtypes import from_numpy_name, kind_of
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
-from sbpcheck.oracle.tensors.tensor import TensorType
+from sbpcheck.oracle.tensors.tensor import Shape, TensorType
 from sbpcheck.suites.axes import Draw, Level, layouts
 
 MOST_ON_A_MESH = 64
 _Combination: TypeAlias = tuple[str, ...]  # a layout for each tensor
 
-# For a form's best sample: how many plain combinations on mesh 2, and how many drawn on each mesh.
-_PLAIN = 16
-_DRAWN = {"2": 1, "3": 1, "2x2": 1}
-_DRAWN_FOR_A_SECOND_SAMPLE = {"2": 1, "3": 1}
+# A sample with a new form of an argument gets plain combinations on mesh 2, and drawn ones. One
+# with just a new pair of forms gets the drawn ones. These are their numbers, by mesh.
+_PLAIN = 12
+_DRAWN = {"2": 1, "3": 1}
+_DRAWN_FOR_THE_FIRST = {"2": 2, "3": 2, "2x2": 2}
 _DRAWN_AT_THE_FULL_LEVEL = {"2": 8, "3": 4, "2x2": 4}
 _SMALL = 2000  # elements
 
@@ -64,17 +66,29 @@ def _of_op(samples: Sequence[Signature], level: Level, rule: str) -> Iterator[Ca
         yield _case(samples[0], line, ())
         return
     forms.sort(key=lambda alike: _dullness(alike[0]))
-    for best, *others in forms[:1] if level == Level.SMOKE else forms:
-        options = _options(best, line, rule)
-        plain = _first(_PLAIN, chain(_alike(options), _one_at_a_time(options)))
-        plain = plain or [tuple(map(_whole, options))]
-        yield from (_case(best, line, x) for x in plain[: 2 if level == Level.SMOKE else None])
-        if level >= Level.STANDARD:
-            yield from _drawn_cases(best, _DRAWN, rule)
-            for second in others[:1]:
-                yield from _drawn_cases(second, _DRAWN_FOR_A_SECOND_SAMPLE, rule)
+    keys = {word.partition("=")[0] for form in by_form for word in form.split()}
+    met: set[object] = set()
+    for number, (best, *others) in enumerate(forms[:1] if level == Level.SMOKE else forms):
+        words = _words(best.form, keys)
+        is_new, pairs_anew = not met >= words, not met >= set(combinations(sorted(words), 2))
+        met |= {*words, *combinations(sorted(words), 2)}
+        if is_new or not number:
+            options = _options(best, line, rule)
+            plain = _first(_PLAIN, chain(_alike(options), _one_at_a_time(options)))
+            plain = plain[: 2 if level == Level.SMOKE else None] or [tuple(map(_whole, options))]
+            yield from (_case(best, line, combination) for combination in plain)
+        if level >= Level.STANDARD and (is_new or pairs_anew or not number):
+            yield from _drawn_cases(best, _DRAWN if number else _DRAWN_FOR_THE_FIRST, rule)
+            for second in others[: 0 if number else 2]:
+                yield from _drawn_cases(second, _DRAWN, rule)
     for sample in (x for alike in forms for x in alike) if level == Level.FULL else ():
         yield from _drawn_cases(sample, _DRAWN_AT_THE_FULL_LEVEL, rule)
+
+
+def _words(form: str, keys: Set[str]) -> set[str]:
+    """To leave an argument out is a form of it too."""
+    words = set(form.split())
+    return words | (keys - {word.partition("=")[0] for word in words})
 
 
 def _dullness(sample: Signature) -> tuple[bool, int, int]:
@@ -94,13 +108,14 @@ def _drawn_cases(sample: Signature, counts: dict[str, int], rule: str) -> Iterat
 
 def _options(signature: Signature, mesh: Mesh, rule: str = "") -> list[list[str]]:
     """For each tensor, its layouts over S, B and P. With a rule, those that it can cut."""
-    options = []
-    for x in signature.tensors:
-        dtype = from_numpy_name(x.dtype)
-        texts = layouts("x".join(map(str, mesh.shape)), len(x.shape))
-        typed = (TensorType(dtype, x.shape, mesh, Layout.parse(text)) for text in texts)
-        options.append([str(each.layout) for each in typed if _is_possible(each, rule)])
-    return options
+    return [_layouts_of(x.dtype, x.shape, mesh, rule) for x in signature.tensors]
+
+
+@cache
+def _layouts_of(dtype: str, shape: Shape, mesh: Mesh, rule: str) -> list[str]:
+    texts = layouts("x".join(map(str, mesh.shape)), len(shape))
+    typed = (TensorType(from_numpy_name(dtype), shape, mesh, Layout.parse(x)) for x in texts)
+    return [str(each.layout) for each in typed if _is_possible(each, rule)]
 
 
 def _is_possible(x: TensorType, rule: str) -> bool:
@@ -130,18 +145,18 @@ def _one_at_a_time(options: Sequence[Sequence[str]]) -> Iterator[_Combination]:
 
 
 def _drawn(options: Sequence[Sequence[str]], key: str) -> Iterator[_Combination]:
-    for number in range(8 * MOST_ON_A_MESH):
+    for number in range(8 * min(MOST_ON_A_MESH, math.prod(map(len, options)))):
         yield tuple(Draw(f"{key}/{number}/{n}").pick(own) for n, own in enumerate(options))
 
 
-def _in_stable_order(combinations: Iterable[_Combination], key: str) -> list[_Combination]:
-    return sorted(combinations, key=lambda x: Draw(f"{key}/{x}").pick(range(2**32)))
+def _in_stable_order(each: Iterable[_Combination], key: str) -> list[_Combination]:
+    return sorted(each, key=lambda x: Draw(f"{key}/{x}").pick(range(2**32)))
 
 
-def _first(count: int, combinations: Iterable[_Combination]) -> list[_Combination]:
+def _first(count: int, each: Iterable[_Combination]) -> list[_Combination]:
     """Different ones."""
     found: dict[_Combination, None] = {}
-    for combination in combinations:
+    for combination in each:
         found[combination] = None
         if len(found) == count:
             break

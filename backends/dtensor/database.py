@@ -57,12 +57,13 @@ class _Entry:
         info = self.info
         dtype = next((x for x in _DTYPES if x in info.supported_dtypes("cpu")), None)
         few = {"num_input_tensors": [2]} if info.name.startswith("_foreach") else {}
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         random.seed(0)
         np.random.seed(0)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return list(info.sample_inputs("cpu", dtype, **few)) if dtype else []
+            # `sample_inputs` would walk the stack for each sample, which takes ten times as long.
+            return list(info.sample_inputs_func(info, "cpu", dtype, False, **few)) if dtype else []
 
 
 def _entries() -> Iterator[_Entry]:

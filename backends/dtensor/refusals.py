@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch._dynamo
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 
 from sbpcheck.backends.dtensor.calls import LOSSES
 from sbpcheck.backends.dtensor.collectives import COLLECTIVES
@@ -138,6 +139,8 @@ def reason_of_call(error: BaseException) -> str | None:
         message = " ".join(whole.strip().partition("\n")[0].split())
         if isinstance(cause, NotImplementedError) or _ANY_REFUSAL.search(message):
             return message or type(cause).__name__
+        if isinstance(cause, DataDependentOutputException | DynamicOutputShapeException):
+            return f"DTensor cannot plan {cause.func}, whose result depends on the data"
         cause = cause.__cause__
     return reason_of(error)
 

@@ -36,6 +36,8 @@ class Baseline:
         if self.signature.unsupported:
             _unsupported(self.signature.unsupported)
         first, second = device.run([Inputs(examples)] * 2)
+        if isinstance(first, Raised) and self.signature.call.suite != USER:
+            _unsupported(f"it does not run on one device: {first.reason}")
         if isinstance(first, Raised):
             _fails("the function", first)
         if described.draws or isinstance(second, Raised) or not _equal(first, second):

@@ -2,12 +2,12 @@
 
 import math
 import re
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from sbpcheck.backends.checking import Call, Checking
+from sbpcheck.backends.frameworks import NO_TENSOR, backend_for, backend_of_framework
 from sbpcheck.backends.registry import load
 from sbpcheck.oracle import InputError, Layout, Mesh
 from sbpcheck.oracle.calls.signature import USER, CallName, Parameter, Signature
@@ -15,13 +15,6 @@ from sbpcheck.oracle.cases.call_ids import NAME, whole_mesh
 from sbpcheck.oracle.limits import MAX_CALL_ELEMENTS, MAX_CALL_RANKS
 from sbpcheck.oracle.tensors.dtypes import from_numpy_name
 from sbpcheck.ranks.session import find_mode
-
-# By the framework's package: its backend, and where its tensor class and its `tree_leaves` are.
-_FRAMEWORKS = {
-    "torch": ("dtensor", "Tensor", "torch.utils._pytree"),
-    "jax": ("jax", "Array", "jax.tree_util"),
-}
-_NO_TENSOR = "args has no torch tensor and no JAX array; give example tensors after fn"
 
 
 def make_call(
@@ -52,17 +45,17 @@ def make_call(
     if out is not None and not local:
         raise InputError("out is for local=True, as other results claim their own layouts; drop it")
 
-    own = _backend_of((tuple(args), dict(kwargs or {})))
+    own = backend_for((tuple(args), dict(kwargs or {})))
     with _blaming("backend"):
         adapter = load(option := backend or own)
-        if not isinstance(adapter, Checking) or _FRAMEWORKS[adapter.framework][0] != own:
+        if not isinstance(adapter, Checking) or backend_of_framework(adapter.framework) != own:
             raise InputError(f"{option} cannot run these examples; use {own}")
     with _blaming("mode"):
         modes = (find_mode(mode, adapter.name, adapter.modes),) if mode else ()
     arguments = adapter.bind(args, kwargs or {})
     tensors = arguments.parameters(fn if reference is None else reference)
     if not tensors:
-        raise InputError(_NO_TENSOR)
+        raise InputError(NO_TENSOR)
     if (elements := sum(math.prod(x.shape) for x in tensors)) > MAX_CALL_ELEMENTS:
         raise InputError(
             f"args has {elements:,} elements, and the limit is {MAX_CALL_ELEMENTS:,}; "
@@ -98,24 +91,6 @@ def _blaming(argument: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{argument}: {error}") from None
-
-
-def _backend_of(tree: object) -> str:
-    """It imports no framework: the caller has imported the one whose tensors these are."""
-    found = [
-        backend
-        for package, (backend, kind, trees) in _FRAMEWORKS.items()
-        if trees in sys.modules
-        and any(
-            isinstance(leaf, getattr(sys.modules[package], kind))
-            for leaf in sys.modules[trees].tree_leaves(tree)
-        )
-    ]
-    if len(found) > 1:
-        raise InputError("args has both torch tensors and JAX arrays; give those of one framework")
-    if not found:
-        raise InputError(_NO_TENSOR)
-    return found[0]
 
 
 def _name(name: str | None, fn: Callable[..., Any]) -> str:

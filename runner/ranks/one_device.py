@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from sbpcheck.backends.frameworks import CALL_BACKENDS
 from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.calls import one_device
@@ -66,7 +67,7 @@ class Baselines:
         if not (modes := self.alone.backend.call_modes):
             raise InputError(
                 f"backend {self.alone.backend.name} runs only the oracle's own ops; "
-                "use dtensor or jax"
+                f"give --backend {' or '.join(CALL_BACKENDS)}"
             )
         pool = self.alone.pool_for(1, modes[-1])
         pool.ask(question)

@@ -185,7 +185,7 @@ def test_only_a_block_whose_framework_is_missing_is_skipped(tmp_path, monkeypatc
     [
         ("Use `sbpcheck\nrnu`.", ["rnu"]),
         ("`sbpcheck --version`, `sbpcheck --nope`", ["--nope"]),
-        ("`sbpcheck list [ID|GLOB] [--backend NAME]`", ["--backend"]),
+        ("`sbpcheck list [ID|GLOB] [--device NAME]`", ["--device"]),
         ("```sh\npip install . && .venv/bin/sbpcheck run \\\n  --levl=smoke\n```", ["--levl"]),
         ("```sh\ntorchrun --nnodes 2 -m sbpcheck run --nope | head -n 1\n```", ["--nope"]),
         ("```yaml\n- run: sbpcheck merge a --to b  # not --this\n```", ["--to"]),

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sbpcheck.backends.arguments import Arguments
-from sbpcheck.oracle.calls.one_device import Inputs, Outcome
+from sbpcheck.oracle.calls.one_device import Inputs, Outcome, Traits
 from sbpcheck.oracle.calls.signature import Signature
-from sbpcheck.oracle.tensors.dtypes import Array, DType
+from sbpcheck.oracle.tensors.dtypes import Array
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import Sharded
@@ -113,8 +113,8 @@ class Checking(ABC):
         """Of the reference. A gradient that is never made is zeros."""
 
     @abstractmethod
-    def observe(self, call: Call) -> tuple[list[DType], bool]:
-        """Of the reference on the examples, `floats` and `draws` as in `Description`."""
+    def observe(self, call: Call) -> Traits:
+        """Of the reference, on the examples."""
 
     @abstractmethod
     def on_mesh(

@@ -72,4 +72,5 @@ def _command(verb: str, name: str, mode: str, backend: BackendInfo) -> str:
     words = ["sbpcheck", verb, name, "--backend", backend.option or backend.name]
     words += ["--mode", mode] if len(backend.modes) > 1 else []
     words += ["--device", backend.device] if backend.device != "cpu" else []
+    words += ["--import", ",".join(backend.imports)] if backend.imports else []
     return shlex.join(words)

@@ -78,6 +78,7 @@ class BackendInfo(msgspec.Struct):
     split_rule: str = ""
     modes: list[str] = []  # all that it has
     writes_scripts: bool = False  # for `sbpcheck repro`
+    imports: list[str] = []  # what `--import` said
 
 
 class Gpu(msgspec.Struct):

@@ -26,15 +26,14 @@ from sbpcheck.backends.dtensor.observing import Observer
 from sbpcheck.backends.dtensor.refusals import reason_of_call
 from sbpcheck.backends.dtensor.translation import (
     contiguous_strides,
-    from_torch_dtype,
     to_numpy,
     to_placements,
     to_torch,
 )
 from sbpcheck.backends.protocol import Backend, Reading
-from sbpcheck.oracle.calls.one_device import Inputs, Outcome, named
+from sbpcheck.oracle.calls.one_device import Inputs, Outcome, Traits, named
 from sbpcheck.oracle.calls.signature import DATABASE, USER, CallName
-from sbpcheck.oracle.tensors.dtypes import Array, DType
+from sbpcheck.oracle.tensors.dtypes import Array
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.splits import region_shape, regions, window
@@ -99,7 +98,7 @@ class TorchChecking(Backend[Any], Checking):
 
     def on_one_device(self, call: Call, inputs: Inputs, wanted: Sequence[int]) -> Outcome:
         tracked = Tracked([self._plain(x) for x in inputs.values], wanted)
-        with tracked.recording():
+        with torch.enable_grad():
             results = _results(call.arguments.apply(call.reference, tracked.tensors))
         made = {key: _copied(x) for key, x in named(results, tracked.tensors).items()}
         if not wanted:
@@ -115,11 +114,12 @@ class TorchChecking(Backend[Any], Checking):
         }
         return made | named(gradients=gradients)
 
-    def observe(self, call: Call) -> tuple[list[DType], bool]:
+    def observe(self, call: Call) -> Traits:
         tensors = [self._plain(x) for x in call.arguments.examples]
         with suppress(Exception), Observer() as observer:  # A plain run reports any error.
             call.arguments.apply(call.reference, tensors)
-        return list(map(from_torch_dtype, observer.floats)), observer.draws
+        floats = tuple(str(dtype).removeprefix("torch.") for dtype in observer.floats)
+        return Traits(floats, observer.draws, observer.seeded)
 
     def on_mesh(
         self, call: Call, layouts: Layouts, attempts: Sequence[Attempt], wanted: Sequence[int]
@@ -136,7 +136,7 @@ class TorchChecking(Backend[Any], Checking):
         mixing = nullcontext if called.suite == DATABASE else implicit_replication
         for attempt, inputs in zip(attempts, placed, strict=True):
             tracked = Tracked(inputs, wanted)
-            with tracked.recording(), mixing(), _handlers_restored():
+            with torch.enable_grad(), mixing(), _handlers_restored():
                 results = _results(call.arguments.apply(function, tracked.tensors))
             yield self._readable(named(results, tracked.tensors), layouts.mesh)
 

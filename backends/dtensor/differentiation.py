@@ -1,7 +1,6 @@
 """The gradients of a call's arguments, just as autograd hands them over."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -30,13 +29,10 @@ class Tracked:
     def __init__(self, tensors: Sequence[torch.Tensor], wanted: Sequence[int]) -> None:
         self.tensors, self._anchor = list(tensors), torch.zeros((), requires_grad=True)
         self._seen: dict[int, list[Any]] = {n: [None] for n in wanted}
-        with self.recording():
+        with torch.enable_grad():  # type: ignore[no-untyped-call]
             for n, seen in self._seen.items():
                 # Autograd would tie a view's history to that of its base.
                 self.tensors[n] = _Tap.apply(tensors[n].detach(), self._anchor, seen)  # type: ignore[no-untyped-call]
-
-    def recording(self) -> AbstractContextManager[object]:
-        return torch.enable_grad()  # type: ignore[no-untyped-call]
 
     def gradients(
         self, pairs: Sequence[tuple[torch.Tensor, torch.Tensor]]
@@ -44,7 +40,14 @@ class Tracked:
         """From results and their cotangents. None for a tensor that no result depends on."""
         if pairs := [(y, cotangent) for y, cotangent in pairs if y.requires_grad]:
             results, cotangents = zip(*pairs, strict=True)
-            torch.autograd.backward(results, cotangents)
+            try:  # Parameters that the function closes over get no gradient.
+                torch.autograd.grad(
+                    results, self._anchor, cotangents, retain_graph=True, allow_unused=True
+                )
+            except RuntimeError as error:
+                if "use_reentrant=True" not in str(error):
+                    raise
+                torch.autograd.backward(results, cotangents)
         return {n: seen[0] for n, seen in self._seen.items()}
 
 

@@ -15,14 +15,16 @@ class Observer(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.floats: set[torch.dtype] = set()
         # Two runs may well agree: with a fixed seed, or if dropout spares a few elements twice.
-        self.draws = False
+        self.draws = self.seeded = False
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
         # A factory with a fixed seed gives a constant, and attention is random only with dropout.
-        may_draw = torch.Tag.nondeterministic_seeded in op.tags and bool(_tensors(args))
+        is_random = torch.Tag.nondeterministic_seeded in op.tags
+        may_draw = is_random and bool(_tensors(args))
+        self.seeded |= is_random and not may_draw
         before = _state(args, kwargs) if may_draw else None
         made = op(*args, **kwargs)
         self.draws |= may_draw and before != _state(args, kwargs)

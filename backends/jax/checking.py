@@ -17,13 +17,12 @@ from sbpcheck.backends.jax import call_script, local
 from sbpcheck.backends.jax.binding import bind
 from sbpcheck.backends.jax.devices import device_name
 from sbpcheck.backends.jax.differentiation import Made, differentiate, results_in
-from sbpcheck.backends.jax.one_device import Reference, float_dtypes, with_x64
+from sbpcheck.backends.jax.one_device import Reference, traits_of, with_x64
 from sbpcheck.backends.jax.refusals import call_refusal
 from sbpcheck.backends.jax.translation import Meshes
 from sbpcheck.backends.protocol import Backend, Reading
-from sbpcheck.oracle.calls.one_device import Inputs, Outcome, named
+from sbpcheck.oracle.calls.one_device import Inputs, Outcome, Traits, named
 from sbpcheck.oracle.calls.signature import AXIS_NAMES, CallName
-from sbpcheck.oracle.tensors.dtypes import DType
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
@@ -84,11 +83,10 @@ class JaxChecking(Backend[Array], Checking):
     def on_one_device(self, call: Call, inputs: Inputs, wanted: Sequence[int]) -> Outcome:
         return self._reference(call).run(inputs, tuple(wanted))
 
-    def observe(self, call: Call) -> tuple[list[DType], bool]:
-        """A key is an argument like any other, so no function of JAX's draws by itself."""
+    def observe(self, call: Call) -> Traits:
         with suppress(Exception):  # A plain run reports any error.
-            return float_dtypes(self._reference(call).traced()), False
-        return [], False
+            return traits_of(self._reference(call).traced())
+        return Traits()
 
     def on_mesh(
         self, call: Call, layouts: Layouts, attempts: Sequence[Attempt], wanted: Sequence[int]

@@ -14,9 +14,9 @@ from jax import Array
 from sbpcheck.backends.checking import Call
 from sbpcheck.backends.jax.differentiation import differentiate, results_in
 from sbpcheck.backends.jax.translation import Meshes
-from sbpcheck.oracle.calls.one_device import Inputs, Outcome, named
+from sbpcheck.oracle.calls.one_device import Inputs, Outcome, Traits, named
 from sbpcheck.oracle.calls.signature import AXIS_NAMES
-from sbpcheck.oracle.tensors.dtypes import DType, kind_of
+from sbpcheck.oracle.tensors.dtypes import kind_of
 from sbpcheck.oracle.tensors.mesh import Mesh
 
 
@@ -65,8 +65,16 @@ class Reference:
             yield
 
 
-def float_dtypes(jaxpr: Any) -> list[DType]:
-    """Of all values that a program makes, also in the programs inside it."""
-    dtypes = (getattr(x.aval, "dtype", None) for step in jaxpr.eqns for x in step.outvars)
-    own = {x for x in dtypes if isinstance(x, np.dtype) and kind_of(x) == "float"}
-    return list(own.union(*map(float_dtypes, jax.extend.core.subjaxprs(jaxpr))))
+def traits_of(jaxpr: Any) -> Traits:
+    """A key gives the same numbers in any layout, so no function of JAX's `draws`."""
+    steps = list(_steps(jaxpr))
+    dtypes = {getattr(x.aval, "dtype", None) for step in steps for x in step.outvars}
+    floats = tuple(x.name for x in dtypes if isinstance(x, np.dtype) and kind_of(x) == "float")
+    names = (step.primitive.name for step in steps)
+    return Traits(floats, seeded=any(name.startswith(("random_", "rng_")) for name in names))
+
+
+def _steps(jaxpr: Any) -> Iterator[Any]:
+    yield from jaxpr.eqns
+    for inner in jax.extend.core.subjaxprs(jaxpr):
+        yield from _steps(inner)

@@ -31,7 +31,7 @@ class Baseline:
         self.device, described = device, device.describe()
         self.signature, examples = described.signature, described.examples
         self._key = f"{self.signature.call}/{self.signature.call.sample}/{seed}"
-        self._floats = described.floats
+        self._traits = described.traits
         self.notes: list[str] = []  # what it leaves unchecked, and why
         if self.signature.unsupported:
             _unsupported(self.signature.unsupported)
@@ -40,7 +40,7 @@ class Baseline:
             _unsupported(f"it does not run on one device: {first.reason}")
         if isinstance(first, Raised):
             _fails("the function", first)
-        if described.draws or isinstance(second, Raised) or not _equal(first, second):
+        if self._traits.draws or isinstance(second, Raised) or not _equal(first, second):
             _unsupported("its result is random, or changes from one call to the next")
         if not results_of(first) and _equal(first, named(arguments=examples)):
             _unsupported("it returns no tensor and no number, and changes no argument")
@@ -87,7 +87,7 @@ class Baseline:
         (own,) = self.device.run([inputs], self.wanted) if self.wanted else [forward]
         if isinstance(own, Raised):
             return own
-        return Trial(f"{self._key}/{number}", inputs, own, self.device, self.wanted, self._floats)
+        return Trial(f"{self._key}/{number}", inputs, own, self.device, self.wanted, self._traits)
 
     def _distinct(self, own: Trial) -> Trial:
         """All tensors get other values at once; or if the call does not take those, one by one."""

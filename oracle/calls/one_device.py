@@ -6,7 +6,7 @@ from typing import Protocol, TypeAlias, TypeVar
 
 from sbpcheck.oracle.calls.signature import Signature
 from sbpcheck.oracle.judge.verdict import Verdict
-from sbpcheck.oracle.tensors.dtypes import Array, DType
+from sbpcheck.oracle.tensors.dtypes import Array
 
 T = TypeVar("T")
 # What a call leaves behind, under the names that `named` gives.
@@ -21,11 +21,19 @@ class Raised:
 
 
 @dataclass(frozen=True)
+class Traits:
+    """What a call does inside that bears on its judging."""
+
+    floats: tuple[str, ...] = ()  # numpy's name of every float dtype that it computes in
+    draws: bool = False  # It draws random numbers for a tensor, and a rank may get others.
+    seeded: bool = False  # It makes constants from a seed, and those are others in f64.
+
+
+@dataclass(frozen=True)
 class Description:
     signature: Signature
     examples: Sequence[Array]
-    floats: Sequence[DType] = ()  # every float dtype that it computes in
-    draws: bool = False  # whether it draws random numbers for a tensor
+    traits: Traits
 
 
 @dataclass(frozen=True)

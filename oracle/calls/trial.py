@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from sbpcheck.oracle.calls.one_device import Inputs, OneDevice, Outcome, Raised, shapes_of
+from sbpcheck.oracle.calls.one_device import Inputs, OneDevice, Outcome, Raised, Traits, shapes_of
 from sbpcheck.oracle.calls.values import is_signs
 from sbpcheck.oracle.judge.comparing import FEW_DRAWS, MANY_DRAWS
 from sbpcheck.oracle.judge.noise import nudged
 from sbpcheck.oracle.judge.reference import Reference
-from sbpcheck.oracle.tensors.dtypes import Array, DType, kind_of, precision, widen
+from sbpcheck.oracle.tensors.dtypes import Array, DType, from_numpy_name, kind_of, precision, widen
 from sbpcheck.oracle.tensors.splits import regions, window
 from sbpcheck.oracle.tensors.tensor import Sharded
 
@@ -27,20 +27,25 @@ class Trial:
     own: Outcome  # in the call's own dtypes
     device: OneDevice
     wanted: Sequence[int]
-    floats: Sequence[DType]  # as in `Description`
+    traits: Traits
 
     @cached_property
     def right(self) -> Outcome:
         """In f64, where the code allows that."""
+        if self.traits.seeded:
+            return self.own
         wide = Inputs([widen(x) for x in self.inputs.values], self.inputs.cotangents)
         (made,) = self.device.run([wide], self.wanted)
         if isinstance(made, Raised) or shapes_of(made) != shapes_of(self.own):
             return self.own
-        return made
+        return self.own if any(_outgrows(made[key], x) for key, x in self.own.items()) else made
 
     @cached_property
     def narrowest(self) -> DType:
-        dtypes = [*self.floats, *(x.real.dtype for x in self.own.values())]
+        dtypes = [
+            *map(from_numpy_name, self.traits.floats),
+            *(x.real.dtype for x in self.own.values()),
+        ]
         floats = (dtype for dtype in dtypes if kind_of(dtype) == "float")
         return min(floats, key=precision, default=np.dtype(np.float64))
 
@@ -104,6 +109,12 @@ class Trial:
         values[position] = np.asarray(scaled).astype(values[position].dtype)
         (made,) = self.device.run([Inputs(values, self.inputs.cotangents)], self.wanted)
         return isinstance(made, Raised) or any(_jumps(x, made[key]) for key, x in self.own.items())
+
+
+def _outgrows(wide: Array, own: Array) -> bool:
+    """As does a mask that is filled with the lowest number of its own dtype."""
+    with np.errstate(all="ignore"):
+        return bool(np.any(np.isfinite(widen(own)) & np.isinf(widen(wide.astype(own.dtype)))))
 
 
 def _jumps(before: Array, after: Array) -> bool:

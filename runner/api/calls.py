@@ -96,7 +96,7 @@ def _blaming(argument: str) -> Iterator[None]:
 def _name(name: str | None, fn: Callable[..., Any]) -> str:
     if name is None:
         inner = getattr(fn, "func", fn)  # of a partial
-        own = str(getattr(inner, "__name__", type(inner).__name__))
+        own = str(getattr(inner, "__name__", getattr(inner, "_name", type(inner).__name__)))
         return re.sub(r"[^\w.-]+", "_", own).strip("_")[:100] or "fn"
     if not NAME.fullmatch(name):
         raise InputError(f"name is {name[:120]!r}; use up to 100 letters, digits and . _ -")

@@ -6,9 +6,8 @@ from typing import Any
 from sbpcheck.backends.checking import Call, Checking
 from sbpcheck.backends.user_calls import REGISTERED, find_call
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.calls.one_device import Inputs, Raised
+from sbpcheck.oracle.calls.one_device import Inputs, Raised, Traits
 from sbpcheck.oracle.calls.signature import DATABASE, Signature
-from sbpcheck.oracle.tensors.dtypes import numpy_name
 from sbpcheck.ranks.exceptions import location, summary
 from sbpcheck.ranks.messages import (
     AnyMessage,
@@ -37,9 +36,9 @@ def answer(backend: Any, question: Describe | Enumerate | Evaluate) -> AnyMessag
         return NotLoaded(lacks_package(error), bad_input=False)
     if isinstance(question, Evaluate):
         return Evaluated([_outcome(backend, call, x, question.wanted) for x in question.each])
-    floats, draws = ([], False) if call.signature.unsupported else backend.observe(call)
+    traits = Traits() if call.signature.unsupported else backend.observe(call)
     examples = list(map(PackedArray.of, call.arguments.examples))
-    return Described(call.signature, examples, list(map(numpy_name, floats)), draws)
+    return Described(call.signature, examples, traits)
 
 
 def lacks_package(error: ModuleNotFoundError) -> str:

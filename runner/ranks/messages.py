@@ -235,8 +235,7 @@ class Describe(Message):
 class Described(Message):
     signature: Signature
     examples: list[PackedArray]
-    floats: list[str]
-    draws: bool
+    traits: one_device.Traits
 
 
 class PackedInputs(msgspec.Struct, array_like=True):

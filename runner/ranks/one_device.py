@@ -12,7 +12,6 @@ from sbpcheck.oracle.calls.baseline import Baseline
 from sbpcheck.oracle.calls.one_device import Description, Inputs, NoBaselineError, Outcome
 from sbpcheck.oracle.calls.signature import CallName, Signature
 from sbpcheck.oracle.judge.verdict import Status, Verdict
-from sbpcheck.oracle.tensors.dtypes import from_numpy_name
 from sbpcheck.ranks import outcome
 from sbpcheck.ranks.messages import (
     AnyMessage,
@@ -99,8 +98,7 @@ class _Remote:
 
     def describe(self) -> Description:
         said = self.baselines.ask(Describe(self.called), Described, self.baselines.timeout)
-        examples, floats = [x.unpack() for x in said.examples], map(from_numpy_name, said.floats)
-        return Description(said.signature, examples, list(floats), said.draws)
+        return Description(said.signature, [x.unpack() for x in said.examples], said.traits)
 
     def run(
         self, each: Sequence[Inputs], wanted: Sequence[int] = ()

@@ -122,6 +122,7 @@ class Session:
             loaded.split_rule,
             loaded.modes,
             loaded.writes_scripts,
+            list(self.extras.imports),
         )
 
     @cached_property

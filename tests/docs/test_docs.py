@@ -38,7 +38,7 @@ def block(page, language):
 
 def test_the_readmes_python_example():
     names = {}
-    exec(block("README", "python"), names)
+    exec(re.findall(r"(?s)```python\n(.*?)```", PAGES["README"])[-1], names)
     assert len(names["shards"]) == 4
 
 

@@ -29,7 +29,7 @@ class Tracked:
     def __init__(self, tensors: Sequence[torch.Tensor], wanted: Sequence[int]) -> None:
         self.tensors, self._anchor = list(tensors), torch.zeros((), requires_grad=True)
         self._seen: dict[int, list[Any]] = {n: [None] for n in wanted}
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             for n, seen in self._seen.items():
                 # Autograd would tie a view's history to that of its base.
                 self.tensors[n] = _Tap.apply(tensors[n].detach(), self._anchor, seen)  # type: ignore[no-untyped-call]

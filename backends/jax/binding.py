@@ -27,7 +27,7 @@ def bind(
 
 
 def is_key(x: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key))
+    return bool(jax.numpy.issubdtype(x.dtype, jax.dtypes.prng_key))
 
 
 def _path(keys: Sequence[Any]) -> Path:

@@ -32,6 +32,8 @@ _NO_DERIVATIVE = re.compile(
     "|do(es)? not support (JVP|transpos)|cannot be differentiated"
 )
 _CALLS_BETWEEN_CLEARINGS = 200  # as in `Engine`
+_CONFIG: Any = jax.config
+_USERS_X64 = _CONFIG.jax_enable_x64  # before `start` has set it
 
 
 class JaxChecking(Backend[Array], Checking):
@@ -47,7 +49,7 @@ class JaxChecking(Backend[Array], Checking):
         return bind(args, kwargs)
 
     def settings(self) -> Mapping[str, Any]:
-        return {"x64": bool(jax.config.read("jax_enable_x64"))}
+        return {"x64": bool(_CONFIG.jax_enable_x64)}
 
     def survives_fork(self) -> bool:
         return not xla_bridge.backends_are_initialized()
@@ -64,12 +66,11 @@ class JaxChecking(Backend[Array], Checking):
     @contextmanager
     def importing(self) -> Iterator[None]:
         """Not as a context of JAX's, so that the module can still switch to 64 bits itself."""
-        config: Any = jax.config
-        config.update("jax_enable_x64", self._users_x64)
+        _CONFIG.update("jax_enable_x64", _USERS_X64)
         try:
             yield
         finally:
-            config.update("jax_enable_x64", True)
+            _CONFIG.update("jax_enable_x64", True)
 
     def script_of(
         self,
@@ -163,8 +164,6 @@ class JaxChecking(Backend[Array], Checking):
         self._calls += 1
         if self._calls % _CALLS_BETWEEN_CLEARINGS == 0:
             jax.clear_caches()  # type: ignore[no-untyped-call, unused-ignore]
-
-    _users_x64 = bool(jax.config.read("jax_enable_x64"))  # before `start` has set it
 
 
 def _device(number: int) -> Any:

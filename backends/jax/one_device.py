@@ -38,7 +38,8 @@ class Reference:
         ]
         self._scope: Callable[[], AbstractContextManager[object]] = nullcontext
         self._run: Callable[..., Any] = partial(differentiate, self._forward)
-        for self._scope in (nullcontext, *meshes):
+        for scope in (self._scope, *meshes):
+            self._scope = scope
             with suppress(Exception):
                 self.traced()
                 self._run = jax.jit(self._run, static_argnums=0)

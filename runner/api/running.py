@@ -11,6 +11,7 @@ from sbpcheck.api.calls import check_type
 from sbpcheck.backends.checking import Call, Checking
 from sbpcheck.backends.user_calls import REGISTERED, pack
 from sbpcheck.oracle.calls.one_device import NoBaselineError
+from sbpcheck.oracle.calls.signature import USER
 from sbpcheck.oracle.cases.case import Case
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.judge.verdict import Status
@@ -23,6 +24,7 @@ from sbpcheck.run.request import Request, run_request
 from sbpcheck.suites.axes import Level
 from sbpcheck.suites.calls import cases_of
 
+_SUITES = frozenset([USER])
 _KINDS_OF_SHARD = {"uneven": "uneven", "empty_shard": "empty"}
 _ONE_AT_A_TIME = threading.Lock()
 # The hosts that have imported a framework, by this process's id, the backend and the device.
@@ -55,8 +57,7 @@ def _forked(option: str, adapter: Checking, call: Call, device: str) -> Iterator
     before = dict(REGISTERED)
     REGISTERED[call.signature.call.name] = call
     try:
-        with Session(option, device, extras=Extras(forked=True)) as session:
-            _ = session.baselines  # Fork from the caller's own thread.
+        with Session(option, device, extras=Extras(suites=_SUITES, forked=True)) as session:
             yield session
     finally:
         REGISTERED.clear()
@@ -67,7 +68,7 @@ def _forked(option: str, adapter: Checking, call: Call, device: str) -> Iterator
 def _kept(option: str, adapter: Checking, call: Call, device: str) -> Iterator[Session]:
     """The hosts stay for the next call. Their workers, which get the user's code, do not."""
     defined, key = Define(pack(adapter, call), list(sys.path)), (os.getpid(), option, device)
-    session = _KEPT.pop(key, None) or Session(option, device)
+    session = _KEPT.pop(key, None) or Session(option, device, extras=Extras(suites=_SUITES))
     try:
         session.ranks.define(defined)
         session.baselines.alone.define(defined)

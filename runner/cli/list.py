@@ -7,7 +7,7 @@ from sbpcheck.cli import options
 from sbpcheck.cli.exits import one_line_errors
 from sbpcheck.ranks.session import Session
 from sbpcheck.reports.terminal import say
-from sbpcheck.selection.cases import Selection, named_call_suites
+from sbpcheck.selection.cases import Selection
 
 
 def list_cases(
@@ -30,6 +30,7 @@ def list_cases(
     with one_line_errors(), ExitStack() as stack:
         locate(backend)
         extras, session = options.extras(imports, patterns or (), suite or ()), None
-        if imports or named_call_suites(patterns or (), suite or ()):
+        if extras.imports or extras.suites:
             session = stack.enter_context(Session(backend, extras=extras))
+            session.wait_until_loaded()
         say(Selection(*asked, level, seed, max_ranks, session).ids())

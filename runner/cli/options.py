@@ -9,7 +9,6 @@ import typer
 
 from sbpcheck.backends.registry import NAMES
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.calls.signature import DATABASE
 from sbpcheck.ranks.user_code import Extras
 from sbpcheck.selection.cases import named_call_suites
 
@@ -70,4 +69,4 @@ def extras(
     imports: list[str] | None, patterns: Iterable[str], suites: Iterable[str] = ()
 ) -> Extras:
     modules = [name.strip() for text in imports or () for name in text.split(",")]
-    return Extras(tuple(modules), DATABASE in named_call_suites(patterns, suites))
+    return Extras(tuple(modules), named_call_suites(patterns, suites))

@@ -1,6 +1,7 @@
 """A host that is a fork of the caller, and so has its closures, custom ops and sharding rules."""
 
 import contextlib
+import faulthandler
 import os
 import signal
 import subprocess
@@ -47,6 +48,7 @@ class CallerFork:
 def _leave_caller(output: BinaryIO) -> None:
     """Drop the terminal, and what pytest or a notebook has put between Python and it."""
     os.setsid()
+    faulthandler.disable()
     signal.set_wakeup_fd(-1)
     for number in signal.valid_signals():
         with contextlib.suppress(OSError, ValueError):

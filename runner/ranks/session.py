@@ -79,6 +79,8 @@ class Session:
         self._baselines: Baselines | None = None
         self.configure(modes, timeout)
         self.ranks = Supervisor(self._option, self._device, self._timeout, world, extras)
+        if extras.suites:
+            _ = self.baselines  # so that both hosts load side by side
 
     def configure(self, modes: Sequence[str], timeout: float | None) -> None:
         """For the next run."""

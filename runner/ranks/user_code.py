@@ -11,6 +11,7 @@ from sbpcheck.backends import Backend
 from sbpcheck.backends.checking import Checking
 from sbpcheck.backends.user_calls import unpack
 from sbpcheck.oracle import InputError
+from sbpcheck.oracle.calls.signature import DATABASE
 from sbpcheck.ranks.exceptions import location, summary
 from sbpcheck.ranks.messages import Define
 
@@ -24,7 +25,7 @@ class Extras:
     """What a host needs besides the backend."""
 
     imports: tuple[str, ...] = ()
-    database: bool = False
+    suites: frozenset[str] = frozenset()  # those that the backend brings, and the run names
     forked: bool = False  # whether it is a fork of this process, and so has all of its code
 
     def __post_init__(self) -> None:
@@ -36,7 +37,7 @@ class Extras:
                 )
 
     def environment(self) -> dict[str, str]:
-        return {_IMPORTS: " ".join(self.imports), _DATABASE: "1" * self.database}
+        return {_IMPORTS: " ".join(self.imports), _DATABASE: "1" * (DATABASE in self.suites)}
 
 
 NO_EXTRAS = Extras()

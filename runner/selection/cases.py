@@ -137,9 +137,9 @@ class Selection:
         return matches
 
 
-def named_call_suites(patterns: Iterable[str], suites: Iterable[str]) -> set[str]:
+def named_call_suites(patterns: Iterable[str], suites: Iterable[str]) -> frozenset[str]:
     named = {*map(call_suite_of, patterns), *split_names(suites)}
-    return {suite for suite in CALL_SUITES if suite in named}
+    return frozenset(suite for suite in CALL_SUITES if suite in named)
 
 
 def one_case(text: str, max_elements: int = MAX_ELEMENTS) -> Case:

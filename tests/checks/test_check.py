@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -129,7 +130,7 @@ def test_a_failure_on_one_device_is_said_first():
     [
         lambda x: functional.dropout(x, 1e-9),
         lambda x: x + torch.rand(4),
-        lambda x: x * time.time_ns() % 7,
+        lambda x: x * random.random(),
     ],
 )
 def test_a_random_function_is_never_wrong_and_never_ok(fn):

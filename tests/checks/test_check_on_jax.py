@@ -22,8 +22,8 @@ def test_a_closure_runs_in_both_modes_and_the_next_call_has_the_same_hosts():
         lambda x: x.sum(0), jnp.ones((2, 4)), reference=lambda x: x.mean(0), **ONE_CASE
     )
     assert [(x.mode, x.status) for x in first.results] == [
-        ("explicit-jit", "pass"),
         ("auto-jit", "pass"),
+        ("explicit-jit", "pass"),
     ]
     assert [x.status for x in second.results] == ["wrong", "wrong"]
     assert list(running._KEPT.values()) == [session]

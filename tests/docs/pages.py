@@ -44,7 +44,7 @@ def console_blocks(page):
 
 def _command(text):
     line, *output = (line.strip() for line in text.splitlines())
-    code = re.search(r"#\s*exits (?:with )?(\d+)[^#]*$", line)
+    code = re.search(r"#(?:[^#]*;)?\s*exits (?:with )?(\d+)[^#]*$", line)
     return Command(line, int(code[1]) if code else 0, [x for x in output if x not in ("", "...")])
 
 

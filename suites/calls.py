@@ -58,13 +58,12 @@ def _cover(options: Sequence[Sequence[str]], key: str) -> list[_Combination]:
 
 def _of_op(samples: Sequence[Signature], level: Level, rule: str) -> Iterator[CallCase]:
     by_form, line = defaultdict(list), Mesh.parse(2)
-    for sample in samples:
+    for sample in (sample for sample in samples if not sample.unsupported):
         by_form[sample.form].append(sample)
-    if usable := [x for x in by_form.values() if x[0].tensors]:
-        forms = [sorted(alike, key=_dullness) for alike in usable]
-    else:  # One case says why.
-        yield _case(samples[0], line, ())
-        return
+    # One case for each reason says why some samples are left out.
+    reasons = {sample.unsupported: sample for sample in reversed(samples) if sample.unsupported}
+    yield from (_case(sample, line, ()) for sample in reasons.values())
+    forms = [sorted(alike, key=_dullness) for alike in by_form.values()]
     forms.sort(key=lambda alike: _dullness(alike[0]))
     keys = {word.partition("=")[0] for form in by_form for word in form.split()}
     met: set[object] = set()

@@ -1,5 +1,6 @@
 """What a function does inside that bears on its judging: its float dtypes, and its randomness."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ class Observer(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.floats: set[torch.dtype] = set()
+        self.bits = 53
         # Two runs may well agree: with a fixed seed, or if dropout spares a few elements twice.
         self.draws = self.seeded = False
 
@@ -29,6 +31,8 @@ class Observer(TorchDispatchMode):
         made = op(*args, **kwargs)
         self.draws |= may_draw and before != _state(args, kwargs)
         self.floats.update(x.dtype for x in _tensors(made) if x.dtype in _FLOATS)
+        for x in (x for x in _tensors(made) if str(x.dtype).startswith("torch.float8")):
+            self.bits = min(self.bits, 1 - round(math.log2(torch.finfo(x.dtype).eps)))
         return made
 
 

@@ -100,6 +100,7 @@ _REFUSALS: list[tuple[list[str], Callable[[Call], bool]]] = [
 _CALL_REFUSALS = [
     "got mixed torch.Tensor and DTensor",
     "require placement changes",
+    "not supported with DTensor",
     "in local_map has a mismatched placements",
     "`placements` must have the same length as `device_mesh.ndim`",
 ]

@@ -20,6 +20,7 @@ from sbpcheck.oracle.errors import InputError
 _DTYPES = ("float32", "int32", "uint32", "bool")
 _SIZES = re.compile(r"b?float\d+\w*?(?=_|$)|u?int\d+|complex\d+|bool|[\d_]+")
 _MOST_ELEMENTS = 2**18
+_NO_IDENTITY = "its initial value is no identity, and XLA may add that any number of times"
 
 
 class _Harnesses(Database):
@@ -70,10 +71,12 @@ def _call(called: CallName, harness: Any) -> Call:
         reason = error.cause
     if sum(x.size for x in arguments.examples) > _MOST_ELEMENTS:
         reason, arguments = f"it has more than {_MOST_ELEMENTS:,} elements", bind((), {})
+    if harness.group_name == "reduce" and "add_scalar" in harness.name:
+        reason, arguments = _NO_IDENTITY, bind((), {})
     signature = Signature(
         called,
         arguments.parameters(harness.dyn_fun),
-        form=_form(harness),
+        form=f"harness={_form(harness)}",
         unsupported="" if arguments.tensors else reason,
     )
     return Call(

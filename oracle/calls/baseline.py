@@ -87,7 +87,9 @@ class Baseline:
         (own,) = self.device.run([inputs], self.wanted) if self.wanted else [forward]
         if isinstance(own, Raised):
             return own
-        return Trial(f"{self._key}/{number}", inputs, own, self.device, self.wanted, self._traits)
+        return Trial(
+            f"{self._key}/{number}", inputs, own, forward, self.device, self.wanted, self._traits
+        )
 
     def _distinct(self, own: Trial) -> Trial:
         """All tensors get other values at once; or if the call does not take those, one by one."""

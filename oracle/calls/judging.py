@@ -44,14 +44,13 @@ class TrialJudge:
     out: Sequence[Layout]  # if the call works on local shards, what it claims for its results
     rule: str
 
-    def checks(self, record: Record, grad: bool) -> Iterator[Verdict]:
+    def checks(self, record: Record) -> Iterator[Verdict]:
         """As `verdict_of` takes them. `not_run` stands for a tensor of which nothing can tell."""
         own = self.trial.own
-        keys = [key for key in own if grad or not key.startswith("gradient")]
         got, want = len(results_of(record)), len(results_of(own))
         if got != want or any(len(claims) < self.mesh.size for claims in record.values()):
             yield wrong("count", f"rank 0 or another gives {got} results, want {want} on each")
-        for key in keys:
+        for key in own:
             if key in record:
                 yield from self._tensor_checks(key, record[key])
             else:

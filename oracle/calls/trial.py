@@ -1,7 +1,7 @@
 """A trial: one set of values for a call, its right results, and the draws that give their noise."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,9 +25,16 @@ class Trial:
     key: str
     inputs: Inputs
     own: Outcome  # in the call's own dtypes
+    forward: Outcome  # the same with no gradients wanted, which may take other kernels
     device: OneDevice
     wanted: Sequence[int]
     traits: Traits
+
+    @cached_property
+    def without_gradients(self) -> "Trial":
+        if not self.wanted:
+            return self
+        return replace(self, inputs=Inputs(self.inputs.values), own=self.forward, wanted=())
 
     @cached_property
     def right(self) -> Outcome:
@@ -60,7 +67,7 @@ class Trial:
 
     @property
     def _step(self) -> float:
-        return 2.0 ** (1 - precision(self.narrowest))
+        return 2.0 ** (1 - min(precision(self.narrowest), self.traits.bits))
 
     def _moved(self, draw: int, fed: Sequence[Sharded], rule: str) -> Inputs:
         inputs, key = self.inputs, f"{self.key}/draw {draw}"

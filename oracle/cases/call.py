@@ -132,10 +132,11 @@ class CallCase(Case):
         trials = zip(TRIALS, feed.baseline.trials, _for_each_trial(feed.tensors), strict=True)
         untold: list[Verdict] = []
         for number, (name, trial, fed) in enumerate(trials):
-            judge = TrialJudge(feed.baseline, trial, self.on, fed, self.out, feed.rule)
+            tried = trial if self.grad else trial.without_gradients
+            judge = TrialJudge(feed.baseline, tried, self.on, fed, self.out, feed.rule)
             forward, backward = records[2 * number : 2 * number + 2]
             untold = []
-            for check in judge.checks({**forward, **backward}, self.grad):
+            for check in judge.checks({**forward, **backward}):
                 if check.status == Status.NOT_RUN:
                     untold.append(replace(check, status=Status.UNSUPPORTED))
                 elif is_failure(check.status):

@@ -51,6 +51,18 @@ def layer_in_a_pytree(dtype):
     return layer, args, on_two(("S1", "B"), ("B", "S0"), ("S0", "S1"), kwargs={"scale": 0.5})
 
 
+@right
+def summands_with_fewer_bits(dtype):
+    return lambda x: jax.lax.reduce_precision(x, 8, 5), [normal(dtype, 5, 7)], on_two("P", "B")
+
+
+@right
+def kernel_that_a_gradient_changes(dtype):
+    """Only its derivative's rule clears the upper triangle."""
+    x = 4 * jnp.eye(3) + normal(jnp.float32, 2, 3, 3) / 4
+    return jax.lax.linalg.cholesky_p.bind, [x], on_two("S0", "B")
+
+
 @faulty
 def mean_that_is_a_sum(dtype):
     def mean(x):

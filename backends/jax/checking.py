@@ -23,7 +23,7 @@ from sbpcheck.backends.jax.translation import Meshes
 from sbpcheck.backends.protocol import Backend, Reading
 from sbpcheck.oracle.calls.one_device import Inputs, Outcome, Traits, named
 from sbpcheck.oracle.calls.signature import AXIS_NAMES, CallName
-from sbpcheck.oracle.tensors.layout import Layout
+from sbpcheck.oracle.tensors.layout import Layout, P, partials_of
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
 
@@ -137,8 +137,12 @@ class JaxChecking(Backend[Array], Checking):
     def _read_global(self, mesh: Mesh, x: Array) -> Reading:
         """What has no SBP form, or is on one device alone as a constant is, is read whole."""
         claimed, layout = self._named_meshes.claim(x)
-        if claimed == mesh and layout is not None:
+        unknown_sum = layout and layout.partial_axes() and P not in partials_of(x.dtype)
+        if claimed == mesh and layout is not None and not unknown_sum:
             return Reading(self._named_meshes.read(x))
+        if unknown_sum:  # of bools or complex numbers
+            reshard: Callable[..., Array] = jax.reshard
+            x = reshard(x, self._named_meshes.sharding(mesh, Layout.broadcast(mesh)))
         whole = dict.fromkeys(mesh.ranks, np.asarray(x))
         return Reading(self._as_replicas(mesh, whole), indirect=claimed.size > 1)
 

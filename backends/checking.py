@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
 from sbpcheck.backends.arguments import Arguments
@@ -84,6 +85,10 @@ class Checking(ABC):
     def reduce_for_pickle(self, value: object) -> Any:
         """As `pickle.Pickler.reducer_override`, for the framework's objects that pickle refuses."""
         return NotImplemented
+
+    def must_import(self, module: ModuleType) -> bool:
+        """Whether a user's module may register what a pickle of its functions would not carry."""
+        return True
 
     def load_database(self) -> list[str]:
         """In the host, if that can precede the fork. It gives the ops that can be sharded."""

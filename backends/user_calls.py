@@ -3,6 +3,7 @@
 import io
 import pickle
 import sys
+import sysconfig
 from collections.abc import Sequence
 from importlib.machinery import PathFinder
 from types import ModuleType
@@ -43,7 +44,8 @@ def pack(backend: Checking, call: Call) -> bytes:
             return super().reducer_override(value) if own is NotImplemented else own
 
     homes = {sys.modules.get(getattr(f, "__module__", "")) for f in (call.function, call.reference)}
-    by_value = [module for module in homes if module and not _is_importable(module)]
+    own = [module for module in homes if module and not _is_installed(module)]
+    by_value = [x for x in own if not (backend.must_import(x) and _is_importable(x))]
     for module in by_value:
         cloudpickle.register_pickle_by_value(module)
     try:
@@ -65,8 +67,13 @@ def unpack(packed: bytes, path: Sequence[str]) -> None:
     REGISTERED[call.signature.call.name] = call
 
 
+def _is_installed(module: ModuleType) -> bool:
+    homes = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    return (getattr(module, "__file__", None) or homes[0]).startswith(homes)
+
+
 def _is_importable(module: ModuleType) -> bool:
     """Whether another process can import it, and would not run into this very call by that."""
     top = module.__name__.partition(".")[0]
     under_way = getattr(module.__spec__, "_initializing", False)
-    return not under_way and (top in sys.builtin_module_names or bool(PathFinder.find_spec(top)))
+    return not under_way and bool(PathFinder.find_spec(top))

@@ -119,7 +119,7 @@ class TorchChecking(Backend[Any], Checking):
         with suppress(Exception), Observer() as observer:  # A plain run reports any error.
             call.arguments.apply(call.reference, tensors)
         floats = tuple(str(dtype).removeprefix("torch.") for dtype in observer.floats)
-        return Traits(floats, observer.draws, observer.seeded, observer.bits)
+        return Traits(floats, observer.draws, observer.seeded, observer.factors, observer.bits)
 
     def on_mesh(
         self, call: Call, layouts: Layouts, attempts: Sequence[Attempt], wanted: Sequence[int]

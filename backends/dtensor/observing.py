@@ -9,6 +9,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_FACTORINGS = ("aten._linalg_eigh", "aten._linalg_svd", "aten.linalg_eig", "aten.linalg_qr")
 
 
 class Observer(TorchDispatchMode):
@@ -17,7 +18,7 @@ class Observer(TorchDispatchMode):
         self.floats: set[torch.dtype] = set()
         self.bits = 53
         # Two runs may well agree: with a fixed seed, or if dropout spares a few elements twice.
-        self.draws = self.seeded = False
+        self.draws = self.seeded = self.factors = False
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
@@ -30,6 +31,7 @@ class Observer(TorchDispatchMode):
         before = _state(args, kwargs) if may_draw else None
         made = op(*args, **kwargs)
         self.draws |= may_draw and before != _state(args, kwargs)
+        self.factors |= str(op.overloadpacket) in _FACTORINGS
         self.floats.update(x.dtype for x in _tensors(made) if x.dtype in _FLOATS)
         for x in (x for x in _tensors(made) if str(x.dtype).startswith("torch.float8")):
             self.bits = min(self.bits, 1 - round(math.log2(torch.finfo(x.dtype).eps)))

@@ -3,17 +3,19 @@
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 import jax
+import jax.extend
 import numpy as np
 from jax import Array
 from jax._src import xla_bridge
 
 from sbpcheck.backends.arguments import Arguments
 from sbpcheck.backends.checking import Attempt, Call, Checking, Database, Layouts
-from sbpcheck.backends.jax import call_script, local
+from sbpcheck.backends.jax import call_script, local, users_meshes
 from sbpcheck.backends.jax.binding import bind
 from sbpcheck.backends.jax.devices import device_name
 from sbpcheck.backends.jax.differentiation import Made, differentiate, results_in
@@ -22,7 +24,7 @@ from sbpcheck.backends.jax.refusals import call_refusal
 from sbpcheck.backends.jax.translation import Meshes
 from sbpcheck.backends.protocol import Backend, Reading
 from sbpcheck.oracle.calls.one_device import Inputs, Outcome, Traits, named
-from sbpcheck.oracle.calls.signature import AXIS_NAMES, CallName
+from sbpcheck.oracle.calls.signature import CallName
 from sbpcheck.oracle.tensors.layout import Layout, P, partials_of
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
@@ -42,6 +44,7 @@ class JaxChecking(Backend[Array], Checking):
     framework = "jax"
     call_modes = ("explicit-jit", "auto-jit")
     _meshes: Meshes
+    _named_meshes: Meshes  # of the case under way, with the axes that its function knows
     _calls = 0
     _latest: tuple[CallName, Reference] | None = None
 
@@ -55,7 +58,11 @@ class JaxChecking(Backend[Array], Checking):
         return not xla_bridge.backends_are_initialized()
 
     def reduce_for_pickle(self, value: object) -> Any:
-        return (_device, (value.id,)) if isinstance(value, jax.Device) else NotImplemented
+        return users_meshes.reduce_for_pickle(value)
+
+    def must_import(self, module: ModuleType) -> bool:
+        """Else it is better not to: a module of tests may set up devices of its own."""
+        return any(isinstance(x, jax.extend.core.Primitive) for x in vars(module).values())
 
     def database(self) -> Database:
         with self.importing():  # The import starts JAX's client, so it cannot precede the fork.
@@ -93,7 +100,8 @@ class JaxChecking(Backend[Array], Checking):
         self, call: Call, layouts: Layouts, attempts: Sequence[Attempt], wanted: Sequence[int]
     ) -> Generator[Mapping[str, Any], None, None]:
         self._count_call()
-        meshes, mesh = self._named_meshes, layouts.mesh
+        mesh, names = layouts.mesh, users_meshes.axis_names(layouts.mesh.shape).__getitem__
+        self._named_meshes = meshes = Meshes(self._meshes.devices, self._meshes.explicit, names)
         with with_x64(call.settings.get("x64", False)), meshes.entered(mesh):
             place, forward, read = self._parts(call, layouts, attempts[0].inputs)
             whole: Callable[..., Made] = partial(differentiate, forward, tuple(wanted))
@@ -154,10 +162,6 @@ class JaxChecking(Backend[Array], Checking):
         devices = {rank: device_name(self._meshes.devices[rank]) for rank in shards}
         return Sharded(spec, shards, devices=devices)
 
-    @cached_property
-    def _named_meshes(self) -> Meshes:
-        return Meshes(self._meshes.devices, self._meshes.explicit, AXIS_NAMES.__getitem__)
-
     def _reference(self, call: Call) -> Reference:
         if not self._latest or self._latest[0] != call.signature.call:
             self._count_call()
@@ -168,9 +172,3 @@ class JaxChecking(Backend[Array], Checking):
         self._calls += 1
         if self._calls % _CALLS_BETWEEN_CLEARINGS == 0:
             jax.clear_caches()  # type: ignore[no-untyped-call, unused-ignore]
-
-
-def _device(number: int) -> Any:
-    """The reference's process has just one."""
-    devices = jax.devices()
-    return devices[number % len(devices)]

@@ -16,7 +16,6 @@ from sbpcheck.backends.checking import Call, Layouts
 from sbpcheck.backends.jax.differentiation import is_inexact, results_in
 from sbpcheck.backends.jax.translation import Meshes, partition_spec
 from sbpcheck.backends.protocol import UnsupportedError
-from sbpcheck.oracle.calls.signature import AXIS_NAMES
 from sbpcheck.oracle.tensors.layout import B, Layout, Split
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.splits import regions, window
@@ -34,14 +33,16 @@ def mapped(
         returned = call.arguments.apply(call.function, [x[0] for x in stacks], native)
         return [y[None] for y in results_in(returned)]
 
-    specs = ([_stacked_spec(layout) for layout in layouts],)
-    return jax.shard_map(on_each_device, mesh=native, in_specs=specs, out_specs=_each_device(mesh))
+    specs = [_stacked_spec(layout, native.axis_names) for layout in layouts]
+    apart = partition_spec([native.axis_names])
+    return jax.shard_map(on_each_device, mesh=native, in_specs=(specs,), out_specs=apart)
 
 
 def place(meshes: Meshes, x: Sharded) -> Array:
     mesh, layout = x.type.mesh, x.type.known_layout
     summands = int(np.prod([mesh.shape[axis] for axis in layout.partial_axes()]))
-    sharding = NamedSharding(meshes.native(mesh), _stacked_spec(layout))
+    native = meshes.native(mesh)
+    sharding = NamedSharding(native, _stacked_spec(layout, native.axis_names))
     shards = [jax.device_put(x.shards[rank][None], meshes.devices[rank]) for rank in mesh.ranks]
     return jax.make_array_from_single_device_arrays((summands, *x.type.shape), sharding, shards)
 
@@ -73,11 +74,7 @@ def shards_of(meshes: Meshes, x: Array) -> dict[int, Any]:
     }
 
 
-def _stacked_spec(layout: Layout) -> Any:
+def _stacked_spec(layout: Layout, names: Sequence[str]) -> Any:
     ndim = max((entry.dim + 1 for entry in layout if isinstance(entry, Split)), default=0)
     nestings = [layout.partial_axes(), *map(layout.nesting, range(ndim))]
-    return partition_spec([[AXIS_NAMES[axis] for axis in axes] for axes in nestings])
-
-
-def _each_device(mesh: Mesh) -> Any:
-    return partition_spec([list(AXIS_NAMES[: mesh.ndim])])
+    return partition_spec([[names[axis] for axis in axes] for axes in nestings])

@@ -71,14 +71,19 @@ def traits_of(jaxpr: Any) -> Traits:
     steps = list(_steps(jaxpr))
     dtypes = {getattr(x.aval, "dtype", None) for step in steps for x in step.outvars}
     floats = tuple(x.name for x in dtypes if isinstance(x, np.dtype) and kind_of(x) == "float")
-    names = (step.primitive.name for step in steps)
+    names = {step.primitive.name for step in steps}
     seeded = any(name.startswith(("random_", "rng_")) for name in names)
     tiny = (
         x for x in dtypes if isinstance(x, np.dtype) and x.name.startswith(("float8", "float4"))
     )
     kept = [step.params["mantissa_bits"] for step in steps if "mantissa_bits" in step.params]
     kept += [jnp.finfo(dtype).nmant for dtype in tiny]  # type: ignore[no-untyped-call, unused-ignore]
-    return Traits(floats, seeded=seeded, bits=1 + int(min(kept, default=52)))
+    return Traits(
+        floats,
+        seeded=seeded,
+        free_signs=bool(names & {"eig", "eigh", "qr", "svd"}),
+        bits=1 + int(min(kept, default=52)),
+    )
 
 
 def _steps(jaxpr: Any) -> Iterator[Any]:

@@ -39,7 +39,10 @@ class Baseline:
         if isinstance(first, Raised) and self.signature.call.suite != USER:
             _unsupported(f"it does not run on one device: {first.reason}")
         if isinstance(first, Raised):
-            _fails("the function", first)
+            needs_more = first.reason.startswith("AttributeError")
+            _fails(
+                "the function", first, "; if it needs sharded tensors, give reference=" * needs_more
+            )
         if self._traits.draws or isinstance(second, Raised) or not _equal(first, second):
             _unsupported("its result is random, or changes from one call to the next")
         if not results_of(first) and _equal(first, named(arguments=examples)):

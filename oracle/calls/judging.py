@@ -9,6 +9,7 @@ import numpy as np
 from sbpcheck.oracle.calls.baseline import Baseline
 from sbpcheck.oracle.calls.one_device import Outcome, results_of
 from sbpcheck.oracle.calls.trial import Trial
+from sbpcheck.oracle.errors import UnjudgeableError
 from sbpcheck.oracle.judge.claims import (
     Claims,
     Record,
@@ -24,7 +25,7 @@ from sbpcheck.oracle.judge.noise import Measurement
 from sbpcheck.oracle.judge.patterns import find_pattern
 from sbpcheck.oracle.judge.reference import Reference
 from sbpcheck.oracle.judge.verdict import Status, Verdict
-from sbpcheck.oracle.tensors.dtypes import Array, differs, same, widen
+from sbpcheck.oracle.tensors.dtypes import Array, differs, kind_of, same, widen
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.sharding import reduced_groups, unequal_replicas
@@ -76,7 +77,9 @@ class TrialJudge:
         held = regions(got.type, self.rule)
         picks: list[_Pick] = [partial(window, region=held[ranks[0]]) for ranks, _ in groups]
         compared = self._compare(key, got, [value for _, value in groups], picks)
-        if any(mask.any() for mask in compared.rejected):
+        if role == "result" and compared.is_wrong and self._differs_in_signs(key, groups, picks):
+            raise UnjudgeableError(f"{name} is not unique: it differs only in signs of its vectors")
+        if compared.is_wrong:
             yield self._described(role, name, got, groups, compared)
         for problem in unequal_replicas(got):
             yield wrong_tensor(role, "replicas", f"in {name} ({got.type.layout}), {problem}")
@@ -85,6 +88,19 @@ class TrialJudge:
         else:
             reason = f"{name} is not unique, or is too close to its rounding noise to be told"
             yield Verdict(Status.NOT_RUN, reason, symptom="no power", basis="measured")
+
+    def _differs_in_signs(
+        self, key: str, groups: Sequence[tuple[Sequence[int], Array]], picks: Sequence[_Pick]
+    ) -> bool:
+        own = _pairs(self.trial.own[key])
+        if not self.trial.traits.free_signs or kind_of(own.dtype) != "float":
+            return False
+        right, draws = widen(_pairs(self.trial.right[key])), _of(key, own, self._many)
+        sizes = Measurement.of(abs(right), self.trial.narrowest, map(abs, draws), abs(own))
+        return not any(
+            sizes.shard(pick).rejects(abs(value)).any()
+            for (_, value), pick in zip(groups, picks, strict=True)
+        )
 
     def _claimed_layout(self, role: str, number: int) -> Layout:
         if role == "result":

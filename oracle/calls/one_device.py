@@ -27,6 +27,7 @@ class Traits:
     floats: tuple[str, ...] = ()  # numpy's name of every float dtype that it computes in
     draws: bool = False  # It draws random numbers for a tensor, and a rank may get others.
     seeded: bool = False  # It makes constants from a seed, and those are others in f64.
+    free_signs: bool = False  # It factors a matrix, whose vectors are as right with the other sign.
     bits: int = 53  # the fewest significant ones that it rounds to, if no dtype of ours has as few
 
 

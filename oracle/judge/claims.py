@@ -67,7 +67,7 @@ def faults_of(
     compared = compare(
         want, [(held[ranks[0]], value) for ranks, value in groups], redraw or (lambda _: want)
     )
-    if any(mask.any() for mask in compared.rejected):
+    if compared.is_wrong:
         yield wrong_values(role, name, got, groups, compared, sources, rule)
     for problem in unequal_replicas(got):
         yield wrong_tensor(role, "replicas", f"in {name} ({got.type.layout}), {problem}")

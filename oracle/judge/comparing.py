@@ -30,8 +30,12 @@ class Comparison:
     tells: bool = True  # If not, zeros or half of the right values might have passed as well.
 
     @property
+    def is_wrong(self) -> bool:
+        return any(mask.any() for mask in self.rejected)
+
+    @property
     def passes(self) -> bool:
-        return self.tells and not any(mask.any() for mask in self.rejected)
+        return self.tells and not self.is_wrong
 
 
 def compare(want: Reference, shards: Sequence[tuple[Region, Array]], redraw: Redraw) -> Comparison:

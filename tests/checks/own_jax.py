@@ -60,7 +60,11 @@ def summands_with_fewer_bits(dtype):
 def kernel_that_a_gradient_changes(dtype):
     """Only its derivative's rule clears the upper triangle."""
     x = 4 * jnp.eye(3) + normal(jnp.float32, 2, 3, 3) / 4
-    return jax.lax.linalg.cholesky_p.bind, [x], on_two("S0", "B")
+    return (
+        lambda x: jax.lax.linalg.cholesky_p.bind(x.astype("float32")),
+        [x.astype(dtype)],
+        on_two("S0", "B"),
+    )
 
 
 @faulty

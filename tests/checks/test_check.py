@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -266,3 +267,21 @@ def test_registered_checks_are_listed_run_and_gated(sbpcheck, tmp_path):
 def test_a_mistake_on_the_command_line(arguments, complaint, sbpcheck):
     done = sbpcheck(*arguments)
     assert (done.returncode, complaint in done.stderr) == (2, True), done.stderr
+
+
+def test_the_signs_of_eigenvectors_are_never_wrong():
+    def vectors(x, scale=1):
+        return torch.linalg.eigh(x.T @ x).eigenvectors * scale
+
+    x, options = torch.randn(6, 3, generator=torch.Generator().manual_seed(0)), {"layouts": ["S0"]}
+    reports = [
+        api.check(partial(vectors, scale=scale), x, reference=vectors, **options, **ON_TWO)
+        for scale in (-1, 2)
+    ]
+    assert [report.results[0].status for report in reports] == ["unsupported", "wrong"]
+
+
+def test_a_caller_that_cannot_fork_sends_its_function(monkeypatch):
+    monkeypatch.setattr("sbpcheck.backends.dtensor.DTensorBackend.survives_fork", lambda _: False)
+    weight = torch.arange(3.0)
+    assert api.check(lambda x: x["a"] * weight, {"a": torch.ones(2, 3)}, layouts=["P"], **ON_TWO).ok

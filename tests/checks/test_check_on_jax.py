@@ -1,5 +1,7 @@
 """What is particular to JAX: the call reaches the ranks as a pickle, and their hosts stay."""
 
+import subprocess
+import sys
 import textwrap
 import threading
 
@@ -17,7 +19,7 @@ ONE_CASE = {"meshes": ["2"], "layouts": ["S0"], "raise_exception": False}
 def test_a_closure_runs_in_both_modes_and_the_next_call_has_the_same_hosts():
     scale = jnp.arange(4.0)
     first = api.check(lambda x: x * scale + jnp.arange(4), jnp.ones((2, 4)), **ONE_CASE)
-    (session,) = running._KEPT.values()
+    kept = dict(running._KEPT)
     second = api.check(
         lambda x: x.sum(0), jnp.ones((2, 4)), reference=lambda x: x.mean(0), **ONE_CASE
     )
@@ -26,7 +28,8 @@ def test_a_closure_runs_in_both_modes_and_the_next_call_has_the_same_hosts():
         ("explicit-jit", "pass"),
     ]
     assert [x.status for x in second.results] == ["wrong", "wrong"]
-    assert list(running._KEPT.values()) == [session]
+    assert kept
+    assert kept == running._KEPT
 
 
 def test_a_function_that_needs_its_values_runs_in_an_eager_mode():
@@ -56,3 +59,28 @@ def test_a_module_that_makes_arrays_is_imported_after_the_fork(sbpcheck, tmp_pat
     assert ran == [
         ("user/exp/2/f32:4:S0/backward=1", mode) for mode in ("auto-jit", "explicit-jit")
     ]
+
+
+def test_a_module_of_tests_with_devices_and_a_mesh_of_its_own(tmp_path):
+    module = """
+        import jax, sbpcheck
+
+        jax.config.update("jax_num_cpu_devices", 4)
+        MESH, SPLIT = jax.make_mesh((2,), ("tp",)), jax.sharding.PartitionSpec("tp")
+
+        def mapped(inner):
+            return jax.shard_map(inner, mesh=MESH, in_specs=SPLIT, out_specs=SPLIT)
+
+        def statuses(inner):
+            fn = lambda x: mapped(inner)(jax.reshard(x, jax.NamedSharding(MESH, SPLIT)))
+            options = {"meshes": ["2"], "layouts": ["S0"], "mode": "explicit-jit"}
+            report = sbpcheck.check(fn, jax.numpy.ones(4), **options, raise_exception=False)
+            return [result.status for result in report.results]
+
+        def test_it():
+            assert statuses(jax.numpy.exp) + statuses(jax.numpy.cumsum) == ["pass", "wrong"]
+    """
+    (tmp_path / "test_mine.py").write_text(textwrap.dedent(module))
+    command = [sys.executable, "-m", "pytest", "-q"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout

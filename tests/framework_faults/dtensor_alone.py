@@ -79,11 +79,11 @@ def shown(result):
     return f"{dtype}{list(result.shape)} {' '.join(values[:12])}".strip()
 
 
-def main(names):
+def main(names, faults=FAULTS):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    for name in names or FAULTS:
-        fault = FAULTS[name]
+    for name in names or faults:
+        fault = faults[name]
         right, got = shown(outcome(fault.program, OneDevice())), on_ranks(fault)
         answers = [text or "no answer" for text in got]
         # The ranks may word a refusal in their own way.

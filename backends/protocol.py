@@ -199,3 +199,7 @@ class Backend(ABC, Generic[Tensor]):
     def refusal(self, error: Exception) -> str | None:
         """The reason, if `error` is the framework saying no on purpose and not failing."""
         return None
+
+    def is_harmless(self, error: Exception) -> bool:
+        """Internal. Whether ranks that all raised this may go on to the next case."""
+        return False

@@ -19,7 +19,7 @@ from sbpcheck.backends.dtensor.checking import TorchChecking
 from sbpcheck.backends.dtensor.collectives import COLLECTIVES
 from sbpcheck.backends.dtensor.compiling import COMPILERS, Compiler, NeedsTensorsError, Pending
 from sbpcheck.backends.dtensor.devices import find_gpus, join
-from sbpcheck.backends.dtensor.refusals import reason_of
+from sbpcheck.backends.dtensor.refusals import is_from_an_op, reason_of
 from sbpcheck.backends.dtensor.script import write
 from sbpcheck.backends.dtensor.steps import Ops, Steps, untraced
 from sbpcheck.backends.dtensor.translation import (
@@ -222,6 +222,11 @@ class DTensorBackend(TorchChecking, Scripted):
 
     def refusal(self, error: Exception) -> str | None:
         return reason_of(error)
+
+    def is_harmless(self, error: Exception) -> bool:
+        """A subclass, a compiler or a GPU may keep state that an error leaves half changed."""
+        plain = type(self) is DTensorBackend and not self._compiler and not self.world.gpus
+        return plain and is_from_an_op(error)
 
     def detach(self, tensor: DTensor) -> Any:
         return tensor.detach()

@@ -5,6 +5,7 @@ asks for a view that DTensor cannot make, that is a refusal. If `matmul` asks, i
 """
 
 import re
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from sbpcheck.backends.dtensor.calls import LOSSES
 from sbpcheck.backends.dtensor.collectives import COLLECTIVES
 
 VIEWS = ("reshape", "reshape_like", "flatten", "squeeze", "expand_dims", "transpose")
+_SENDING = ("torch.distributed.distributed_c10d", "torch.distributed._functional_collectives")
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,15 @@ def noting(running: Callable[[], Call]) -> Iterator[None]:
     except Exception as error:
         vars(error).setdefault("sbpcheck_call", running())
         raise
+
+
+def is_from_an_op(error: Exception) -> bool:
+    """Whether an op or its gradient raised it, and not from inside a collective."""
+    call: Call | None = vars(error).get("sbpcheck_call")
+    modules = {
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)
+    }
+    return call is not None and call.op not in COLLECTIVES and modules.isdisjoint(_SENDING)
 
 
 def reason_of(error: BaseException, call: Call | None = None) -> str | None:

@@ -14,7 +14,8 @@ from sbpcheck.oracle.calls.one_device import NoBaselineError
 from sbpcheck.oracle.cases.case import Case
 from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.oracle.tensors.splits import IndivisibleError
-from sbpcheck.ranks.session import DEFAULT_TIMEOUT, Session, check_timeout, find_mode
+from sbpcheck.ranks.session import Session, find_mode
+from sbpcheck.ranks.time_limits import DEFAULT_TIMEOUT, check_timeout
 from sbpcheck.ranks.user_code import import_modules
 from sbpcheck.reports.groups import failing_part
 from sbpcheck.reports.results import CaseResult

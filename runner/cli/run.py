@@ -17,7 +17,8 @@ from sbpcheck.oracle.judge.verdict import Status
 from sbpcheck.ranks.devices import DeviceRequest
 from sbpcheck.ranks.multihost import agent
 from sbpcheck.ranks.multihost.rendezvous import Rendezvous
-from sbpcheck.ranks.session import DEFAULT_TIMEOUT, Session
+from sbpcheck.ranks.session import Session
+from sbpcheck.ranks.time_limits import DEFAULT_TIMEOUT
 from sbpcheck.reports.results import Results, read_results
 from sbpcheck.run.request import DEFAULT_SHRINK, Request, run_request
 from sbpcheck.selection.cases import Selection, split_names

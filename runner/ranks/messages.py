@@ -206,6 +206,7 @@ class Raised(Message):
     more: list[str] = []  # further lines of the exception's message
     seconds: float = 0.0
     reached: list[str] = []
+    harmless: bool = False  # The worker goes on, and may stay if all others raised the same.
 
 
 class Define(Message):

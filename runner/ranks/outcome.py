@@ -67,11 +67,11 @@ def steps_done(replies: Replies) -> int:
     return min((r.steps_done for r in replies.values() if isinstance(r, Raised)), default=1)
 
 
-def raised_alike(replies: Replies) -> bool:
-    """Whether every worker raised one error in one place, so that none waits in a collective."""
-    raised = [reply for reply in replies.values() if isinstance(reply, Raised)]
-    kinds = {(reply.kind, _pattern(reply.reason), reply.location) for reply in raised}
-    return len(raised) == len(replies) and len(kinds) == 1 and raised[0].kind == "error"
+def is_harmless(replies: Replies) -> bool:
+    """Whether every worker raised one such error in one place, so that none is left waiting."""
+    raised = [reply for reply in replies.values() if isinstance(reply, Raised) and reply.harmless]
+    kinds = {(_pattern(reply.reason), reply.location, reply.steps_done) for reply in raised}
+    return len(raised) == len(replies) and len(kinds) == 1
 
 
 def reached(replies: Replies) -> list[str]:

@@ -1,13 +1,11 @@
 """The one way to run cases, for the command line and for pytest alike."""
 
-import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
-from statistics import median
 from typing import Protocol
 
 from sbpcheck.backends.registry import CannotRunError
@@ -26,12 +24,10 @@ from sbpcheck.ranks.messages import Loaded, Timed, Timing
 from sbpcheck.ranks.multihost.rendezvous import Rendezvous
 from sbpcheck.ranks.one_device import Baselines
 from sbpcheck.ranks.supervisor import Supervisor
+from sbpcheck.ranks.time_limits import TimeLimits
 from sbpcheck.ranks.user_code import NO_EXTRAS, Extras
 from sbpcheck.reports.results import BackendInfo, CaseResult
 
-DEFAULT_TIMEOUT = 30.0
-# A case that is expected to hang can raise no false alarm, and if mended is as quick as others.
-_EXPECTED_HANG_SECONDS = 3.0
 _BATCH_CASES = 128
 _BATCH_ELEMENTS = 2**20
 
@@ -78,20 +74,16 @@ class Session:
         self.extras, self.known_failures = extras, None
         self._baselines: Baselines | None = None
         self.configure(modes, timeout)
-        self.ranks = Supervisor(self._option, self._device, self._timeout, world, extras)
+        self.ranks = Supervisor(self._option, self._device, self._limits.timeout, world, extras)
         if extras.suites:
             _ = self.baselines  # so that both hosts load side by side
 
     def configure(self, modes: Sequence[str], timeout: float | None) -> None:
         """For the next run."""
-        self._modes, self._timeout_given = modes, timeout is not None
-        self._timeout = DEFAULT_TIMEOUT if timeout is None else timeout
-        check_timeout(self._timeout)
-        self._latest = deque([0.0], maxlen=_BATCH_CASES)  # seconds, of the cases that finished
-        self._hung: set[Sequence[str]] = set()  # the calls that have taken the whole timeout
+        self._modes, self._limits = modes, TimeLimits(timeout)
         vars(self).pop("modes", None)
         if self._baselines:
-            self._baselines.timeout = self._timeout
+            self._baselines.timeout = self._limits.timeout
 
     def __enter__(self) -> "Session":
         return self
@@ -109,8 +101,8 @@ class Session:
     def baselines(self) -> Baselines:
         """Its first use starts a second host, so that the ranks can stay up meanwhile."""
         if not self._baselines:
-            alone = Supervisor(self._option, self._device, self._timeout, extras=self.extras)
-            self._baselines = Baselines(alone, self._timeout)
+            alone = Supervisor(self._option, self._device, self._limits.timeout, extras=self.extras)
+            self._baselines = Baselines(alone, self._limits.timeout)
         return self._baselines
 
     @cached_property
@@ -234,7 +226,7 @@ class Session:
                 yield from ((trial, verdict, 0.0) for trial, _ in waiting)
                 break
             jobs = [(trial.name, feed) for trial, feed in waiting]
-            pool.submit(jobs, self._timeout, batch[0].timing)
+            pool.submit(jobs, self._limits.timeout, batch[0].timing)
             meanwhile()
             while waiting:
                 (trial, feed), began = waiting.popleft(), time.perf_counter()
@@ -244,7 +236,7 @@ class Session:
                 failure = outcome.failure(replies, trial.case.involved, limit)
                 trial.reached.extend(outcome.reached(replies))
                 if failure is None:
-                    self._latest.append(seconds)
+                    self._limits.note_finished(seconds)
                     if trial.timing:
                         trial.timed.append(outcome.timed(replies))
                     yield trial, trial.case.judge(feed, outcome.records(replies)), seconds
@@ -252,17 +244,17 @@ class Session:
                         self.ranks.stop()
                         break
                     continue
-                unknown = trial.case.runs_unknown_code
-                if unknown and failure.status == Status.HANG:
-                    self._hung.add(tuple(trial.case.ops))
+                if failure.status == Status.HANG:
+                    self._limits.note_hang(trial.case)
                 # An error can leave state behind, or a collective half done.
-                harmless = unknown and outcome.raised_alike(replies)
-                if spoilt := failure.status != Status.UNSUPPORTED and not harmless:
+                harmless = outcome.is_harmless(replies) and not self._may_crash(trial, mode)
+                refuses = failure.status == Status.UNSUPPORTED
+                if spoilt := not (refuses or harmless):
                     self.ranks.stop()
                 due = outcome.due_refusal(trial.case, feed, failure, replies)
                 # A refusal, also one that was due, says nothing of the steps that ran before it.
-                said_no = due.status == Status.PASS if due else unknown or not spoilt
-                if said_no and (
+                said_no = due.status == Status.PASS if due else refuses
+                if (said_no or trial.case.runs_unknown_code) and (
                     ran := trial.case.prefixes()[: max(outcome.steps_done(replies), 0)]
                 ):
                     refused.append(((trial, due or failure, seconds), feed, ran[-1]))
@@ -281,14 +273,9 @@ class Session:
     def _limit(self, trial: _Trial, mode: str) -> float:
         tags = partial(trial.case.tags, self.backend.split_rule)
         known = self.known_failures
-        if trial.case.timeout_factor > 1 and not self._timeout_given:
-            return self._timeout * trial.case.timeout_factor
-        hung_before = bool(self._hung) and tuple(trial.case.ops) in self._hung
-        if self._timeout_given or not (
-            hung_before or (known and known.expects_hang(trial.name, mode, tags))
-        ):
-            return self._timeout
-        return min(self._timeout, max(_EXPECTED_HANG_SECONDS, 10 * median(self._latest)))
+        return self._limits.of(
+            trial.case, lambda: bool(known and known.expects_hang(trial.name, mode, tags))
+        )
 
     def _failure_before(
         self, prefix: Case, mode: str, feed: Feed, later: Verdict
@@ -322,11 +309,6 @@ class Session:
             refused=verdict.refused,
             reached=trial.reached,
         )
-
-
-def check_timeout(seconds: float) -> None:
-    if not (math.isfinite(seconds) and 0 < seconds <= 1e6):
-        raise InputError(f"the timeout is {seconds:g}; give seconds above 0, up to 1000000")
 
 
 def find_mode(asked: str, backend: str, modes: Sequence[str]) -> str:

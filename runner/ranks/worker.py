@@ -59,7 +59,7 @@ def serve(backend: Backend[Any], runner: Channel, barrier: Barrier, log: Path) -
             reply = execution.reply()
             reply.seconds, reply.reached = time.perf_counter() - began, execution.reached()
             runner.send(reply)
-            if isinstance(reply, Raised) and reply.kind != "refusal" and not execution.goes_on:
+            if isinstance(reply, Raised) and reply.kind != "refusal" and not reply.harmless:
                 break  # The runner will stop these ranks.
 
 
@@ -77,7 +77,6 @@ class Execution:
         self._backend, self._case = backend, parse_id(job.case, MAX_TIMED_ELEMENTS)
         self._rank = CheckedRank(backend, ops, job, self._case.fed_types, timer)
         self._records: list[dict[str, PackedTensor]] = []
-        self.goes_on = self._case.runs_unknown_code  # after an error
 
     def reached(self) -> list[str]:
         if self._case.suite == DATABASE and isinstance(self._backend, Checking):
@@ -113,6 +112,12 @@ class Execution:
             return Raised("refusal", first_line(reason), steps_done=steps_done, declared=declared)
         lines = [first_line(line) for line in str(error).splitlines() if line.strip()]
         more = [*lines[1:_MESSAGE_LINES], self._case.progress_note(len(self._records))]
+        harmless = self._case.runs_unknown_code or self._backend.is_harmless(error)
         return Raised(
-            "error", summary(error), location(error), steps_done, more=[*filter(None, more)]
+            "error",
+            summary(error),
+            location(error),
+            steps_done,
+            more=[*filter(None, more)],
+            harmless=harmless,
         )

@@ -9,6 +9,7 @@ from sbpcheck.ranks.session import Session
 from sbpcheck.reports.results import CaseResult, FailureGroup
 
 _TRIES = 3
+_MAY_KEEP_RANKS = (Status.WRONG, Status.ERROR)  # A replay restarts them where the run did.
 _REPLAY_CASES, _REPLAY_SECONDS = 500, 10.0
 
 
@@ -52,7 +53,7 @@ def _replay(history: Sequence[CaseResult]) -> Sequence[CaseResult]:
     world = parse_id(last.id).world_size
     while start and len(history) - start <= _REPLAY_CASES and seconds < _REPLAY_SECONDS:
         earlier = history[start - 1]
-        restarted = is_failure(earlier.status) and earlier.status != Status.WRONG
+        restarted = is_failure(earlier.status) and earlier.status not in _MAY_KEEP_RANKS
         if restarted or (earlier.mode, parse_id(earlier.id).world_size) != (last.mode, world):
             break
         start, seconds = start - 1, seconds + earlier.seconds

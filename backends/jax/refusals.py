@@ -32,7 +32,7 @@ _CALL_REFUSALS = re.compile(
             "in_specs passed to shard_map.* does not match the specs of the input",
             "can only (refer to|contain) (Auto|Explicit|AxisType)|acts as an assert",
             "[Pp]lease (specify|pass|use|provide)|out_sharding",
-            "unreduced|reduced",
+            "unreduced",
         ]
     )
 )

@@ -8,11 +8,12 @@ from sbpcheck.gate.reading import chosen_expectations
 from sbpcheck.oracle.cases.case import Case
 from sbpcheck.pytest_plugin.problems import end_unless_passed, problem_of
 from sbpcheck.ranks.session import Session
+from sbpcheck.ranks.user_code import Extras
 from sbpcheck.reports.groups import group_failures
 from sbpcheck.reports.results import CaseResult, FailureGroup
 from sbpcheck.reports.text import failure_lines, printable
 from sbpcheck.run.request import schedule
-from sbpcheck.selection.cases import Selection, split_names
+from sbpcheck.selection.cases import Selection, named_call_suites, split_names
 
 
 class Items:
@@ -36,6 +37,18 @@ class Items:
 
     def _open(self, config: pytest.Config) -> None:
         option = config.option
+        backend = DEFAULT if option.sbp_backend is None else option.sbp_backend
+        modes = split_names(option.sbp_mode)
+        extras = Extras(suites=named_call_suites(option.sbp_case, option.sbp_suite))
+        self._session = session = Session(
+            backend,
+            option.sbp_device,
+            modes,
+            option.sbp_timeout,
+            option.sbp_share_gpus,
+            extras=extras,
+        )
+        config.add_cleanup(session.close)
         selection = Selection(
             option.sbp_case,
             option.sbp_cases,
@@ -44,16 +57,14 @@ class Items:
             option.sbp_tag,
             option.sbp_level,
             max_ranks=option.sbp_max_ranks,
+            session=session,
         )
-        backend = DEFAULT if option.sbp_backend is None else option.sbp_backend
-        modes = split_names(option.sbp_mode)
-        self._session = session = Session(
-            backend, option.sbp_device, modes, option.sbp_timeout, option.sbp_share_gpus
-        )
-        config.add_cleanup(session.ranks.close)
         cases = selection.cases()
         _, expectations = chosen_expectations(
-            option.sbp_expect, backend, lambda: session.backend.version
+            option.sbp_expect,
+            backend,
+            lambda: session.backend.version,
+            {case.suite for case in cases},
         )
         self._gate = Gate(expectations, session.backend)
         session.known_failures = self._gate

@@ -110,7 +110,9 @@ class Selection:
         if not named:
             return []
         if not self.session:
-            raise InputError(f"a backend lists the suite {named[0]}; use `sbpcheck run --backend`")
+            raise InputError(
+                f"a backend lists the suite {named[0]}; name it on the command line, with --backend"
+            )
         level, match = LEVELS[self._level], compile_globs([glob]).match
         found = (x for suite in named for x in listed_calls(self.session, suite, glob, level))
         return [case for case in found if match(case.id)]

@@ -22,6 +22,7 @@ from sbpcheck.backends.dtensor import call_script, setups
 from sbpcheck.backends.dtensor.binding import bind
 from sbpcheck.backends.dtensor.compiling import COMPILERS
 from sbpcheck.backends.dtensor.differentiation import Tracked, is_inexact
+from sbpcheck.backends.dtensor.jitter import Jitter
 from sbpcheck.backends.dtensor.observing import Observer
 from sbpcheck.backends.dtensor.refusals import reason_of_call
 from sbpcheck.backends.dtensor.translation import (
@@ -97,6 +98,10 @@ class TorchChecking(Backend[Any], Checking):
         return call_script.write(call, attempts, wholes, wanted)
 
     def on_one_device(self, call: Call, inputs: Inputs, wanted: Sequence[int]) -> Outcome:
+        with Jitter(inputs.jitter) if inputs.jitter else nullcontext():
+            return self._outcome(call, inputs, wanted)
+
+    def _outcome(self, call: Call, inputs: Inputs, wanted: Sequence[int]) -> Outcome:
         tracked = Tracked([self._plain(x) for x in inputs.values], wanted)
         with torch.enable_grad():
             results = _results(call.arguments.apply(call.reference, tracked.tensors))

@@ -103,6 +103,7 @@ _CALL_REFUSALS = [
     "got mixed torch.Tensor and DTensor",
     "require placement changes",
     "not supported with DTensor",
+    "Attempted to unbind along the sharded dimension",
     "in local_map has a mismatched placements",
     "`placements` must have the same length as `device_mesh.ndim`",
 ]

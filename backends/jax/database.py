@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +13,7 @@ from jax._src.internal_test_util import test_harnesses
 from sbpcheck.backends.checking import Call, Database
 from sbpcheck.backends.jax.binding import bind
 from sbpcheck.backends.jax.one_device import with_x64
+from sbpcheck.backends.protocol import UnsupportedError
 from sbpcheck.oracle.calls.signature import DATABASE, CallName, Signature
 from sbpcheck.oracle.errors import InputError
 
@@ -79,9 +80,19 @@ def _call(called: CallName, harness: Any) -> Call:
         form=f"harness={_form(harness)}",
         unsupported="" if arguments.tensors else reason,
     )
-    return Call(
-        signature, harness.dyn_fun, harness.dyn_fun, arguments, "jax", {"harness": harness.name}
-    )
+    function = _add_any(harness.dyn_fun) if harness.group_name == "add_any" else harness.dyn_fun
+    return Call(signature, function, harness.dyn_fun, arguments, "jax", {"harness": harness.name})
+
+
+def _add_any(add: Callable[..., Any]) -> Callable[..., Any]:
+    """This private op refuses by a bare assertion, which elsewhere is a sign of a fault."""
+
+    def checked(x: Any, y: Any) -> Any:
+        if jax.typeof(x) != jax.typeof(y):
+            raise UnsupportedError("add_any takes operands of the same sharding")
+        return add(x, y)
+
+    return checked
 
 
 def _in_32_bits(x: Any) -> Any:

@@ -25,10 +25,10 @@ from sbpcheck.oracle.judge.noise import Measurement
 from sbpcheck.oracle.judge.patterns import find_pattern
 from sbpcheck.oracle.judge.reference import Reference
 from sbpcheck.oracle.judge.verdict import Status, Verdict
-from sbpcheck.oracle.tensors.dtypes import Array, differs, kind_of, same, widen
+from sbpcheck.oracle.tensors.dtypes import Array, differs, kind_of, precision, same, widen
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
-from sbpcheck.oracle.tensors.sharding import reduced_groups, unequal_replicas
+from sbpcheck.oracle.tensors.sharding import combine, reduced_groups, unequal_replicas
 from sbpcheck.oracle.tensors.splits import regions, window
 from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
 
@@ -128,9 +128,20 @@ class TrialJudge:
             rejected = [mask & ~pick(is_open) for mask, pick in zip(unequal, picks, strict=True)]
             return Comparison("exact", exact, rejected, tells=False)
         compared = self._by_noise(key, exact, values, picks, self.trial.few_draws)
-        return (
-            compared if compared.passes else self._by_noise(key, exact, values, picks, self._many)
-        )
+        if not compared.passes:
+            compared = self._by_noise(key, exact, values, picks, self._many)
+        if compared.is_wrong and self._is_lost_in_summands(got, compared):
+            return replace(compared, rejected=[np.zeros((), bool)], tells=False)
+        return compared
+
+    def _is_lost_in_summands(self, got: Sharded, compared: Comparison) -> bool:
+        """Whether a tensor's summands are so large that rounding them explains its errors."""
+        if not got.type.known_layout.partial_axes():
+            return False
+        whole = combine(got, self.rule)
+        size = Reference.of_input(whole, got, self.rule).as_terms.size
+        room = compared.want.error + size * 2.0 ** (1 - precision(self.trial.narrowest))
+        return bool(np.all(np.abs(widen(whole) - compared.want.value) <= room))
 
     def _by_noise(
         self,

@@ -42,6 +42,7 @@ class Description:
 class Inputs:
     values: Sequence[Array]
     cotangents: Sequence[Array] = ()  # for each result that is a float or complex
+    jitter: int = 0  # Unless 0, a seed by which the backend may round its arithmetic otherwise.
 
 
 class OneDevice(Protocol):

@@ -62,7 +62,7 @@ class Trial:
         return self._run([self._moved(draw, (), "") for draw in range(FEW_DRAWS)])
 
     def many_draws(self, fed: Sequence[Sharded], rule: str) -> list[Outcome]:
-        """Summands move by their own size. In every other draw, each shard also moves as one."""
+        """With jitter. Summands move by their own size, and in every other draw a shard as one."""
         return self._run([self._moved(draw, fed, rule) for draw in range(MANY_DRAWS)])
 
     @property
@@ -85,7 +85,7 @@ class Trial:
             np.asarray(x * nudged(np.ones(x.shape), self._step, f"{key}/cotangent")).astype(x.dtype)
             for x in inputs.cotangents
         ]
-        return Inputs(values, cotangents)
+        return Inputs(values, cotangents, jitter=1 + draw if fed else 0)
 
     def _run(self, each: Sequence[Inputs]) -> list[Outcome]:
         """Values at the edge of the domain must not cross it, if the call checks that."""

@@ -121,6 +121,11 @@ class CallCase(Case):
                 raise InputError(f"out does not fit the reference's result: {error}") from None
             regions(claimed, rule)
 
+    @property
+    def timeout_factor(self) -> int:
+        """A framework may take ten seconds to plan one op of five tensors."""
+        return 4 if self.suite == DATABASE else 1
+
     def execute(self, rank: Rank) -> NativeRecords:
         wanted, *cotangents = rank.shared
         positions = wanted.tolist() if self.grad else []

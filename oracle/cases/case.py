@@ -31,7 +31,6 @@ class Case(Footprint):
     __slots__ = ()
     data: str  # the name of its recipe
     seed: int
-    timeout_factor: ClassVar[int] = 1  # how many default timeouts it may take
     # Errors and hangs are everyday events in such code, and must hide nothing that came before.
     runs_unknown_code: ClassVar[bool] = False
 
@@ -118,6 +117,11 @@ class Case(Footprint):
     @abstractmethod
     def execute(self, rank: Rank) -> NativeRecords:
         """Run it, in each process of the backend."""
+
+    @property
+    def timeout_factor(self) -> int:
+        """How many default timeouts it may take."""
+        return 1
 
     def progress_note(self, records_read: int) -> str:
         """For an error's details: how far it had got."""

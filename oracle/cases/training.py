@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 from sbpcheck.oracle.cases.inputs import Labels, UniformFloats
 from sbpcheck.oracle.cases.rank import NativeRecords, Rank
@@ -26,7 +26,6 @@ _ONE, _SAMPLES = Uniform(0, centre=1), Uniform(1.5)
 @dataclass(frozen=True, kw_only=True)
 class TrainingCase(ScenarioCase):
     training: Training
-    timeout_factor: ClassVar[int] = 4  # It is many programs.
 
     @property
     def types(self) -> list[TensorType]:
@@ -91,6 +90,10 @@ class TrainingCase(ScenarioCase):
         if self.training.targets is None:
             return "targets; use it on a scenario with a cross-entropy"
         return ""
+
+    @property
+    def timeout_factor(self) -> int:
+        return 4  # It is many programs.
 
     def execute(self, rank: Rank) -> NativeRecords:
         """A record after each step, and one after an evaluation."""

@@ -61,9 +61,9 @@ def _signatures(backend: Checking, question: Enumerate) -> list[Signature]:
 def _outcome(
     backend: Checking, call: Call, packed: PackedInputs, wanted: list[int]
 ) -> PackedOutcome:
-    inputs = Inputs([x.unpack() for x in packed.values], [x.unpack() for x in packed.cotangents])
+    values, cotangents = ([x.unpack() for x in each] for each in (packed.values, packed.cotangents))
     try:
-        made = backend.on_one_device(call, inputs, wanted)
+        made = backend.on_one_device(call, Inputs(values, cotangents, packed.jitter), wanted)
     except Exception as error:
         raised = Raised(summary(error), location(error), backend.lacks_derivative(error))
         return PackedOutcome({}, raised)

@@ -242,6 +242,7 @@ class Described(Message):
 class PackedInputs(msgspec.Struct, array_like=True):
     values: list[PackedArray]
     cotangents: list[PackedArray]
+    jitter: int
 
 
 class Evaluate(Message):

@@ -104,7 +104,9 @@ class _Remote:
         self, each: Sequence[Inputs], wanted: Sequence[int] = ()
     ) -> list[Outcome | one_device.Raised]:
         packed = [
-            PackedInputs([*map(PackedArray.of, x.values)], [*map(PackedArray.of, x.cotangents)])
+            PackedInputs(
+                [*map(PackedArray.of, x.values)], [*map(PackedArray.of, x.cotangents)], x.jitter
+            )
             for x in each
         ]
         question = Evaluate(self.called, packed, list(wanted))

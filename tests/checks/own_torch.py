@@ -67,6 +67,12 @@ def sum_that_cannot_change(dtype):
 
 
 @right
+def gradient_whose_terms_cancel(dtype):
+    """For one element it is exactly 0 on one device, whatever the input."""
+    return lambda x: x / (x * x).sum().sqrt(), [normal(dtype, 1)], {"meshes": ["3"]}
+
+
+@right
 def targets_of_two_signs(dtype):
     """The loss compares them with 1 and -1, so they must arrive exactly."""
     targets = torch.tensor([1, -1, -1, 1, 1, -1], dtype=dtype)

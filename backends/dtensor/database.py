@@ -31,6 +31,7 @@ _NOT_JUDGED = {
         "as_strided_copy as_strided_scatter"
     ),
 }
+_FORWARD_ONLY = ("_batch_norm_with_update",)  # DTensor takes minutes to plan one backward pass.
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,9 @@ def _call(entry: _Entry, number: int, sample: Any) -> Call:
     signature = Signature(
         CallName(DATABASE, entry.name, number),
         arguments.parameters(entry.function),
-        grad=entry.info.supports_autograd and not entry.in_place,
+        grad=entry.info.supports_autograd
+        and not entry.in_place
+        and entry.name not in _FORWARD_ONLY,
         form=arguments.form,
     )
     found_by = {"entry": (entry.listed_in, entry.info.full_name, entry.attribute)}

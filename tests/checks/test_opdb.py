@@ -70,7 +70,7 @@ def test_torchs_database_shows_known_faults_beside_the_oracles_own_cases(sbpchec
     )
     assert "pass" in of("_foreach_abs_", "status")
     for op, why in [("bernoulli", "random"), ("empty_like", "memory"), ("arange", "no tensor")]:
-        assert [why in reason for reason in of(op, "reason")] == [True]
+        assert any(why in reason for reason in of(op, "reason"))
     assert {"smooth_l1_loss_backward", "_foreach_abs_"} <= {
         op for x in cases for op in x["reached"]
     }

@@ -65,7 +65,7 @@ def test_ids_in_the_docs_are_canonical():
     text = "\n".join(PAGES.values())
     names = [
         n
-        for n in re.findall(rf"\b(?:{'|'.join(OPS)})/\d[^\s`'\"]*", text)
+        for n in re.findall(rf"\b(?:(?:opdb|user)/[\w.]+|{'|'.join(OPS)})/\d[^\s`'\"]*", text)
         if "*" not in n and "?" not in n and ":" in n
     ]
     assert len(names) > 5

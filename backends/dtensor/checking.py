@@ -190,9 +190,8 @@ class TorchChecking(Backend[Any], Checking):
         pairs, mesh = [], layouts.mesh
         for (n, y), whole in zip(inexact, cotangents, strict=True):
             sharded = isinstance(y, DTensor)
-            layout = (
-                layouts.claimed(n) if layouts.out else self.read(y).type.layout if sharded else None
-            )
+            own = self.read(y).type.layout if sharded else None
+            layout = layouts.claimed(n) if layouts.out else own
             layout = layout.reduced() if layout and y.ndim == whole.ndim else Layout.broadcast(mesh)
             spec = TensorType(whole.dtype, whole.shape, mesh, layout)
             region = regions(spec, self.split_rule)[self.world.ranks[0]]

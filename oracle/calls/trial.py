@@ -75,6 +75,8 @@ class Trial:
         for n in self._movable:
             x = widen(values[n])
             size = Reference.of_input(values[n], fed[n], rule).as_terms.size if fed else np.abs(x)
+            if fed and not x.any():  # Zeros are where kinks are, whose gradient is not unique.
+                size = np.maximum(size, 1)
             shift = nudged(np.zeros(x.shape), np.nan_to_num(size, posinf=0), f"{key}/{n}")
             # As if a rank rounded the sum of its shard, which may be far larger than the whole sum.
             for region in set(regions(fed[n].type, rule).values()) if fed and draw % 2 else ():

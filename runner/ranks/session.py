@@ -91,6 +91,12 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def cancel(self) -> None:
+        """As `Supervisor.cancel`, also for a call that is running on one device."""
+        self.ranks.cancel()
+        if self._baselines:
+            self._baselines.alone.cancel()
+
     def close(self) -> None:
         with ExitStack() as closing:
             closing.callback(self.ranks.close)

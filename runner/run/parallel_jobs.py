@@ -57,7 +57,7 @@ def run_side_by_side(
         if running:
             cancelled.set()
             for session in sessions:
-                session.ranks.cancel()
+                session.cancel()
         for thread in threads:
             if thread.is_alive():
                 thread.join()

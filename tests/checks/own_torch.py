@@ -73,6 +73,16 @@ def gradient_whose_terms_cancel(dtype):
 
 
 @right
+def other_slope_at_a_kink(dtype):
+    """At 0, clamp has the gradient 1, and relu has 0."""
+    return (
+        lambda x: x.clamp(min=0),
+        [torch.zeros(4, dtype=dtype)],
+        on_two("S0", reference=torch.relu),
+    )
+
+
+@right
 def targets_of_two_signs(dtype):
     """The loss compares them with 1 and -1, so they must arrive exactly."""
     targets = torch.tensor([1, -1, -1, 1, 1, -1], dtype=dtype)

@@ -109,7 +109,7 @@ def numbers_and_plain_tensors(dtype):
         return {
             "rows": x.shape[0],
             "scale": torch.ones(2),
-            "shifted": x + torch.arange(3),
+            "shifted": x + torch.arange(3, dtype=x.dtype),
             "no": None,
         }
 

@@ -197,8 +197,9 @@ def test_importing_sbpcheck_loads_no_framework_and_no_runner():
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_script_with_no_main_guard_leaves_no_rank_behind(stop, tmp_path):
     script = """
-        import os, pathlib, time, torch, sbpcheck
+        import os, pathlib, signal, time, torch, sbpcheck
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         (torch.randn(300, 300, requires_grad=True) @ torch.randn(300, 300)).sum().backward()
         store = torch.distributed.HashStore()
         torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)

@@ -36,15 +36,16 @@ def run_of(*statuses, complete=True):
 def test_format_1_opens_whole():
     stored = json.loads(SAMPLE.read_text())
     # The fields that came after this sample, as a reader fills them in.
-    stored["backend"] |= {"writes_scripts": False}
+    stored["backend"] |= {"writes_scripts": False, "imports": []}
     stored["plan"] |= {"sampled": {}, "retried": []}
-    stored |= {"expectations_digest": "", "code_digest": ""}
+    stored |= {"expectations_digest": "", "code_digest": "", "ops_with_rules": [], "notes": []}
     for group in stored["groups"]:
         group.update(repro="", script="", smallest="", conditions=[])
     for case in stored["cases"]:
         case.update(
             steps=0, cause="", excerpt=None, aspect="", location="", basis="", refused=False
         )
+        case.update(reached=[], where="")
     assert json.loads(encode_results(read_results(SAMPLE))) == stored
 
 
@@ -89,7 +90,7 @@ def test_an_unfinished_file_that_is_torn_anywhere_gives_its_whole_lines(tmp_path
     data = encode_results(run)
     for end in range(data.index(b"\n"), len(data)):
         path.write_bytes(data[:end])
-        assert read_results(path).cases == run.cases[: data[:end].count(b'"refused":false}')]
+        assert read_results(path).cases == run.cases[: data[:end].count(b'"where":""}')]
 
 
 def test_diff():

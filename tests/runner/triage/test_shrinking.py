@@ -64,7 +64,7 @@ def test_simpler_cases_are_legal_and_lighter(name):
     [
         ("EmptyShard", ["a shard is empty"]),
         ("Nonsquare", ["the mesh is not square"]),
-        ("Uneven", ["does not divide"]),
+        ("Uneven", ["shards are uneven"]),
         ("TwoCauses", ["a shard is empty", "the mesh is not square"]),
     ],
 )

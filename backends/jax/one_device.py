@@ -33,12 +33,13 @@ class Reference:
         self._call, self._x64 = call, bool(call.settings.get("x64"))
         axes = max([2, *(Mesh.parse(mesh).ndim for mesh in call.signature.meshes)])
         alone, names = Mesh.parse([1] * axes), AXIS_NAMES.__getitem__
-        meshes: list[Callable[[], AbstractContextManager[object]]] = [
+        scopes: list[Callable[[], AbstractContextManager[object]]] = [nullcontext]
+        scopes += [
             partial(Meshes([device], explicit, names).entered, alone) for explicit in (False, True)
         ]
         self._scope: Callable[[], AbstractContextManager[object]] = nullcontext
         self._run: Callable[..., Any] = partial(differentiate, self._forward)
-        for scope in [self._scope, *meshes]:
+        for scope in scopes:
             self._scope = scope
             with suppress(Exception):
                 self.traced()

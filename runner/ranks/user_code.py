@@ -17,6 +17,8 @@ from sbpcheck.ranks.messages import Define
 
 # In the environment, as that also reaches the ranks that a launcher starts.
 _IMPORTS, _DATABASE = "_SBPCHECK_IMPORTS", "_SBPCHECK_DATABASE"
+# A framework may choose among plans of equal cost in the order of a set, and so of string hashes.
+_FIXED_HASHES = {"PYTHONHASHSEED": "18"}
 DEFINED: list[Define] = []  # what the runner has sent to this host
 
 
@@ -37,7 +39,9 @@ class Extras:
                 )
 
     def environment(self) -> dict[str, str]:
-        return {_IMPORTS: " ".join(self.imports), _DATABASE: "1" * (DATABASE in self.suites)}
+        database = DATABASE in self.suites
+        own = {_IMPORTS: " ".join(self.imports), _DATABASE: "1" * database}
+        return own | _FIXED_HASHES if database else own
 
 
 NO_EXTRAS = Extras()

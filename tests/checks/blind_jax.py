@@ -7,21 +7,12 @@ Each builder takes a dtype and returns `(fn, args, options)`.
 import jax
 import jax.numpy as jnp
 import numpy as np
+from builders import Builders
 from jax import lax
 from jax.sharding import PartitionSpec as P
 
-RIGHT = {}
-FAULTY = {}
-
-
-def right(builder):
-    RIGHT[builder.__name__] = builder
-    return builder
-
-
-def faulty(builder):
-    FAULTY[builder.__name__] = builder
-    return builder
+RIGHT, FAULTY = Builders(), Builders()
+right, faulty = RIGHT.add, FAULTY.add
 
 
 def normal(seed, shape, dtype, mean=0.0, std=1.0):

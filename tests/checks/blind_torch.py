@@ -6,22 +6,13 @@ Each builder takes a dtype and returns `(fn, args, options)`.
 
 import torch
 import torch.distributed as dist
+from builders import Builders
 from torch.distributed.tensor import Partial, Replicate, Shard
 from torch.distributed.tensor.experimental import local_map, register_sharding
 from torch.nn import functional
 
-RIGHT = {}
-FAULTY = {}
-
-
-def right(builder):
-    RIGHT[builder.__name__] = builder
-    return builder
-
-
-def faulty(builder):
-    FAULTY[builder.__name__] = builder
-    return builder
+RIGHT, FAULTY = Builders(), Builders()
+right, faulty = RIGHT.add, FAULTY.add
 
 
 def normal(seed, shape, dtype, mean=0.0, std=1.0):

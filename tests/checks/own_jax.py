@@ -3,27 +3,15 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from builders import Builders, on_two
 from jax.sharding import PartitionSpec
 
-RIGHT, FAULTY = {}, {}
-
-
-def right(builder):
-    RIGHT[builder.__name__] = builder
-    return builder
-
-
-def faulty(builder):
-    FAULTY[builder.__name__] = builder
-    return builder
+RIGHT, FAULTY = Builders(), Builders()
+right, faulty = RIGHT.add, FAULTY.add
 
 
 def normal(dtype, *shape):
     return jnp.asarray(np.random.RandomState(sum(shape)).randn(*shape), dtype)
-
-
-def on_two(*layouts, **options):
-    return {"meshes": ["2"], "layouts": list(layouts), **options}
 
 
 @right

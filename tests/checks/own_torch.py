@@ -4,30 +4,18 @@ from functools import partial
 
 import torch
 import torch.distributed as dist
+from builders import Builders, on_two
 from torch.distributed.tensor import Partial, Replicate, Shard
 from torch.distributed.tensor.experimental import local_map, register_sharding
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-RIGHT, FAULTY = {}, {}
-
-
-def right(builder):
-    RIGHT[builder.__name__] = builder
-    return builder
-
-
-def faulty(builder):
-    FAULTY[builder.__name__] = builder
-    return builder
+RIGHT, FAULTY = Builders(), Builders()
+right, faulty = RIGHT.add, FAULTY.add
 
 
 def normal(dtype, *shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).to(dtype)
-
-
-def on_two(*layouts, **options):
-    return {"meshes": ["2"], "layouts": list(layouts), **options}
 
 
 class Summed(torch.autograd.Function):

@@ -29,6 +29,11 @@ def fault(case, ranks=(0, 1), seconds=60):
 # Wrong results.
 
 
+@fault("user/shifted/2/bf16:3:P/i64:3:B")
+def integers_promote_a_partial(put):
+    return str((put(ones(2, 3, dtype=torch.bfloat16), P) + put(torch.arange(3), B)).dtype)
+
+
 @fault("user/doubled/2/f32:3:S0")
 def local_map_uneven(put):
     doubled = local_map(lambda x: 2 * x, out_placements=[S0])

@@ -11,6 +11,7 @@ from sbpcheck.suites import (
     cast,
     cast_states,
     chain,
+    checkpoint,
     collective,
     data,
     gather,
@@ -37,6 +38,7 @@ _BY_HAND = {
     "train": train.MATRICES,
     "data": data.MATRICES,
     "collective": collective.MATRICES,
+    "checkpoint": checkpoint.MATRICES,
 }
 SUITES = {
     suite: [*matrices.of_suite(suite), *own, *wide.of_suite(suite), *reported.of_suite(suite)]

@@ -26,6 +26,10 @@ class Call:
     # For the adapter: a user's `Checking.settings`, or what a script finds a sample by.
     settings: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def functions(self) -> list[Callable[..., Any]]:
+        return [self.function, self.reference]
+
 
 @dataclass(frozen=True)
 class Attempt:

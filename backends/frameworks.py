@@ -10,6 +10,7 @@ _FRAMEWORKS = {
     "jax": ("jax", "Array", "jax.tree_util"),
 }
 CALL_BACKENDS = [backend for backend, _, _ in _FRAMEWORKS.values()]
+MODEL_BACKEND = "dtensor"
 NO_TENSOR = "args has no torch tensor and no JAX array; give example tensors after fn"
 
 

@@ -109,9 +109,9 @@ def shipped_expectations(name: str, version: str = "") -> Path | None:
     return own if own.exists() else EXPECTATIONS / f"{name}.toml"
 
 
-def database_expectations(name: str, version: str) -> Path | None:
-    """Those of the suite `opdb`, whose ids hold for one release of a framework."""
-    path = EXPECTATIONS / "opdb" / f"{name.strip().lower()}-{_release(version)}.toml"
+def suite_expectations(suite: str, name: str, version: str) -> Path | None:
+    """Those of a suite that a backend brings, which hold for one release of its framework."""
+    path = EXPECTATIONS / suite / f"{name.strip().lower()}-{_release(version)}.toml"
     return path if path.exists() else None
 
 

@@ -7,24 +7,23 @@ import sysconfig
 from collections.abc import Sequence
 from importlib.machinery import PathFinder
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 from sbpcheck.backends.checking import Call, Checking
-from sbpcheck.oracle.calls.signature import DATABASE, CallName
+from sbpcheck.backends.frameworks import MODEL_BACKEND
+from sbpcheck.backends.models import ModelCall, ModelChecking
+from sbpcheck.oracle.calls.signature import DATABASE, LIBRARY, CallName
 from sbpcheck.oracle.errors import InputError
 
-REGISTERED: dict[str, Call] = {}
+C = TypeVar("C", Call, ModelCall)
+UserCall: TypeAlias = Call | ModelCall
+REGISTERED: dict[str, UserCall] = {}
 
 
 def find_call(backend: Checking, called: CallName) -> Call:
     """Raises `InputError` if there is none. It imports nothing that the name names."""
     if called.suite != DATABASE:
-        if (call := REGISTERED.get(called.name)) and call.framework == backend.framework:
-            return call
-        raise InputError(
-            f"no check of {backend.framework} is registered as {called.name!r}; "
-            "give --import with the module that registers it"
-        )
+        return _registered(backend, called.name, Call, "check")
     database = backend.database()
     if called.name not in database.names():
         raise InputError(f"{backend.framework}'s op database has no {called.name!r}; list its ids")
@@ -34,7 +33,31 @@ def find_call(backend: Checking, called: CallName) -> Call:
     return samples[called.sample]
 
 
-def pack(backend: Checking, call: Call) -> bytes:
+def find_model(backend: Checking, called: CallName) -> ModelCall:
+    """As `find_call`."""
+    if called.suite != LIBRARY:
+        return _registered(backend, called.name, ModelCall, "model or checkpoint")
+    if called.name not in library_of(backend).library_types():
+        raise InputError(f"{LIBRARY} has no type {called.name!r} with a plan; list its ids")
+    return library_of(backend).library_model(called.name)
+
+
+def library_of(backend: Checking) -> ModelChecking:
+    if not isinstance(backend, ModelChecking):
+        raise InputError(f"the suite {LIBRARY} has torch models; give --backend {MODEL_BACKEND}")
+    return backend
+
+
+def _registered(backend: Checking, name: str, kind: type[C], noun: str) -> C:
+    if isinstance(call := REGISTERED.get(name), kind) and call.framework == backend.framework:
+        return call
+    raise InputError(
+        f"no {noun} of {backend.framework} is registered as {name!r}; "
+        "give --import with the module that registers it"
+    )
+
+
+def pack(backend: Checking, call: UserCall) -> bytes:
     """For the runner's own child processes, where they cannot be forks of this one."""
     import cloudpickle  # Only this path needs it.
 
@@ -43,7 +66,7 @@ def pack(backend: Checking, call: Call) -> bytes:
             own = backend.reduce_for_pickle(value)
             return super().reducer_override(value) if own is NotImplemented else own
 
-    homes = {sys.modules.get(getattr(f, "__module__", "")) for f in (call.function, call.reference)}
+    homes = {sys.modules.get(getattr(f, "__module__", "")) for f in call.functions}
     own = [module for module in homes if module and not _is_installed(module)]
     by_value = [x for x in own if not (backend.must_import(x) and _is_importable(x))]
     for module in by_value:
@@ -63,7 +86,7 @@ def pack(backend: Checking, call: Call) -> bytes:
 def unpack(packed: bytes, path: Sequence[str]) -> None:
     """`path` is the caller's `sys.path`."""
     sys.path[:] = path
-    call: Call = pickle.loads(packed)
+    call: UserCall = pickle.loads(packed)
     REGISTERED[call.signature.call.name] = call
 
 

@@ -9,3 +9,6 @@ MAX_TIMED_ELEMENTS = 2**33  # 1 GB of f32, its result and two more like them, on
 MAX_PLANNED_ELEMENTS = 2**60  # A plan holds no data.
 MAX_CALL_ELEMENTS = 2**20  # of the examples of `check`, whose noise takes 32 runs that are all kept
 MAX_CALL_RANKS = 64
+MAX_MODEL_AXES = 4
+# A model's elements, times its steps, times four more than its ranks: one device's runs are kept too.
+MAX_MODEL_ELEMENTS = 2**30

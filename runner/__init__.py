@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from sbpcheck.api import Report, check, register
+    from sbpcheck.api import Report, check, check_checkpoint, check_model, register
 
-__all__ = ["Report", "check", "register"]
+__all__ = ["Report", "check", "check_checkpoint", "check_model", "register"]
 
 
 def __getattr__(name: str) -> object:

@@ -1,4 +1,4 @@
-"""The cases of a call: which layouts its tensors get, on which meshes."""
+"""The cases of a call: which layouts its tensors get, and which meshes it or a model runs on."""
 
 import math
 from collections import defaultdict
@@ -7,8 +7,10 @@ from functools import cache
 from itertools import chain, combinations, product, zip_longest
 from typing import TypeAlias
 
-from sbpcheck.oracle.calls.signature import DATABASE, Signature
+from sbpcheck.oracle.calls.signature import DATABASE, LIBRARY, Signature
 from sbpcheck.oracle.cases.call import CallCase
+from sbpcheck.oracle.cases.case import Case
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.tensors.dtypes import from_numpy_name, kind_of
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
@@ -25,11 +27,17 @@ _DRAWN = {"2": 1, "3": 1}
 _DRAWN_FOR_THE_FIRST = {"2": 2, "3": 2, "2x2": 2}
 _DRAWN_AT_THE_FULL_LEVEL = {"2": 8, "3": 4, "2x2": 4}
 _SMALL = 2000  # elements
+_MODELS_FOR_ONE_IN_SMOKE = 16
 
 
-def cases_of(signatures: Sequence[Signature], level: Level, rule: str) -> Iterator[CallCase]:
-    """`signatures` are all of one name: a user's check, or the samples of one op."""
-    if signatures[0].call.suite == DATABASE:
+def cases_of(signatures: Sequence[Signature], level: Level, rule: str) -> Iterator[Case]:
+    """`signatures` are all of one name: a user's check, a model, or the samples of one op."""
+    if (called := signatures[0].call).suite == LIBRARY:
+        listed = level > Level.SMOKE or Draw(str(called)).one_in(_MODELS_FOR_ONE_IN_SMOKE)
+        return iter([parse_id(f"{called}/mesh=tp:2")] * listed)
+    if signatures[0].model:
+        return iter([parse_id(f"{called}/{signatures[0].model}")])
+    if called.suite == DATABASE:
         return iter(dict.fromkeys(_of_op(signatures, level, rule)))
     return _of_check(signatures[0], rule)
 

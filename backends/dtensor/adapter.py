@@ -19,6 +19,7 @@ from sbpcheck.backends.dtensor.checking import TorchChecking
 from sbpcheck.backends.dtensor.collectives import COLLECTIVES
 from sbpcheck.backends.dtensor.compiling import COMPILERS, Compiler, NeedsTensorsError, Pending
 from sbpcheck.backends.dtensor.devices import find_gpus, join
+from sbpcheck.backends.dtensor.models.adapter import TorchModels
 from sbpcheck.backends.dtensor.refusals import is_from_an_op, reason_of
 from sbpcheck.backends.dtensor.script import write
 from sbpcheck.backends.dtensor.steps import Ops, Steps, untraced
@@ -86,7 +87,7 @@ def _forget_plans() -> None:
     getattr(torch._C, "_clear_DTensor_sharding_propagator_cache", lambda: None)()  # not in 2.8
 
 
-class DTensorBackend(TorchChecking, Scripted):
+class DTensorBackend(TorchChecking, TorchModels, Scripted):
     name = "dtensor"
     split_rule = "chunk"
     process_per_rank = True

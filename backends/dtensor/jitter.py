@@ -13,14 +13,15 @@ _ROUNDING = {
 
 
 class Jitter(TorchDispatchMode):
-    """Moves each result by up to one unit in its last place.
+    """Moves each result by up to one unit in its last place, or by a larger share `amount`.
 
     Moving the inputs does not show the noise of terms that cancel whatever the inputs are.
     """
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, amount: float = 0.0) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._generator = torch.Generator().manual_seed(seed)
+        self._amount = amount
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
@@ -29,6 +30,7 @@ class Jitter(TorchDispatchMode):
         if op.overloadpacket not in _ROUNDING or not made.is_floating_point():
             return made
         drawn = torch.rand(made.shape, generator=self._generator, dtype=torch.float64)
-        moved = made * (1 + (2 * drawn - 1) * torch.finfo(made.dtype).eps).to(made.device)
+        amount = max(self._amount, torch.finfo(made.dtype).eps)
+        moved = made * (1 + (2 * drawn - 1) * amount).to(made.device)
         # Whole numbers are counts and masks, which are exact in any order.
         return made.copy_(torch.where(made == made.round(), made, moved))

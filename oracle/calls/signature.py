@@ -4,9 +4,9 @@ from msgspec import Struct
 
 from sbpcheck.oracle.tensors.tensor import Shape
 
-# The suites that a backend brings: its framework's op database, and users' own checks.
-DATABASE, USER = "opdb", "user"
-CALL_SUITES = (DATABASE, USER)
+# The suites that a backend brings: an op database, a library's models, and users' checks.
+DATABASE, LIBRARY, USER = "opdb", "transformers", "user"
+CALL_SUITES = (DATABASE, LIBRARY, USER)
 AXIS_NAMES = "xyzuvwst"  # of the mesh that a call runs on
 
 
@@ -37,6 +37,7 @@ class Signature(Struct, frozen=True):
     modes: tuple[str, ...] = ()  # the only ones that it runs in, if any
     form: str = ""  # the same for samples of an op that differ only in their sizes
     unsupported: str = ""  # why it cannot be checked
+    model: str = ""  # for a user's model or checkpoint, the part of its id that names the meshes
 
 
 def split_head(name: str) -> tuple[str, str]:

@@ -2,8 +2,10 @@
 
 import re
 
-from sbpcheck.oracle.calls.signature import DATABASE, CallName
+from sbpcheck.oracle.calls.signature import DATABASE, LIBRARY, USER, CallName
 from sbpcheck.oracle.cases.call import CallCase
+from sbpcheck.oracle.cases.case import Case
+from sbpcheck.oracle.cases.model import parse_model
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.ops.arguments import parse_integer
 from sbpcheck.oracle.tensors.dtypes import DType, from_numpy_name, parse_dtype
@@ -16,11 +18,13 @@ _FORM = "write it like opdb/NAME/2/f32:4x6:S0/sample=0, or take one from `sbpche
 _UNSIGNED = ("uint16", "uint32", "uint64")  # which the oracle's own ops do not take
 
 
-def parse_call(text: str) -> tuple[CallCase, dict[str, str]]:
+def parse_call(text: str) -> tuple[Case, dict[str, str]]:
     """The case, and its `data=` and `seed=`. The name keeps its letter case: `t` is not `T`."""
     suite, name, grid, *parts = [*(part.strip() for part in text.split("/")), "", ""]
     if not (NAME.fullmatch(name) and grid):
         raise InputError(f"a name and a mesh must follow {suite}/; {_FORM}")
+    if suite.lower() == LIBRARY or (suite.lower() == USER and "=" in grid):
+        return _parse_model(CallName(suite.lower(), name), [grid, *filter(None, parts)])
     mesh, inputs, out, given = whole_mesh(grid), list[TensorType](), list[Layout](), {}
     for part in filter(None, parts):
         key, equals, value = (piece.strip() for piece in part.partition("="))
@@ -39,6 +43,15 @@ def parse_call(text: str) -> tuple[CallCase, dict[str, str]]:
         raise InputError(f"backward={backward[:40]} is unknown; use 0 or 1")
     called = CallName(suite.lower(), name, sample)
     return CallCase(called, mesh, tuple(inputs), backward == "1", tuple(out)), given
+
+
+def _parse_model(called: CallName, parts: list[str]) -> tuple[Case, dict[str, str]]:
+    pairs = [part.partition("=") for part in parts]
+    given = {key.strip().lower(): value.strip() for key, _, value in pairs}
+    if len(given) < len(parts):
+        raise InputError("a part is given twice; keep one")
+    settings = {key: given.pop(key) for key in ("data", "seed") if key in given}
+    return parse_model(called, given), settings
 
 
 def whole_mesh(text: MeshLike) -> Mesh:

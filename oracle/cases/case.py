@@ -17,6 +17,7 @@ from sbpcheck.oracle.judge.claims import Record
 from sbpcheck.oracle.judge.faults import verdict_of
 from sbpcheck.oracle.judge.feed import Feed
 from sbpcheck.oracle.judge.verdict import Verdict
+from sbpcheck.oracle.models.tasks import Worlds
 from sbpcheck.oracle.plans.plan import Plan
 from sbpcheck.oracle.programs.graph import Graph
 from sbpcheck.oracle.tensors.footprint import Footprint
@@ -33,6 +34,8 @@ class Case(Footprint):
     seed: int
     # Errors and hangs are everyday events in such code, and must hide nothing that came before.
     runs_unknown_code: ClassVar[bool] = False
+    # It gets its verdict from `conduct`, and not from one `execute` and `judge`.
+    conducts_itself: ClassVar[bool] = False
 
     # What it is.
 
@@ -117,6 +120,10 @@ class Case(Footprint):
     @abstractmethod
     def execute(self, rank: Rank) -> NativeRecords:
         """Run it, in each process of the backend."""
+
+    def conduct(self, worlds_of: Callable[[CallName], Worlds]) -> Verdict:
+        """Make as many runs as it needs. `StoppedError` carries a verdict too."""
+        raise TypeError(f"{self.id} is run by `execute`")
 
     @property
     def timeout_factor(self) -> int:

@@ -33,6 +33,7 @@ class Measurement:
     # How far each of some right results lies from that. Where it is infinite, any value is right.
     deviations: tuple[Array, ...]
     own: Array | None = None  # the same, of a result that was computed in the tensor's own dtype
+    drawn_scale_noise: float = 0.0  # for when `deviations` has just a summary of the draws
 
     @staticmethod
     def of(
@@ -44,7 +45,8 @@ class Measurement:
 
     def shard(self, pick: Callable[[Array], Array]) -> "Measurement":
         own = None if self.own is None else pick(self.own)
-        return Measurement(pick(self.right), self.dtype, tuple(map(pick, self.deviations)), own)
+        deviations = tuple(map(pick, self.deviations))
+        return Measurement(pick(self.right), self.dtype, deviations, own, self.drawn_scale_noise)
 
     @cached_property
     def noise(self) -> Array:
@@ -71,7 +73,7 @@ class Measurement:
         errors = np.abs(self._in_noise(_minus(got, self.right)))
         with np.errstate(all="ignore"):
             mean = 2 * np.sqrt(np.mean(errors**2)) if errors.size >= _MANY else 0
-            scale = np.nan_to_num(abs(self.scale(got) - 1) / self._scale_noise)
+            scale = np.nan_to_num(abs(self.scale(got) - 1) / self.noise_of_scale)
         return {"element": errors.max(initial=0), "mean": float(mean), "scale": float(scale)}
 
     def rejects(self, got: Array) -> Array:
@@ -88,7 +90,7 @@ class Measurement:
 
     @property
     def is_clearly_not_zero(self) -> bool:
-        return not self._scale_noise >= _CLEARLY_NOT_ZERO
+        return not self.noise_of_scale >= _CLEARLY_NOT_ZERO
 
     def scale(self, got: Array) -> float:
         """The multiple of the right values that fits `got` best."""
@@ -107,13 +109,13 @@ class Measurement:
             return float(self._weights @ self._in_noise(error) / (self._weights @ self._weights))
 
     @cached_property
-    def _scale_noise(self) -> float:
+    def noise_of_scale(self) -> float:
         """No less than if the elements' errors were independent."""
         if not (length := float(np.linalg.norm(self._weights))):
             return np.inf
         measured = float(_spread([np.array(self._scale_error(each)) for each in self.deviations]))
         own = 0 if self.own is None else abs(self._scale_error(self.own))
-        return max(measured, own, 1 / length, _LEAST_SCALE_NOISE)
+        return max(measured, self.drawn_scale_noise, own, 1 / length, _LEAST_SCALE_NOISE)
 
 
 def nudged(x: Array, amount: Array | float, key: str) -> Array:

@@ -49,3 +49,4 @@ class Verdict:
     # That of the check that failed, or the weakest of all. None if there was no result to judge.
     basis: Basis | None = None
     refused: bool = False  # It passes by raising, as its call is illegal.
+    where: str = ""  # in a model, the first module or parameter that is wrong

@@ -1,7 +1,8 @@
 """The Python API for checking users' own code. `sbpcheck` exports all of it."""
 
 from sbpcheck.api.functions import check
+from sbpcheck.api.models import check_checkpoint, check_model
 from sbpcheck.api.registration import register
 from sbpcheck.api.report import Report
 
-__all__ = ["Report", "check", "register"]
+__all__ = ["Report", "check", "check_checkpoint", "check_model", "register"]

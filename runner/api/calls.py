@@ -46,11 +46,11 @@ def make_call(
         raise InputError("out is for local=True, as other results claim their own layouts; drop it")
 
     own = backend_for((tuple(args), dict(kwargs or {})))
-    with _blaming("backend"):
+    with blaming("backend"):
         adapter = load(option := backend or own)
         if not isinstance(adapter, Checking) or backend_of_framework(adapter.framework) != own:
             raise InputError(f"{option} cannot run these examples; use {own}")
-    with _blaming("mode"):
+    with blaming("mode"):
         modes = (find_mode(mode, adapter.name, adapter.modes),) if mode else ()
     arguments = adapter.bind(args, kwargs or {})
     tensors = arguments.parameters(fn if reference is None else reference)
@@ -62,13 +62,13 @@ def make_call(
             "give smaller examples"
         )
 
-    with _blaming("meshes"):
+    with blaming("meshes"):
         grids = _meshes(meshes)
-    with _blaming("layouts"):
+    with blaming("layouts"):
         combinations = () if layouts is None else _combinations(layouts, tensors, grids)
-    with _blaming("out"):
+    with blaming("out"):
         claimed = () if out is None else _claimed(out, combinations)
-    called = CallName(USER, _name(name, fn))
+    called = call_name(name, fn)
     signature = Signature(
         called, tensors, grad, tuple(map(str, grids)), combinations, claimed, modes
     )
@@ -86,21 +86,21 @@ def check_type(argument: str, value: object, kind: Any, wanted: str) -> None:
 
 
 @contextmanager
-def _blaming(argument: str) -> Iterator[None]:
+def blaming(argument: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
         raise InputError(f"{argument}: {error}") from None
 
 
-def _name(name: str | None, fn: Callable[..., Any]) -> str:
+def call_name(name: str | None, fn: Callable[..., Any]) -> CallName:
     if name is None:
         inner = getattr(fn, "func", fn)  # of a partial
         own = str(getattr(inner, "__name__", getattr(inner, "_name", type(inner).__name__)))
-        return re.sub(r"[^\w.-]+", "_", own).strip("_")[:100] or "fn"
+        name = re.sub(r"[^\w.-]+", "_", own).strip("_")[:100] or "fn"
     if not NAME.fullmatch(name):
         raise InputError(f"name is {name[:120]!r}; use up to 100 letters, digits and . _ -")
-    return name
+    return CallName(USER, name)
 
 
 def _listed(given: object, example: str) -> list[Any]:
@@ -137,7 +137,7 @@ def _combinations(
                 "axes; add one to meshes"
             )
         for layout, x in zip(parsed, tensors, strict=True):
-            with _blaming(x.label):
+            with blaming(x.label):
                 layout.check(mesh, len(x.shape), from_numpy_name(x.dtype))
         combinations.append(tuple(map(str, parsed)))
     return tuple(dict.fromkeys(combinations))

@@ -54,7 +54,4 @@ def check(
     option, adapter, call = make_call(
         fn, args, kwargs, meshes, layouts, grad, reference, local, out, backend, mode, name
     )
-    report = Report(run_call(option, adapter, call, device, timeout))
-    if raise_exception and not report.ok:
-        raise report.as_error()
-    return report
+    return Report(run_call(option, adapter, call, device, timeout)).checked(raise_exception)

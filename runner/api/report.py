@@ -44,10 +44,14 @@ class Report:
             written.begin(self._run)
             written.finish(self._run)
 
-    def as_error(self) -> AssertionError:
-        error = AssertionError(self)
-        vars(error)["report"] = self
-        return error
+    def checked(self, raise_exception: bool) -> "Report":
+        """Internal."""
+        __tracebackhide__ = True  # for pytest
+        if raise_exception and not self.ok:
+            error = AssertionError(self)
+            vars(error)["report"] = self
+            raise error
+        return self
 
     def __bool__(self) -> bool:
         return self.ok

@@ -9,7 +9,10 @@ from contextlib import contextmanager, suppress
 
 from sbpcheck.api.calls import check_type
 from sbpcheck.backends.checking import Call, Checking
-from sbpcheck.backends.user_calls import REGISTERED, pack
+from sbpcheck.backends.frameworks import MODEL_BACKEND
+from sbpcheck.backends.models import ModelCall
+from sbpcheck.backends.registry import load
+from sbpcheck.backends.user_calls import REGISTERED, UserCall, pack
 from sbpcheck.oracle.calls.one_device import NoBaselineError
 from sbpcheck.oracle.calls.signature import USER
 from sbpcheck.oracle.cases.case import Case
@@ -34,14 +37,8 @@ _KEPT: dict[tuple[int, str, str], Session] = {}
 def run_call(
     option: str, adapter: Checking, call: Call, device: str, timeout: float | None
 ) -> Results:
-    check_type("device", device, str, 'a string such as "cpu"')
-    check_type("timeout", timeout, int | float | None, "seconds")
-    forks = DeviceRequest.parse(device, False).kind == "cpu" and adapter.survives_fork()
-    with _ONE_AT_A_TIME, (_forked if forks else _kept)(option, adapter, call, device) as session:
-        session.configure(call.signature.modes, timeout)
-        cases = list(cases_of([call.signature], Level.STANDARD, session.backend.split_rule))
-        request = Request(cases, "", 0, (1, 1), None, None, None, shrink_seconds=None)
-        results = run_request([session], request, None)
+    with _session(option, adapter, call, device, timeout) as session:
+        results = _run(session, call)
         with suppress(NoBaselineError):
             results.notes += session.baselines.of(call.signature.call, 0).notes
     results.notes += _never_met(results.cases)
@@ -51,8 +48,39 @@ def run_call(
     return results
 
 
+def run_model(call: ModelCall, checker: str, device: str, timeout: float | None) -> Results:
+    adapter = load(MODEL_BACKEND)
+    assert isinstance(adapter, Checking)
+    with _session(MODEL_BACKEND, adapter, call, device, timeout) as session:
+        results = _run(session, call)
+    (result,) = results.cases
+    results.notes += result.details if result.status == Status.PASS else []
+    for group in results.groups:
+        group.command = ""
+    results.command = f"sbpcheck.{checker}({call.signature.call.name}, ...)"
+    return results
+
+
 @contextmanager
-def _forked(option: str, adapter: Checking, call: Call, device: str) -> Iterator[Session]:
+def _session(
+    option: str, adapter: Checking, call: UserCall, device: str, timeout: float | None
+) -> Iterator[Session]:
+    check_type("device", device, str, 'a string such as "cpu"')
+    check_type("timeout", timeout, int | float | None, "seconds")
+    forks = DeviceRequest.parse(device, False).kind == "cpu" and adapter.survives_fork()
+    with _ONE_AT_A_TIME, (_forked if forks else _kept)(option, adapter, call, device) as session:
+        session.configure(call.signature.modes, timeout)
+        yield session
+
+
+def _run(session: Session, call: UserCall) -> Results:
+    cases = list(cases_of([call.signature], Level.STANDARD, session.backend.split_rule))
+    request = Request(cases, "", 0, (1, 1), None, None, None, shrink_seconds=None)
+    return run_request([session], request, None)
+
+
+@contextmanager
+def _forked(option: str, adapter: Checking, call: UserCall, device: str) -> Iterator[Session]:
     """A fork costs next to nothing, and has all that the caller has registered until now."""
     before = dict(REGISTERED)
     REGISTERED[call.signature.call.name] = call
@@ -65,7 +93,7 @@ def _forked(option: str, adapter: Checking, call: Call, device: str) -> Iterator
 
 
 @contextmanager
-def _kept(option: str, adapter: Checking, call: Call, device: str) -> Iterator[Session]:
+def _kept(option: str, adapter: Checking, call: UserCall, device: str) -> Iterator[Session]:
     """The hosts stay for the next call. Their workers, which get the user's code, do not."""
     defined, key = Define(pack(adapter, call), list(sys.path)), (os.getpid(), option, device)
     session = _KEPT.pop(key, None) or Session(option, device, extras=Extras(suites=_SUITES))

@@ -11,11 +11,11 @@ import tomlkit
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from tomlkit.exceptions import TOMLKitError
 
-from sbpcheck.backends.registry import EXPECTATIONS, database_expectations, shipped_expectations
+from sbpcheck.backends.registry import EXPECTATIONS, shipped_expectations, suite_expectations
 from sbpcheck.gate.expectations import FORMAT, INDIRECT, NEVER_EXPECTED, Entry, Expectations
 from sbpcheck.gate.matching import RAISING, Patterns, layout_pattern
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.calls.signature import CALL_SUITES, DATABASE
+from sbpcheck.oracle.calls.signature import CALL_SUITES, USER
 from sbpcheck.oracle.cases.call_ids import NAME
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.cases.sample import Sample
@@ -43,10 +43,10 @@ def chosen_expectations(
         return _with_contents(None if option.strip().lower() == "none" else Path(option))
     if not shipped_expectations(backend):
         return None, None
-    # The op database has a file of its own, and nothing is expected of users' checks.
+    # Each suite that a backend brings has a file of its own, but for users' checks.
     apart = {
         suite: _with_contents(
-            database_expectations(backend, version()) if suite == DATABASE else None
+            None if suite == USER else suite_expectations(suite, backend, version())
         )
         for suite in CALL_SUITES
         if suite in suites

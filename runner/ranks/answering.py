@@ -1,14 +1,19 @@
-"""A worker's answers about calls, which it runs on one device."""
+"""A worker's answers about calls, which it runs on one device, and about models."""
 
+import time
 from fnmatch import fnmatchcase
 from typing import Any
 
 from sbpcheck.backends.checking import Call, Checking
-from sbpcheck.backends.user_calls import REGISTERED, find_call
+from sbpcheck.backends.frameworks import MODEL_BACKEND
+from sbpcheck.backends.models import ModelChecking, place_of
+from sbpcheck.backends.protocol import UnsupportedError
+from sbpcheck.backends.user_calls import REGISTERED, UserCall, find_call, find_model, library_of
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.calls.one_device import Inputs, Raised, Traits
-from sbpcheck.oracle.calls.signature import DATABASE, Signature
-from sbpcheck.ranks.exceptions import location, summary
+from sbpcheck.oracle.calls.signature import DATABASE, LIBRARY, CallName, Signature
+from sbpcheck.ranks import messages
+from sbpcheck.ranks.exceptions import first_line, further_lines, location, summary
 from sbpcheck.ranks.messages import (
     AnyMessage,
     Describe,
@@ -21,6 +26,8 @@ from sbpcheck.ranks.messages import (
     PackedArray,
     PackedInputs,
     PackedOutcome,
+    Perform,
+    Performed,
 )
 
 
@@ -41,15 +48,47 @@ def answer(backend: Any, question: Describe | Enumerate | Evaluate) -> AnyMessag
     return Described(call.signature, examples, traits)
 
 
-def lacks_package(error: ModuleNotFoundError) -> str:
+def perform(backend: Any, question: Perform) -> AnyMessage:
+    """A rank of several reports bad input as an error, as the others may be waiting for it."""
+    began = time.perf_counter()
+    try:
+        if not isinstance(backend, Checking) or not isinstance(backend, ModelChecking):
+            raise InputError(f"backend {backend.name} runs no models; use {MODEL_BACKEND}")
+        call = find_model(backend, question.called)
+    except InputError as error:
+        return NotLoaded(str(error), bad_input=True)
+    try:
+        return Performed(backend.perform(call, question.task))
+    except Exception as error:
+        if isinstance(error, InputError) and backend.world.size == 1:
+            return NotLoaded(str(error), bad_input=True)
+        raised = _raised_by_model(error)
+        raised.seconds = time.perf_counter() - began
+        return raised
+
+
+def _raised_by_model(error: Exception) -> messages.Raised:
+    function, module = place_of(error)
+    place = f", in {module or function}" * bool(function)
+    if isinstance(error, UnsupportedError | NotImplementedError):
+        return messages.Raised("refusal", (first_line(error) or summary(error)) + place)
+    reason, more = summary(error).rstrip(".") + place, further_lines(error)
+    return messages.Raised("error", reason, location(error), more=more, where=module)
+
+
+def lacks_package(error: ModuleNotFoundError, user: str = "the op database") -> str:
     package = "absl-py" if error.name == "absl" else error.name
-    return f"the op database needs {package}, which is not installed; pip install {package}"
+    return f"{user} needs {package}, which is not installed; pip install {package}"
 
 
 def _signatures(backend: Checking, question: Enumerate) -> list[Signature]:
     def matches(name: str) -> bool:
         return fnmatchcase(name.lower(), question.glob.lower())
 
+    if question.suite == LIBRARY:
+        names = filter(matches, library_of(backend).library_types())
+        return [Signature(CallName(LIBRARY, name)) for name in names]
+    calls: list[UserCall]
     if question.suite == DATABASE:
         database = backend.database()
         calls = [x for name in filter(matches, database.names()) for x in database.samples(name)]

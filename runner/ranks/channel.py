@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import msgspec
 
 from sbpcheck.oracle.limits import MAX_TIMED_ELEMENTS
-from sbpcheck.ranks.messages import AnyMessage
+from sbpcheck.ranks.messages import AnyMessage, PackedArray
 
 _LENGTH = struct.Struct("<Q")
 _CHUNK = 2**16
@@ -19,8 +19,10 @@ class Channel:
 
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
-        self._encoder = msgspec.msgpack.Encoder()
-        self._decoder: msgspec.msgpack.Decoder[AnyMessage] = msgspec.msgpack.Decoder(AnyMessage)
+        self._encoder = msgspec.msgpack.Encoder(enc_hook=PackedArray.of)
+        self._decoder: msgspec.msgpack.Decoder[AnyMessage] = msgspec.msgpack.Decoder(
+            AnyMessage, dec_hook=lambda _, packed: msgspec.convert(packed, PackedArray).unpack()
+        )
 
     def send(self, message: AnyMessage) -> None:
         frame = bytearray(_LENGTH.size)

@@ -6,6 +6,8 @@ from typing import Any
 
 from sbpcheck.backends import Backend
 
+_MESSAGE_LINES = 5
+
 
 def summary(error: BaseException) -> str:
     """An exception in one line."""
@@ -16,6 +18,11 @@ def summary(error: BaseException) -> str:
 def first_line(words: object) -> str:
     """The first line, cut short, and with nothing that UTF-8 cannot hold."""
     return str(words).strip().partition("\n")[0][:500].encode(errors="backslashreplace").decode()
+
+
+def further_lines(error: BaseException) -> list[str]:
+    """A few lines of its message after the first."""
+    return [first_line(line) for line in str(error).splitlines() if line.strip()][1:_MESSAGE_LINES]
 
 
 def location(error: BaseException) -> str:

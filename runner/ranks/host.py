@@ -22,7 +22,9 @@ from sbpcheck.backends import Backend, Conventions, UnsupportedError
 from sbpcheck.backends.checking import Checking
 from sbpcheck.backends.registry import CannotRunError, confine, load, prepare
 from sbpcheck.backends.scripting import Scripted
+from sbpcheck.backends.user_calls import library_of
 from sbpcheck.oracle import InputError
+from sbpcheck.oracle.calls.signature import DATABASE, LIBRARY
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.ranks.answering import lacks_package
 from sbpcheck.ranks.barrier import Barrier
@@ -44,7 +46,7 @@ from sbpcheck.ranks.messages import (
     Write,
     Written,
 )
-from sbpcheck.ranks.user_code import DEFINED, import_modules, wanted_modules, wants_database
+from sbpcheck.ranks.user_code import DEFINED, import_modules, wanted_modules, wanted_suites
 from sbpcheck.repro.script import reproduce
 
 
@@ -140,9 +142,14 @@ def _prepare_calls(backend: Checking, declared: Loaded) -> None:
     backend.after_fork()
     declared.call_modes = list(backend.call_modes)
     try:
-        declared.ops_with_rules = backend.load_database() if wants_database() else []
+        declared.ops_with_rules = backend.load_database() if DATABASE in wanted_suites() else []
     except ModuleNotFoundError as error:
         raise CannotRunError(lacks_package(error)) from None
+    try:
+        if LIBRARY in wanted_suites():
+            library_of(backend).library_types()
+    except ModuleNotFoundError as error:
+        raise CannotRunError(lacks_package(error, f"the suite {LIBRARY}")) from None
 
 
 def _keep_world(

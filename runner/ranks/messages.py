@@ -12,6 +12,7 @@ from sbpcheck.oracle.calls import one_device
 from sbpcheck.oracle.calls.signature import CallName, Signature
 from sbpcheck.oracle.cases.sample import Sample
 from sbpcheck.oracle.judge.conventions import Conventions
+from sbpcheck.oracle.models.tasks import Answer, Task
 from sbpcheck.oracle.tensors.dtypes import Array, from_numpy_name, numpy_name
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
@@ -207,6 +208,7 @@ class Raised(Message):
     seconds: float = 0.0
     reached: list[str] = []
     harmless: bool = False  # The worker goes on, and may stay if all others raised the same.
+    where: str = ""  # in a model, the module that raised
 
 
 class Define(Message):
@@ -262,6 +264,17 @@ class Evaluated(Message):
     outcomes: list[PackedOutcome]
 
 
+class Perform(Message):
+    """To every worker: do this with a model."""
+
+    called: CallName
+    task: Task
+
+
+class Performed(Message):
+    answer: Answer
+
+
 AnyMessage = (
     Loaded
     | NotLoaded
@@ -283,4 +296,6 @@ AnyMessage = (
     | Described
     | Evaluate
     | Evaluated
+    | Perform
+    | Performed
 )

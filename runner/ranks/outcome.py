@@ -123,7 +123,8 @@ def _about(
     first = raised[next(iter(ranks.values()))[0]]
     where = [f"at {first.location}"] if first.location else []
     details = (*first.more, *where, *rest[:3], *more)
-    return Verdict(status, headline, details, _pattern(first.reason), location=first.location)
+    symptom = _pattern(first.reason)
+    return Verdict(status, headline, details, symptom, location=first.location, where=first.where)
 
 
 def _pattern(message: str) -> str:

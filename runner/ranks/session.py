@@ -16,6 +16,7 @@ from sbpcheck.oracle.cases.case import Case
 from sbpcheck.oracle.cases.sample import Sample
 from sbpcheck.oracle.judge.feed import Feed
 from sbpcheck.oracle.judge.verdict import Status, Verdict, is_failure
+from sbpcheck.oracle.models.tasks import StoppedError
 from sbpcheck.oracle.tensors.dtypes import Array
 from sbpcheck.oracle.tensors.splits import IndivisibleError, regions
 from sbpcheck.ranks import outcome
@@ -26,6 +27,7 @@ from sbpcheck.ranks.one_device import Baselines
 from sbpcheck.ranks.supervisor import Supervisor
 from sbpcheck.ranks.time_limits import TimeLimits
 from sbpcheck.ranks.user_code import NO_EXTRAS, Extras
+from sbpcheck.ranks.worlds import ModelWorlds
 from sbpcheck.reports.results import BackendInfo, CaseResult
 
 _BATCH_CASES = 128
@@ -222,7 +224,9 @@ class Session:
     ) -> Iterator[_Checked]:
         """Judge trials of one world size. `meanwhile` is called whenever the ranks get work."""
         yield from ((t, t.feed, 0.0) for t in batch if isinstance(t.feed, Verdict))
-        waiting = deque((trial, trial.feed) for trial in batch if isinstance(trial.feed, Feed))
+        yield from (self._conduct(trial, mode) for trial in batch if trial.case.conducts_itself)
+        fed = (trial for trial in batch if not trial.case.conducts_itself)
+        waiting = deque((trial, trial.feed) for trial in fed if isinstance(trial.feed, Feed))
         refused: list[tuple[_Checked, Feed, Case]] = []
         while waiting:
             try:
@@ -272,6 +276,16 @@ class Session:
         for (trial, refusal, seconds), feed, prefix in refused:  # now that the ranks are idle
             yield trial, self._failure_before(prefix, mode, feed, refusal) or refusal, seconds
 
+    def _conduct(self, trial: _Trial, mode: str) -> _Checked:
+        began, alone = time.perf_counter(), self.baselines.alone
+        try:
+            verdict = trial.case.conduct(
+                lambda called: ModelWorlds(called, mode, alone, self.ranks, self._limits)
+            )
+        except StoppedError as error:
+            verdict = error.verdict
+        return trial, verdict, time.perf_counter() - began
+
     def _may_crash(self, trial: _Trial, mode: str) -> bool:
         tags = partial(trial.case.tags, self.backend.split_rule)
         return bool(self.known_failures and self.known_failures.may_crash(trial.name, mode, tags))
@@ -314,6 +328,7 @@ class Session:
             basis=verdict.basis or "",
             refused=verdict.refused,
             reached=trial.reached,
+            where=verdict.where,
         )
 
 

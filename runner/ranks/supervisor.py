@@ -3,6 +3,7 @@
 import contextlib
 import socket
 from functools import cached_property
+from pathlib import Path
 
 from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.ranks.devices import DeviceRequest, RankLocation, Slot, locate_ranks, rank_locations
@@ -70,6 +71,11 @@ class Supervisor:
         }
         hosts = len({slot.node for slot in slots})
         return Hardware(hosts, list(gpus.values()), self._device.shared, versions)
+
+    @property
+    def folder(self) -> Path:
+        """The host's own."""
+        return self._host.folder
 
     def pool_for(self, size: int, mode: str) -> Pool:
         """Idle ranks. Raises `CannotRunError` if there can be none."""

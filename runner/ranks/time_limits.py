@@ -12,6 +12,7 @@ DEFAULT_TIMEOUT = 30.0
 # A case that is expected to hang can raise no false alarm, and if mended is as quick as others.
 _EXPECTED_HANG_SECONDS = 3.0
 _LATEST_CASES = 128
+_ELEMENTS_IN_A_TIMEOUT = 2**24
 
 
 class TimeLimits:
@@ -44,6 +45,10 @@ class TimeLimits:
         if expects_hang():
             return min(self.timeout, max(_EXPECTED_HANG_SECONDS, 10 * median(self._latest)))
         return self.timeout
+
+    def of_model(self, elements: int) -> float:
+        """For one run, with this many elements on all of its ranks together."""
+        return self.timeout * (1 if self._is_given else 2 + elements / _ELEMENTS_IN_A_TIMEOUT)
 
 
 def check_timeout(seconds: float) -> None:

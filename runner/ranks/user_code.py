@@ -16,7 +16,7 @@ from sbpcheck.ranks.exceptions import location, summary
 from sbpcheck.ranks.messages import Define
 
 # In the environment, as that also reaches the ranks that a launcher starts.
-_IMPORTS, _DATABASE = "_SBPCHECK_IMPORTS", "_SBPCHECK_DATABASE"
+_IMPORTS, _SUITES = "_SBPCHECK_IMPORTS", "_SBPCHECK_SUITES"
 # A framework may choose among plans of equal cost in the order of a set, and so of string hashes.
 _FIXED_HASHES = {"PYTHONHASHSEED": "18"}
 DEFINED: list[Define] = []  # what the runner has sent to this host
@@ -39,16 +39,15 @@ class Extras:
                 )
 
     def environment(self) -> dict[str, str]:
-        database = DATABASE in self.suites
-        own = {_IMPORTS: " ".join(self.imports), _DATABASE: "1" * database}
-        return own | _FIXED_HASHES if database else own
+        own = {_IMPORTS: " ".join(self.imports), _SUITES: " ".join(self.suites)}
+        return own | _FIXED_HASHES if DATABASE in self.suites else own
 
 
 NO_EXTRAS = Extras()
 
 
-def wants_database() -> bool:
-    return bool(os.environ.get(_DATABASE))
+def wanted_suites() -> list[str]:
+    return os.environ.get(_SUITES, "").split()
 
 
 def wanted_modules() -> list[str]:

@@ -12,11 +12,11 @@ from sbpcheck.backends.checking import Checking
 from sbpcheck.oracle.calls.signature import DATABASE
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.limits import MAX_TIMED_ELEMENTS
-from sbpcheck.ranks.answering import answer
+from sbpcheck.ranks.answering import answer, perform
 from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel
 from sbpcheck.ranks.checked_rank import CheckedRank
-from sbpcheck.ranks.exceptions import first_line, location, raised_by, summary
+from sbpcheck.ranks.exceptions import first_line, further_lines, location, raised_by, summary
 from sbpcheck.ranks.messages import (
     Batch,
     Describe,
@@ -25,14 +25,13 @@ from sbpcheck.ranks.messages import (
     Finished,
     Job,
     PackedTensor,
+    Perform,
     Raised,
     Started,
 )
 from sbpcheck.ranks.readings import AdapterError
 from sbpcheck.ranks.timing import Timer, time_program
 from sbpcheck.ranks.user_code import load_in_worker
-
-_MESSAGE_LINES = 5
 
 
 def serve(backend: Backend[Any], runner: Channel, barrier: Barrier, log: Path) -> None:
@@ -46,8 +45,11 @@ def serve(backend: Backend[Any], runner: Channel, barrier: Barrier, log: Path) -
     else:
         runner.send(Started())
     meet = partial(barrier.wait, leader=0 in backend.world.ranks)
-    while isinstance(asked := runner.receive(), Batch | Describe | Enumerate | Evaluate):
+    while isinstance(asked := runner.receive(), Batch | Describe | Enumerate | Evaluate | Perform):
         os.truncate(log, 0)  # so that its last words are of this batch
+        if isinstance(asked, Perform):
+            runner.send(perform(backend, asked))
+            continue
         if not isinstance(asked, Batch):
             runner.send(answer(backend, asked))
             continue
@@ -110,8 +112,7 @@ class Execution:
             return Raised("adapter", f"refusal raised {summary(second)}", location(second))
         if reason:
             return Raised("refusal", first_line(reason), steps_done=steps_done, declared=declared)
-        lines = [first_line(line) for line in str(error).splitlines() if line.strip()]
-        more = [*lines[1:_MESSAGE_LINES], self._case.progress_note(len(self._records))]
+        more = [*further_lines(error), self._case.progress_note(len(self._records))]
         harmless = self._case.runs_unknown_code or self._backend.is_harmless(error)
         return Raised(
             "error",

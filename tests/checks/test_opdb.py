@@ -9,7 +9,7 @@ from importlib.util import find_spec
 import pytest
 from folders import FRAMEWORK_FAULTS, ROOT
 
-from sbpcheck.backends.registry import database_expectations
+from sbpcheck.backends.registry import suite_expectations
 from sbpcheck.gate.reading import parse_expectations, read_expectations
 from sbpcheck.oracle.judge.verdict import is_failure
 
@@ -28,18 +28,18 @@ def documented(page):
 
 
 def causes(backend):
-    entries = read_expectations(database_expectations(backend, VERSIONS[backend])).entries
+    entries = read_expectations(suite_expectations("opdb", backend, VERSIONS[backend])).entries
     failing = (e for e in entries if any(map(is_failure, set(e.status) - {"indirect"})))
     return {entry.reason.partition(":")[0] for entry in failing}
 
 
 @pytest.mark.parametrize("backend", VERSIONS)
 def test_each_cause_in_the_expectations_is_documented(backend):
-    path = database_expectations(backend, VERSIONS[backend])
+    path = suite_expectations("opdb", backend, VERSIONS[backend])
     assert read_expectations(path) == parse_expectations(ROOT / "copy", path.read_text())
     assert causes(backend)
     assert causes(backend) - documented("faults") - documented(backend) == set()
-    assert database_expectations(backend, "99.0") is None
+    assert suite_expectations("opdb", backend, "99.0") is None
 
 
 @pytest.mark.skipif(not THOROUGH, reason="tox -e opdb runs it")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM
-from transformers.distributed import DistributedConfig
+from transformers.distributed.configuration_utils import DistributedConfig
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from .configs import EXPERTS, tiny_config
@@ -35,7 +35,7 @@ def _ships_plan(model_type: str) -> bool:
 
 def build(model_type: str) -> nn.Module:
     """A tiny f32 model of this type, with random weights."""
-    model: nn.Module = AutoModelForCausalLM.from_config(
+    model: nn.Module = AutoModelForCausalLM.from_config(  # type: ignore[no-untyped-call]
         tiny_config(model_type), dtype=torch.float32
     )
     for name, table in model.named_buffers():
@@ -54,6 +54,8 @@ def parallelize(module: nn.Module, device_mesh: DeviceMesh) -> nn.Module:
             model.save_pretrained(folder)
         parallel: nn.Module = type(model).from_pretrained(
             folder,
+            # Some types share another type's model class, which would read the config as its own.
+            config=type(model.config).from_pretrained(folder),
             distributed_config=DistributedConfig(tp_size=device_mesh.size()),
             dtype=model.dtype,
             attn_implementation=model.config._attn_implementation,

@@ -33,7 +33,7 @@ def describe_difference(
     verb = "holds" if len(ranks) == 1 else "hold the summands of"
     yield (
         f"{name_ranks(ranks)} {verb} {_name_region(region, got.type.shape)} of {name} "
-        f"({got.type.layout}); {_count(wrong)} differ{'s' * int(wrong.sum() == 1)}"
+        f"({got.type.layout}); {count_differing(wrong)}"
     )
     for local, at in _first_few(wrong, region):
         with np.errstate(over="ignore"):
@@ -60,6 +60,10 @@ def describe_overwrite(
     )
     for local, at in _first_few(changed, region):
         yield f"at {list(at)}: now {after[local]!s}, was {before.shards[rank][local]!s}"
+
+
+def count_differing(wrong: Array) -> str:
+    return f"{_count(wrong)} differ{'s' * int(wrong.sum() == 1)}"
 
 
 def _count(mask: Array) -> str:

@@ -6,7 +6,9 @@ from enum import Enum
 
 import numpy as np
 
+from sbpcheck.oracle.judge.differences import count_differing
 from sbpcheck.oracle.judge.noise import LIMIT
+from sbpcheck.oracle.models.regions import element
 from sbpcheck.oracle.models.symptoms import fitting_factor, name_factor
 from sbpcheck.oracle.tensors.dtypes import Array
 
@@ -140,8 +142,8 @@ def describe(assembly: Assembly, want: Expected) -> Iterator[str]:
     elif row is not None and row.size < errors.size and want.accepts(got - row):
         yield "every row is off by the same amounts, as when each rank adds the bias"
     else:
-        off = int(np.sum(~(np.abs(errors) <= LIMIT * want.typical)))
-        yield f"{off} of its {errors.size} elements differ"
-    at = np.unravel_index(np.argmax(np.nan_to_num(np.abs(errors), nan=np.inf)), errors.shape)
+        yield count_differing(~(np.abs(errors) <= LIMIT / 2 * want.typical))
+    worst = int(np.argmax(np.nan_to_num(np.abs(errors), nan=np.inf)))
+    at = f"at {element(worst, errors.shape)}: " * bool(errors.ndim)
     added = f", summed over {' and '.join(assembly.summed)}" * bool(assembly.summed)
-    yield f"at {[*map(int, at)]}: got {got[at]:.7g}{added}; want {right[at]:.7g}"
+    yield f"{at}got {got.flat[worst]:.7g}{added}; want {right.flat[worst]:.7g}"

@@ -1,8 +1,9 @@
 """What one device makes of a model: its start weights, its right results and their noise."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,6 +11,7 @@ from msgspec import structs
 
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.judge.noise import LIMIT, Measurement, nudged
+from sbpcheck.oracle.judge.verdict import Status
 from sbpcheck.oracle.limits import MAX_MODEL_ELEMENTS
 from sbpcheck.oracle.models.axes import NamedMesh
 from sbpcheck.oracle.models.labels import floats, narrowest
@@ -28,7 +30,15 @@ from sbpcheck.oracle.models.tasks import (
     Worlds,
     unsupported,
 )
-from sbpcheck.oracle.tensors.dtypes import Array, DType, from_numpy_name, precision, same, widen
+from sbpcheck.oracle.tensors.dtypes import (
+    Array,
+    DType,
+    from_numpy_name,
+    numpy_name,
+    precision,
+    same,
+    widen,
+)
 
 Kind: TypeAlias = Literal["loss", "buffer", "gradient", "weight"]
 
@@ -82,11 +92,11 @@ class ModelBaseline:
         self.seen = self._watch()
         if self.seen.draws or not _equal(own, self._flat(self._run(seed=seed + 1))):
             raise randomness(self.seen.random, "the model")
-        self.dtype = narrowest(
+        self.dtype = self.own_dtype = narrowest(
             [*map(from_numpy_name, self.seen.floats), *(x.dtype for x in own.values())]
         )
         self._spreads: dict[Key, _Spread] = {}
-        self._draws = 0
+        self._draws, self._nudges_arithmetic = 0, True
 
     @cached_property
     def right(self) -> dict[Key, Array]:
@@ -107,7 +117,7 @@ class ModelBaseline:
         """Go on to this many draws. Only these tensors are measured from now on."""
         for number in range(self._draws, count):
             reach = 1 if number < _NEAR_DRAWS else _FAR
-            made = self._flat(self._run(nudge=self._nudge(number, reach)))
+            made = self._flat(self._nudged_run(number, reach))
             for key in (key for key in keys if key in self.right):
                 right = widen(self.right[key])
                 got = made.get(key, np.zeros_like(right))
@@ -129,13 +139,18 @@ class ModelBaseline:
 
     def outputs(self, step: int, draw: int | None = None) -> list[list[Output]]:
         """Of the modules, for each batch."""
-        nudge = None if draw is None else self._nudge(draw, 1)
-        seen = self._run(watch=True, trace=step, nudge=nudge).seen
+        run = self._run if draw is None else partial(self._nudged_run, draw, 1)
+        seen = run(watch=True, trace=step).seen
         return seen.outputs if seen else []
 
-    def _nudge(self, number: int, reach: int) -> Nudge:
+    def _nudged_run(self, number: int, reach: int, **changes: object) -> Trained:
         amount = reach * 2.0 ** (1 - precision(self.dtype))
-        return Nudge(amount, 1 + number, arithmetic=bool(self.seen.floats))
+        rounding = numpy_name(self.dtype) * (self.dtype != self.own_dtype)
+        if self._nudges_arithmetic:
+            with suppress(StoppedError):
+                return self._run(nudge=Nudge(amount, 1 + number, True, rounding), **changes)
+            self._nudges_arithmetic = False  # Some ops cannot be intercepted.
+        return self._run(nudge=Nudge(amount, 1 + number, False), **changes)
 
     def _run(self, **changes: object) -> Trained:
         return self._worlds.alone(structs.replace(self.task, **changes), Trained)
@@ -144,7 +159,7 @@ class ModelBaseline:
         try:
             made = self._flat(self._run())
         except StoppedError as error:
-            if error.verdict.status != "error":
+            if error.verdict.status != Status.ERROR:
                 raise
             return None
         return made if _is_finite(made) else None

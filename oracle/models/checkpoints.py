@@ -35,7 +35,8 @@ class _Pass:
 
 
 def judge_checkpoint(worlds: Worlds, src: NamedMesh, dst: NamedMesh | None, seed: int) -> Verdict:
-    return _Judge(worlds, src, dst, seed).verdict()
+    with np.errstate(all="ignore"):
+        return _Judge(worlds, src, dst, seed).verdict()
 
 
 class _Judge:

@@ -25,7 +25,7 @@ class Traced:
     weights: frozenset[str]  # the one-device parameters of which it holds any element
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Judged:
     output: Output  # on one device
     finding: Finding

@@ -1,5 +1,6 @@
 """The verdict on a parallel model, and the first place at which it is wrong."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import dropwhile
@@ -31,6 +32,7 @@ from sbpcheck.oracle.models.tasks import (
 from sbpcheck.oracle.tensors.dtypes import dtype_name, from_numpy_name, kind_of, same
 from sbpcheck.oracle.tensors.mesh import name_ranks
 
+_DATA_AXIS = re.compile("dp|data|batch|shard|replic", re.IGNORECASE)
 _SUBJECTS = {
     "loss": "the loss",
     "buffer": "the buffer {}",
@@ -40,14 +42,15 @@ _SUBJECTS = {
 
 
 def judge_model(worlds: Worlds, mesh: NamedMesh, seed: int) -> Verdict:
-    return _Judge(worlds, mesh, seed).verdict()
+    with np.errstate(all="ignore"):
+        return _Judge(worlds, mesh, seed).verdict()
 
 
 class _Judge:
     def __init__(self, worlds: Worlds, mesh: NamedMesh, seed: int) -> None:
         self._worlds, self._mesh, self._seed = worlds, mesh, seed
         self._baseline = ModelBaseline(worlds, mesh, seed)
-        self._own_dtype, start = self._baseline.dtype, self._baseline.task.start
+        start = self._baseline.task.start
         self._ranks = self._run()
         placement = locate(start, [run.held for run in self._ranks], self._hold)
         if self._baseline.built.parameters and not placement.pieces:
@@ -220,6 +223,7 @@ class _Judge:
         subject = f"the output of {first.module or 'the model'}"
         reason = f"{subject} is wrong: {'; '.join([*odd[:1], first.words])}"
         details = [*first.details, *self._holdings.describe_weights(first.suspects)]
+        details += [x for _, x in self._holdings.misplaced_weights() if x not in odd][:1]
         details += [f"after that, {later.reason}", *later.details[:1]]
         return _wrong(reason, details, "output", first.module)
 
@@ -241,18 +245,29 @@ class _Judge:
         return None
 
     def _passed(self) -> Verdict:
-        baseline, notes = self._baseline, list(self._notes)
-        told = (
-            x for x in baseline.own if x.kind in ("loss", "gradient") and self._holdings.parts(x)
-        )
-        if not any(baseline.measure(key).is_clearly_not_zero for key in told):
+        baseline = self._baseline
+        made = (key for key in baseline.own if key.kind in ("loss", "gradient"))
+        if not any(
+            self._holdings.parts(x) and baseline.measure(x).is_clearly_not_zero for x in made
+        ):
             raise unsupported("neither the loss nor any gradient is clearly not zero", "no power")
-        if baseline.dtype != self._own_dtype:
+        return Verdict(Status.PASS, details=(*self._notes, *self._caveats()), basis="measured")
+
+    def _caveats(self) -> Iterator[str]:
+        """What a pass does not vouch for."""
+        baseline, start = self._baseline, self._baseline.task.start
+        if baseline.dtype != baseline.own_dtype:
             name = dtype_name(baseline.dtype)
-            notes.append(f"the parallel model rounds to {name}, and is held to the noise of that")
+            yield f"the parallel model rounds to {name}, and is held to the noise of that"
         if not self._holdings.losses(0):
-            notes.append("step gave no loss on any rank, so the loss is not judged")
-        return Verdict(Status.PASS, details=tuple(notes), basis="measured")
+            yield "step gave no loss on any rank, so the loss is not judged"
+        weights = [key for key in baseline.own if key.kind == "weight"]
+        moved = (baseline.measure(x).rejects(start[x.name].ravel()).any() for x in weights[::-1])
+        if weights and not any(moved):
+            yield "the optimizer moves no weight beyond its noise; raise its learning rate"
+        for axis, size in zip(self._mesh.names, self._mesh.shape, strict=True):
+            if size > 1 and _DATA_AXIS.search(axis) and axis not in baseline.built.data_axes:
+                yield f"all ranks along {axis} got the same data, as data_axes does not name it"
 
 
 def _subject(key: Key) -> str:

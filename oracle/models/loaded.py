@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 
 import numpy as np
 
@@ -115,10 +114,7 @@ def _changed(got: Sequence[Array], want: Sequence[Array], counts: Array, wrong: 
             return f"rounded to {name}"
     have, right = have[:, wrong], right[:, wrong]
     k = fitting_factor(have, right, lambda k: np.allclose(have / k, right, 1e-6, 0))
-    return name_factor(k) if k and k != 1 and k in _RATIOS else ""
-
-
-_RATIOS = {Fraction(n) ** power for n in range(2, 65) for power in (1, -1)}
+    return name_factor(k) if k and k != 1 and 1 in (k.numerator, k.denominator) else ""
 
 
 def _placed(

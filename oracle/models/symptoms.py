@@ -6,6 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
+from sbpcheck.oracle.judge.differences import count_differing
 from sbpcheck.oracle.judge.noise import LIMIT
 from sbpcheck.oracle.models.axes import NamedMesh
 from sbpcheck.oracle.models.labels import positions
@@ -15,7 +16,7 @@ from sbpcheck.oracle.tensors.dtypes import Array, kind_of, same, widen
 from sbpcheck.oracle.tensors.mesh import name_ranks
 
 _SHOWN = 3
-_LARGEST_DENOMINATOR = 64  # as many ranks as there can be
+_LARGEST_FACTOR = 2**16
 
 
 def symptom(compared: Compared, mesh: NamedMesh, before: Array | None = None) -> tuple[str, str]:
@@ -26,7 +27,7 @@ def symptom(compared: Compared, mesh: NamedMesh, before: Array | None = None) ->
     if replicas_differ(compared):
         return "replicas", "replicas differ"
     part, mask = next(iter(compared.wrong.items()))
-    return "values", f"{mask.sum()} of the {mask.size} elements on rank {part.rank} differ"
+    return "values", f"on rank {part.rank}, {count_differing(mask)}"
 
 
 def _is_float(compared: Compared) -> bool:
@@ -66,11 +67,13 @@ def _symptoms(
 
 
 def fitting_factor(got: Array, want: Array, fits: Callable[[float], bool]) -> Fraction | None:
-    """The simplest ratio of `got` to `want` that `fits`."""
+    """The simplest ratio of `got` to `want` that `fits`. One number has any ratio to another."""
     best = float(np.vdot(got, want) / np.vdot(want, want))
-    if not np.isfinite(best):
+    if not 1 / _LARGEST_FACTOR < abs(best) < _LARGEST_FACTOR:
         return None
-    simple = (Fraction(best).limit_denominator(n) for n in (1, 4, 8, _LARGEST_DENOMINATOR))
+    simple = [Fraction(round(best)), Fraction(1, round(1 / best) or 1)]
+    if got.size > 1:
+        simple += [*(Fraction(best).limit_denominator(n) for n in (4, 8)), Fraction(best)]
     return next((k for k in dict.fromkeys(simple) if k and fits(float(k))), None)
 
 
@@ -79,7 +82,7 @@ def name_factor(k: Fraction) -> str:
         return f"{k} times too large"
     if k.numerator == 1:
         return f"{k.denominator} times too small"
-    return f"{k} times the right value"
+    return f"{float(k):.4g} times the right value"
 
 
 def _axis_sets(mesh: NamedMesh) -> Iterator[tuple[int, ...]]:

@@ -50,6 +50,7 @@ class Nudge(Struct, frozen=True):
     amount: float
     seed: int
     arithmetic: bool  # whether the results of sums and products move too
+    rounding: str = ""  # numpy's name of a narrower dtype, to which all results are then rounded
 
 
 class Train(Tagged):

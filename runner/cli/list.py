@@ -24,7 +24,7 @@ def list_cases(
 ) -> None:
     """Print the canonical ids of the selected cases, one a line.
 
-    The backend is loaded only for `--import`, and for the suites that it brings: opdb and user.
+    The backend is loaded only for `--import`, and for the suites that it brings.
     """
     asked = patterns or (), cases or (), suite or (), mesh or (), tag or ()
     with one_line_errors(), ExitStack() as stack:

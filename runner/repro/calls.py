@@ -33,10 +33,11 @@ def reproduce_call(backend: Backend[Any], case: Case, mode: str, feed: Feed) -> 
 
 
 def rerun_script(case: Case, mode: str, backend: str, imports: Sequence[str]) -> str:
-    """A user's function cannot be written out, so this script has sbpcheck run it."""
-    words = ["run", case.id, "--backend", backend, "--mode", mode, "--import", ",".join(imports)]
+    """A user's function or a model cannot be written out, so this script has sbpcheck run it."""
+    words = ["run", case.id, "--backend", backend, "--mode", mode]
+    words += ["--import", ",".join(imports)] if imports else ["--expect", "none"]
     return (
-        "# Exits with 1 if this case of a registered check fails. Run it in the module's folder.\n"
+        "# Exits with 1 if this case fails. If it imports a module, run it in that one's folder.\n"
         "import subprocess\nimport sys\nimport tempfile\n\n"
         f"ARGUMENTS = {words!r}\n"
         "with tempfile.TemporaryDirectory() as out:\n"

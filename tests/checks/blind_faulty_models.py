@@ -62,7 +62,7 @@ def fused_gate_split_as_one_matrix(dtype):
 
 @FAULTY.add
 def bias_added_before_the_sum(dtype):
-    """Every layer does it, but only the middle one has a bias that is not zero."""
+    """Every layer does it. The first one's bias starts at zero, which must not hide that."""
 
     class EagerBias(layers.RowLinear):
         def forward(self, x):
@@ -85,7 +85,7 @@ def bias_added_before_the_sum(dtype):
         "batch": points(dtype),
         "loss": layers.squared_error,
         "mesh": {"tp": 3},
-    }, ("layers.1.down", "layers.1.down.bias")
+    }, ("layers.0.down",)
 
 
 @FAULTY.add

@@ -3,12 +3,14 @@
 import numbers
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 from torch.distributed.tensor import DTensor
+from torch.distributed.tensor.parallel import loss as parallel_loss
 
-from sbpcheck.backends.dtensor.jitter import Jitter
+from sbpcheck.backends.dtensor.jitter import Jitter, Rounding
 from sbpcheck.backends.dtensor.models.batches import map_tensors, split_batch
 from sbpcheck.backends.dtensor.models.building import Workshop, running
 from sbpcheck.backends.dtensor.models.reading import array, arrays, local
@@ -72,9 +74,11 @@ class _Run:
         nudge, modes = self._task.nudge, ExitStack()
         if self.watcher:
             modes.enter_context(self.watcher)
+        if nudge and nudge.arithmetic and nudge.rounding:
+            modes.enter_context(Rounding(getattr(torch, nudge.rounding)))
         if nudge and nudge.arithmetic:
             modes.enter_context(Jitter(hash((nudge.seed, step, batch)) % 2**32, nudge.amount))
-        return modes if self.watcher or nudge else nullcontext()
+        return modes
 
     def _placed(self, x: torch.Tensor) -> torch.Tensor:
         dtype = torch.float64 if self._task.wide and x.is_floating_point() else x.dtype
@@ -87,7 +91,10 @@ class _Run:
                 loss = call.step(model.given, batch)
                 return None if loss is None else _scalar(loss, "step")
         assert call.loss
-        with running("loss", model):
+        # `loss` cannot put the backward pass inside its `loss_parallel()`, so that is done here.
+        enable = parallel_loss._enable_custom_loss_ops
+        spy = mock.patch.object(parallel_loss, enable.__name__, wraps=enable)
+        with running("loss", model), spy as enabled:
             loss = call.loss(model.given, batch)
             value = _scalar(loss, "loss")
             if not isinstance(loss, torch.Tensor):
@@ -95,7 +102,8 @@ class _Run:
                     f"loss gives {type(loss).__name__}; return a tensor, without item()"
                 )
         if loss.requires_grad:
-            with running("the backward pass", model):
+            context = parallel_loss.loss_parallel() if enabled.called else nullcontext()
+            with running("the backward pass", model), context:
                 (loss if len(self._batches) == 1 else loss / len(self._batches)).backward()
         elif not self._task.parallel and any(x.requires_grad for x in model.parameters.values()):
             raise InputError("loss gives a tensor that has no gradient; do not detach it")

@@ -1,4 +1,4 @@
-"""One small program of torch and transformers alone for each cause that `transformers` finds.
+"""One small program of torch and transformers alone for each cause in the suite `transformers`.
 
     python tests/framework_faults/transformers_faults.py [CAUSE | MODEL_TYPE ...]
 
@@ -47,11 +47,12 @@ class Fault(NamedTuple):
 
 
 FAULTS = {}
+OFF_BY_DEFAULT = {}  # They need an option that the suite leaves at its default.
 
 
-def fault(*model_types, error=""):
+def fault(*model_types, error="", table=FAULTS):
     def register(program):
-        FAULTS[program.__name__.replace("_", "-")] = Fault(program, model_types, error)
+        table[program.__name__.replace("_", "-")] = Fault(program, model_types, error)
         return program
 
     return register
@@ -104,6 +105,14 @@ def fused_weight_sharded_before_chunk(model_type, load):
         mlp.up_proj.weight[:, 0] = torch.tensor([5, 6, 7, 8])
     weight = load(model).model.L_module.layers[0].mlp.gate_proj.weight
     return (weight.full_tensor() if isinstance(weight, DTensor) else weight)[:, 0]
+
+
+@fault("glm4_moe", table=OFF_BY_DEFAULT)
+def qk_norm_gradient_not_reduced(model_type, load):
+    """The norms of q and k see only this rank's heads, and the plan has no rule for them."""
+    model = load(tiny(model_type, num_key_value_heads=2, use_qk_norm=True))
+    loss(model).backward()
+    return model.model.layers[0].self_attn.q_norm.weight.grad[:4]
 
 
 # Errors.
@@ -176,15 +185,16 @@ def main(names):
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(1)
-    runs = [(name, model_type) for name in FAULTS for model_type in FAULTS[name].model_types]
+    faults = FAULTS | OFF_BY_DEFAULT
+    runs = [(name, model_type) for name in faults for model_type in faults[name].model_types]
     if unknown := set(names).difference(*runs):
         print(f"No such cause or model type: {', '.join(sorted(unknown))}", file=sys.stderr)
         return 2
     shows = False
     for name, model_type in runs:
         if not names or name in names or model_type in names:
-            right, got = answers(partial(FAULTS[name].program, model_type))
-            word = verdict(FAULTS[name], right, got)
+            right, got = answers(partial(faults[name].program, model_type))
+            word = verdict(faults[name], right, got)
             shows |= word == "shows"
             got = " | ".join(dict.fromkeys(got))
             print(f"{name} {model_type} {word}\n  got   {got}\n  right {right}", flush=True)

@@ -142,10 +142,10 @@ class Holdings:
     def misplaced_weights(self) -> Iterator[tuple[str, str]]:
         """Parameters that hold another's elements, or none at all, each with its words."""
         parameters = self.baseline.built.parameters
-        for piece in self.placement.pieces:
+        held = {(x.rank, x.local, x.tensor) for x in self.placement.pieces}
+        for piece in (x for x in self.placement.pieces if x.tensor in parameters):
             place = tensor_name(piece.local, self.module_names[piece.rank]) or ""
-            held = {x.tensor for x in self.placement.pieces if x.local == piece.local}
-            if place in parameters and place not in held and piece.tensor in parameters:
+            if place in parameters and (piece.rank, piece.local, place) not in held:
                 rows = name_elements(mask_of(parameters[piece.tensor].shape, piece.index))
                 yield place, f"rank {piece.rank} has {rows} of {piece.tensor} where {place} belongs"
         for name, x in parameters.items():

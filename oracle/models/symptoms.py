@@ -72,7 +72,7 @@ def fitting_factor(got: Array, want: Array, fits: Callable[[float], bool]) -> Fr
     if not 1 / _LARGEST_FACTOR < abs(best) < _LARGEST_FACTOR:
         return None
     simple = [Fraction(round(best)), Fraction(1, round(1 / best) or 1)]
-    if got.size > 1:
+    if want.min() < want.max():
         simple += [*(Fraction(best).limit_denominator(n) for n in (4, 8)), Fraction(best)]
     return next((k for k in dict.fromkeys(simple) if k and fits(float(k))), None)
 

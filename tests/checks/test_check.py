@@ -9,10 +9,9 @@ import sys
 import textwrap
 import time
 from functools import partial
-from pathlib import Path
 
 import pytest
-from conftest import wait_until
+from conftest import is_alive, wait_until
 
 import sbpcheck as api
 
@@ -220,13 +219,6 @@ def test_a_script_with_no_main_guard_leaves_no_rank_behind(stop, tmp_path):
         assert process.communicate(timeout=30)[0] == "True\n"
     assert process.returncode == -stop
     wait_until(lambda: not any(is_alive(path.stem) for path in tmp_path.glob("*.pid")), 10)
-
-
-def is_alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
 
 
 def test_registered_checks_are_listed_run_and_gated(sbpcheck, tmp_path):

@@ -25,7 +25,13 @@ from folders import DOCS, ROOT, SAMPLES
 from sbpcheck.cli import app
 
 PROGRAM = typer.main.get_command(app)
-FRAMEWORKS = {"torch": r"\b(dtensor|torch)", "jax": r"\bjax"}  # and how a command shows its need
+# And how a command shows its need.
+FRAMEWORKS = {
+    "torch": r"\b(dtensor|torch)",
+    "jax": r"\bjax",
+    "accelerate": r"\baccelerate",
+    "megatron": r"\bmegatron",
+}
 TIMEOUT = 120
 # tests/backends/test_outside.py installs the tutorial's package, and runs its commands.
 RUN_HERE = [path for path in pages.PAGES if path != DOCS / "tutorial.md"]

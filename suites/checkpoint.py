@@ -10,6 +10,11 @@ _MESHES = ("1", "2", "3", "4", "2x2")
 _STRIDED = ("SS0,S0", "SS1,S1")
 
 
+def _smoke() -> Iterator[str]:
+    yield _name("2", "f32:6x6", "S0", "2", "S1")
+    yield _name("3", f"f32:{UNEVEN}", "S0", "2", "S1")
+
+
 def _standard() -> Iterator[str]:
     yield from _crossed([("2", "2"), ("2", "3"), ("3", "2")], ["6x6", UNEVEN], partial_targets=True)
     yield from _crossed([("2", "1"), ("1", "2"), ("4", "2"), ("2", "4")], ["4x8", TINY])
@@ -22,12 +27,15 @@ def _standard() -> Iterator[str]:
         yield from _to_and_from(
             f"f32:{shape}", strided, [("2", "S0"), ("2", "B"), ("2x2", "S0,S1")]
         )
+    for mesh, layout in [("2x1", "S0,S1"), ("2x1x2", "S0,B,S1")]:
+        yield _name(mesh, "f32:4x8", layout, "2", "S1")
+        yield _name("2", "f32:4x8", "S1", mesh, layout)
     for dtype in ALL_DTYPES:
         yield _name("2", f"{dtype}:6x6", "S0", "3", "S1")
 
 
 def _full() -> Iterator[str]:
-    yield from _crossed(product(_MESHES, repeat=2), [EVEN, UNEVEN, TINY, EMPTY, "7", "0d"])
+    yield from _crossed(product(_MESHES, _MESHES), [EVEN, UNEVEN, TINY, EMPTY, "7", "0d"])
     yield from _crossed([("2x3", "2x2"), ("2x2", "2x3")], [EVEN, UNEVEN])
     others = [(mesh, x) for mesh in ("3", "2x2") for x in layouts(mesh, 2) if "P" not in x]
     for shape, strided in product([EVEN, UNEVEN, "6x6"], _STRIDED):
@@ -55,4 +63,8 @@ def _name(mesh: str, x: str, source: str, other: str, target: str) -> str:
     return f"checkpoint/{mesh}/{x}:{source}/to={target}" + f"/mesh={other}" * (other != mesh)
 
 
-MATRICES = [Matrix(_standard, Level.STANDARD, since=6), Matrix(_full, Level.FULL, since=6)]
+MATRICES = [
+    Matrix(_smoke, Level.SMOKE, since=6),
+    Matrix(_standard, Level.STANDARD, since=6),
+    Matrix(_full, Level.FULL, since=6),
+]

@@ -114,6 +114,9 @@ def _traffic(number: int, step: Step, laid_out: dict[int, TensorType], rule: str
             yield f"{head} that depends on the layouts that the backend chose before"
         elif op.suite == "cast":
             yield f"{head} {_cast(operands[0], step.type, rule)}"
+        elif op.suite == "checkpoint":
+            yield f"{head} its data goes through files; a cast would send this:"
+            yield f"    _{step.operands[0]}: {_cast(operands[0], step.type, rule)}"
         elif op.lays_out:
             yield f"{head} {'what its groups exchange' if operands else 'nothing'}"
         elif fit := cheapest_fit(step.op, operands, rule, **step.keywords):

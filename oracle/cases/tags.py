@@ -36,6 +36,7 @@ TAGS = {
     "start_outside": "a slice does not fit where it starts",
     "strided_split": "an inner mesh axis splits a dimension before an outer one does",
     "subgroup": "a group leaves out ranks of its world",
+    "through_files": "a tensor is saved to files and loaded again",
     "traced": "an argument is passed as a run-time value",
     "uneven": "shards are uneven",
     "unit_axis": "a mesh has an axis of size 1",

@@ -87,7 +87,8 @@ def test_each_op_has_every_mesh_and_dtype_and_meets_every_pair_that_its_draws_ha
 
 
 def test_every_op_has_a_listing_or_a_suite_that_is_written_by_hand():
-    by_hand = {name for name, op in OPS.items() if op.suite in ("cast", "randint", "collective")}
+    suites = ("cast", "randint", "collective", "checkpoint")
+    by_hand = {name for name, op in OPS.items() if op.suite in suites}
     assert set(LISTINGS) == set(OPS) - by_hand
 
 

@@ -25,5 +25,6 @@ CHECKPOINT = Op(
     define=casts.CAST.bind,
     constants=(0,),
     headroom=only("moves"),
+    tags=lambda *_, **__: ["through_files"],
     lays_out=True,
 )

@@ -49,7 +49,7 @@ def compared(case):
 
 
 # Torch has no counterpart of these, and training has a module of its own.
-_APART = ("cast", "randint", "collective", "data", "train")
+_APART = ("cast", "randint", "collective", "checkpoint", "data", "train")
 
 
 @pytest.mark.parametrize("suite", [suite for suite in SUITES if suite not in _APART])

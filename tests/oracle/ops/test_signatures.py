@@ -149,4 +149,5 @@ def test_known_rows(name, want):
 
 def test_no_op_goes_unproven():
     # randint has no operand to lay out, and a collective has no signature.
-    assert {OPS[op].suite for op in set(OPS) - set(LISTINGS)} == {"cast", "randint", "collective"}
+    unlisted = {OPS[op].suite for op in set(OPS) - set(LISTINGS)}
+    assert unlisted == {"cast", "randint", "collective", "checkpoint"}

@@ -8,7 +8,7 @@ from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.reports.results import CaseResult
 
 # A program of one step that names its target layout.
-_ONE_CAST = re.compile(r"\w+/[^/]+/\w+:\w+:([^/]+)/to=([^/]+)(?:/\w+=[^/]+)*")
+_ONE_CAST = re.compile(r"(\w+)/[^/]+/\w+:\w+:([^/]+)/to=([^/]+)(?:/\w+=[^/]+)*")
 _WIDEST = 16
 _BASIC = ("S0", "S1", "B", "P")
 _LEGEND = ". pass   X failure   - unsupported   + some pass, some unsupported   ? not run"
@@ -18,17 +18,17 @@ _Cells = dict[tuple[_Layout, _Layout], list[str]]
 
 
 def cast_grids(cases: Iterable[CaseResult]) -> Iterator[str]:
-    """A grid for each number of mesh axes, over all of those meshes, shapes and dtypes."""
-    grids: dict[tuple[int, int], _Cells] = defaultdict(dict)
+    """A grid for each op and number of mesh axes, over all of those meshes, shapes and dtypes."""
+    grids: dict[tuple[str, int, int], _Cells] = defaultdict(dict)
     for case in cases:
         if match := _ONE_CAST.fullmatch(case.id):
-            source, target = tuple(match[1].split(",")), tuple(match[2].split(","))
+            source, target = tuple(match[2].split(",")), tuple(match[3].split(","))
             moved = len(target) if "mesh_change" in case.tags else 0
-            grids[moved, len(source)].setdefault((source, target), []).append(case.status)
-    for (moved, axes), cells in sorted(grids.items()):
-        title = f"casts on {axes}-D meshes"
+            grids[match[1], moved, len(source)].setdefault((source, target), []).append(case.status)
+    for (op, moved, axes), cells in sorted(grids.items()):
+        title = f"{op}s on {axes}-D meshes"
         if moved:
-            title = f"casts from a {axes}-D mesh to another, {moved}-D mesh"
+            title = f"{op}s from a {axes}-D mesh to another, {moved}-D mesh"
         statuses = Counter(status for each in cells.values() for status in each)
         if moved and len(statuses) == 1:  # Most backends treat these all alike.
             yield from (f"{title}: {count} {status}" for status, count in statuses.items())

@@ -252,3 +252,24 @@ class HangsAtLength(Sim):
     def place(self, tensor):
         time.sleep(600 * (tensor.type.size > 256))
         return tensor
+
+
+class CheckpointWithoutOffsets(Spoiler):
+    """Every rank loads from the start of the saved tensor."""
+
+    op = "checkpoint"
+
+    def spoil(self, y, x):
+        first = y.shards[y.type.mesh.ranks[0]]
+        return Sharded(y.type, {rank: np.resize(first, s.shape) for rank, s in y.shards.items()})
+
+
+class CheckpointOfOneSummand(Sim):
+    """It takes summands for replicas, and so saves only those of the first rank."""
+
+    def apply(self, op, *operands, **arguments):
+        if op == "checkpoint" and operands[0].type.layout.partial_axes():
+            (x,) = operands
+            replicas = dict.fromkeys(x.shards, x.shards[x.type.mesh.ranks[0]])
+            operands = [Sharded(x.type.laid_out(Layout.broadcast(x.type.mesh)), replicas)]
+        return super().apply(op, *operands, **arguments)

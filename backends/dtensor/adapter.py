@@ -13,7 +13,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement
 from torch.distributed.tensor.parallel import loss_parallel
 
-from sbpcheck.backends.dtensor import benchmarking, setups
+from sbpcheck.backends.dtensor import benchmarking, checkpoints, setups
 from sbpcheck.backends.dtensor.calls import CALLS, LOSSES, classes_of
 from sbpcheck.backends.dtensor.checking import TorchChecking
 from sbpcheck.backends.dtensor.collectives import COLLECTIVES
@@ -28,6 +28,7 @@ from sbpcheck.backends.dtensor.translation import (
     from_device_mesh,
     from_placements,
     from_torch_dtype,
+    off_mesh_shape,
     to_numpy,
     to_placement,
     to_placements,
@@ -146,6 +147,7 @@ class DTensorBackend(TorchChecking, TorchModels, Scripted):
         calls = {name: self._as_step(call) for name, call in CALLS.items()}
         own: dict[str, Callable[..., Any]] = {
             "cast": self._cast,
+            "checkpoint": self._checkpoint,
             "astype": self._astype,
             "randint": self._randint,
             "partial_fc_sample": partial_fc_sample,
@@ -166,8 +168,7 @@ class DTensorBackend(TorchChecking, TorchModels, Scripted):
             _forget_plans()
         self._classes_split = False
         spec = tensor.type
-        # A rank that is not on the mesh takes part with an empty tensor.
-        (shard,) = tensor.shards.values() or [np.empty(0, spec.dtype)]
+        (shard,) = tensor.shards.values() or [np.zeros(off_mesh_shape(spec), spec.dtype)]
         return DTensor.from_local(
             to_torch(shard, self._device),
             self._device_mesh(spec.mesh),
@@ -289,6 +290,15 @@ class DTensorBackend(TorchChecking, TorchModels, Scripted):
             forced = _target(x, gradto)
             y.grad_fn.register_hook(lambda given, _: (_redistribute(given[0], forced, async_op),))
         return y
+
+    @untraced
+    def _checkpoint(self, x: DTensor, to: Layout, mesh: Mesh | None = None) -> DTensor:
+        checkpoints.check_supported(self.world, compiled=bool(self._compiler))
+        mesh = mesh or from_device_mesh(x.device_mesh)
+        spec = TensorType(from_torch_dtype(x.dtype), tuple(x.shape), mesh, to)
+        rank, native = self.world.ranks[0], self._device_mesh(mesh)
+        target = checkpoints.stale_target(spec, native, rank, self._device)
+        return checkpoints.save_and_load(x, target, self.world)
 
     def _astype(self, x: Any, dtype: DType) -> Any:
         return self._steps.run(lambda x, dtype: x.to(dtype), x, dtype=to_torch_dtype(dtype))

@@ -85,6 +85,10 @@ _REFUSALS: list[tuple[list[str], Callable[[Call], bool]]] = [
         lambda call: call.op in COLLECTIVES,
     ),
     (
+        ["checkpointing related operations are not supported for DTensor with partial placements"],
+        lambda call: call.op == "checkpoint",
+    ),
+    (
         # What an op lacks altogether, whichever casts and views it is made of.
         [
             "does not have a sharding strategy registered",

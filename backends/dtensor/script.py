@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from sbpcheck.backends.dtensor import calls, collectives, setups
+from sbpcheck.backends.dtensor import calls, checkpoints, collectives, setups
 from sbpcheck.backends.dtensor.compiling import COMPILERS
 from sbpcheck.backends.dtensor.translation import (
     contiguous_strides,
@@ -22,7 +22,8 @@ from sbpcheck.backends.transcription import Dialect, Term, Transcript, array_lit
 from sbpcheck.oracle.programs.graph import Graph, Step
 from sbpcheck.oracle.tensors.dtypes import Array
 from sbpcheck.oracle.tensors.layout import Entry, Layout, Partial, Split, Strided
-from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
+from sbpcheck.oracle.tensors.mesh import Mesh
+from sbpcheck.oracle.tensors.tensor import Shape, Sharded, TensorType
 
 _TORCH = Dialect(
     "torch",
@@ -50,6 +51,7 @@ _READ_STRIDED = """\
     mesh, layout = mesh.permute(order), [x.placements[n].dim if n in strided else layout[n] for n in order]
 """
 _STRIDED_IMPORT = "from torch.distributed.tensor.placement_types import _StridedShard"
+_CHECKPOINT_IMPORT = "import torch.distributed.checkpoint as dcp"
 _PLANNER = "dist.tensor._redistribute.use_min_cost_redistribution_plan()"
 _MEMORY = {
     "strided": "torch.stack([{0}] * 2, -1)[..., 1]",
@@ -68,6 +70,8 @@ class _Writer:
 
     def __init__(self, graph: Graph, seed: int, compiler: str | None) -> None:
         self._graph, self._seed, self._compiler = graph, seed, compiler
+        each = dict.fromkeys(value.type.mesh for value in graph.values)
+        self._meshes = {mesh: f"mesh{n or ''}" for n, mesh in enumerate(each)}  # their variables
         self._transcript = Transcript(_TORCH)
         self._calls = self._transcript.load(calls).CALLS
         self._imports, self._definitions = list(_IMPORTS), [_READ]
@@ -79,7 +83,7 @@ class _Writer:
         body = [
             'os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"',
             f'dist.init_process_group("gloo", f"file://{{FOLDER.name}}/store", rank=rank, world_size={graph.world_size})',
-            *self._mesh(),
+            *(line for mesh in self._meshes for line in self._mesh(mesh)),
         ]
         for name, tensor in zip(names, fed, strict=True):
             leaf = name in (f"x{n}" for n in graph.differentiated)
@@ -100,18 +104,18 @@ class _Writer:
         body += [f"with {_PLANNER}:", *indented(work)] if graph.setup == "planner" else work
         return Script(self._imports, self._definitions, body, outputs + gradients, graph.world_size)
 
-    def _mesh(self) -> list[str]:
+    def _mesh(self, mesh: Mesh) -> list[str]:
         """The lines of `setups.device_mesh`."""
-        mesh, setup = self._graph.mesh, self._graph.setup
+        name, setup = self._meshes[mesh], self._graph.setup
         setups.settings(setup)  # It raises if this version of torch lacks the setup.
         ranks, names = np.reshape(mesh.ranks, mesh.shape).tolist(), setups.axis_names(mesh, setup)
         if setup == "sliced":
             return [
-                f'mesh = DeviceMesh("cpu", [{ranks}], mesh_dim_names={("outer", *names)})[{names}]'
+                f'{name} = DeviceMesh("cpu", [{ranks}], mesh_dim_names={("outer", *names)})[{names}]'
             ]
         named = f", mesh_dim_names={names}" * bool(setup)
-        flatten = ['mesh._flatten("flat")'] * (setup == "flattened")
-        return [f'mesh = DeviceMesh("cpu", {ranks}{named})', *flatten]
+        flatten = [f'{name}._flatten("flat")'] * (setup == "flattened")
+        return [f'{name} = DeviceMesh("cpu", {ranks}{named})', *flatten]
 
     def _placements(self, tensor: TensorType) -> str:
         layout = tensor.known_layout
@@ -123,19 +127,22 @@ class _Writer:
 
     def _placed(self, tensor: Sharded) -> str:
         spec, world = tensor.type, range(self._graph.world_size)
-        shards = [array_literal(tensor.shards[r]) if r in tensor.shards else "[]" for r in world]
+        nothing = "[]" if spec.ndim else "0"  # as `off_mesh_shape`
+        shards = [array_literal(tensor.shards[r]) if r in tensor.shards else nothing for r in world]
         local = f"torch.tensor([{', '.join(shards)}][rank], dtype={to_torch_dtype(spec.dtype)})"
         if tensor.strides:
             local = _MEMORY["strided" if min(tensor.strides) > 1 else "transposed"].format(
                 local, f"tuple(range({self._ndim(spec)}))[::-1]"
             )
-        strides = tensor.strides or contiguous_strides(spec.shape)
-        where = self._placements(spec)
-        return f"DTensor.from_local({local}, mesh, {where}, shape={spec.shape}, stride={strides})"
+        return self._from_local(local, spec, tensor.strides or contiguous_strides(spec.shape))
+
+    def _from_local(self, local: str, spec: TensorType, strides: Shape) -> str:
+        where = f"{self._meshes[spec.mesh]}, {self._placements(spec)}"
+        return f"DTensor.from_local({local}, {where}, shape={spec.shape}, stride={strides})"
 
     def _ndim(self, spec: TensorType) -> str:
-        """A rank off the mesh holds an empty vector."""
-        everyone = spec.mesh.size == self._graph.world_size
+        """A rank off the mesh gives an empty vector, unless the tensor is 0-d."""
+        everyone = spec.mesh.size == self._graph.world_size or not spec.ndim
         return str(spec.ndim) if everyone else f"({spec.ndim} if rank in {spec.mesh.ranks} else 1)"
 
     def _step(self, number: int, step: object, terms: dict[int, Term]) -> list[str]:
@@ -149,6 +156,8 @@ class _Writer:
             return self._loss(step, lines) if step.op in calls.LOSSES else lines
         if step.op == "cast":
             return list(self._cast(name, operands[0].text, step))
+        if step.op == "checkpoint":
+            return self._checkpoint(name, operands[0].text, step.type)
         if step.op == "randint":
             return self._randint(name, **step.keywords)
         if step.op in collectives.COLLECTIVES and not self._compiler:
@@ -168,6 +177,22 @@ class _Writer:
         if gradto := step.keywords.get("gradto"):
             forced = f"lambda flowing, _: ({call('flowing[0]', gradto)},)"
             yield f"{name}.grad_fn and {name}.grad_fn.register_hook({forced})"
+
+    def _checkpoint(self, name: str, x: str, target: TensorType) -> list[str]:
+        if self._compiler:
+            raise UnsupportedError(checkpoints.EAGER_ONLY)
+        if _CHECKPOINT_IMPORT not in self._imports:
+            self._imports.append(_CHECKPOINT_IMPORT)
+        shapes = [checkpoints.local_shape(target, rank) for rank in range(self._graph.world_size)]
+        stale = (
+            f"torch.full({shapes}[rank], {checkpoints.STALE}, dtype={to_torch_dtype(target.dtype)})"
+        )
+        folder = f'checkpoint_id=f"{{FOLDER.name}}/{name}"'
+        return [
+            f"{name} = {self._from_local(stale, target, contiguous_strides(target.shape))}",
+            f'dcp.save({{"x": {x}}}, {folder})',
+            f'dcp.load({{"x": {name}}}, {folder})',
+        ]
 
     def _transcribed(self, name: str, op: str, operands: Sequence[Term], given: Any) -> list[str]:
         try:
@@ -225,7 +250,7 @@ class _Writer:
         yield f"local = copy_of({x}.to_local())"
         yield f"for members, group in [(each, dist.new_group(list(each))) for each in {groups}]:"
         yield f"    rank in members and {op}(local[0], members, group{named})"
-        yield f"{name} = DTensor.from_local(local, mesh, [Shard(0)])"
+        yield f"{name} = DTensor.from_local(local, {x}.device_mesh, [Shard(0)])"
 
     def _backward(self, terms: dict[int, Term]) -> tuple[list[str], list[str]]:
         """Its lines, and the variables of the gradients and of the updated inputs."""

@@ -101,6 +101,14 @@ def from_placements(
     return layout if nested else None
 
 
+def off_mesh_shape(spec: TensorType) -> Shape:
+    """Of what a rank that is not on the mesh gives to `from_local`, which keeps none of it.
+
+    `from_local` takes `shape=()` for no shape at all, and then uses this one as the global shape.
+    """
+    return (0,) if spec.ndim else ()
+
+
 @lru_cache(maxsize=4096)
 def contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return torch.empty(shape, device="meta").stride()

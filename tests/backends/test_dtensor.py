@@ -63,6 +63,9 @@ def test_the_gate_is_green_and_turns_red_for_a_planted_fault(sbpcheck):
         "cast/2x2x2/f32:5x7:S0,P,S0/to=S1,S0,B",
         "cast/2x1x2/f32:5x3:S0,P,S0/to=S1,B,S0",
         "cast/2x1/f32:5x3:S0,S0/to=S1,B",
+        "checkpoint/2x2/f32:5x7:SS0,S0/to=S1/mesh=3",
+        "checkpoint/2/f32:1x2:S1/to=S0/mesh=2@2-3",
+        "checkpoint/2/f32:0d:B/to=B/mesh=4",
     ],
 )
 def test_passes(dtensor, name):
@@ -75,6 +78,7 @@ def test_passes(dtensor, name):
         ("cast/2/f32:4:S0/to=P", "redistributing to Partial is for internal use only"),
         ("cast/2/f32:4:Pmax/to=B/grad=P", "from one partial type"),
         ("cast/2/i16:4:S0/to=B", "Invalid scalar type"),
+        ("checkpoint/2/f32:4:P/to=B", "not supported for DTensor with partial placements"),
         ("cast/2x2/f32:4:S0,B/to=B/mesh=4", "Cross device mesh comm not supported"),
         ("cast/2/f32:4:S0/to=B/gradto=P/grad=B", "for internal use only"),
         ("reshape/2/f32:5x7:S0/shape=35", "Cannot flatten unevenly"),

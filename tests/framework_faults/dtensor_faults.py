@@ -5,6 +5,7 @@
 
 import itertools
 import sys
+import tempfile
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import NamedTuple
@@ -464,6 +465,22 @@ def split_cotangent_of_length_one(put):
 @fault("mse/4/bf16:0x3:Pmin/bf16:0x3:B/reduction=mean/grad=P/data=transposed")
 def mse_backward_empty(put):
     return gradient(lambda x: functional.mse_loss(x, put(ones(0), B)), put(ones(0), B))
+
+
+@fault("checkpoint/2/f32:6x6:S0/to=P")
+def checkpoint_blames_metadata(put):
+    from torch.distributed import checkpoint
+
+    state = {"x": put(ones(2, 2), P)}
+    # Each rank saves and loads a checkpoint of its own, so they need no shared folder.
+    with tempfile.TemporaryDirectory() as folder:
+        checkpoint.save({"x": grid(2)}, checkpoint_id=folder, no_dist=True)
+        try:
+            checkpoint.load(state, checkpoint_id=folder, no_dist=True)
+        except checkpoint.CheckpointException as error:
+            if "Invalid checkpoint metadata" in str(cause := error.failures[0][0]):
+                raise cause from None
+    return "loaded, or refused for its placements"
 
 
 # Faults of the mode `compile`.

@@ -10,6 +10,7 @@ from jax import Array
 
 from sbpcheck.backends.jax.benchmarking import optimize, raw_collective
 from sbpcheck.backends.jax.checking import JaxChecking
+from sbpcheck.backends.jax.checkpoints import check_concrete, save_and_restore
 from sbpcheck.backends.jax.devices import find_gpus, start_client
 from sbpcheck.backends.jax.engine import Engine
 from sbpcheck.backends.jax.refusals import refusal
@@ -21,11 +22,13 @@ from sbpcheck.backends.protocol import Gpus, Program, Sample, UnsupportedError
 from sbpcheck.backends.scripting import Script, Scripted
 from sbpcheck.oracle.judge.conventions import Conventions
 from sbpcheck.oracle.programs.graph import Graph
+from sbpcheck.oracle.tensors.layout import Layout
+from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import Sharded
 
 # Step by step, JAX compiles every primitive by itself, which takes longer than one jit.
 _SAMPLES = {
-    "explicit-eager": Sample(one_in=10, tags=("mesh_change", "new_partial")),
+    "explicit-eager": Sample(one_in=10, tags=("mesh_change", "new_partial", "through_files")),
     "auto-eager": Sample(one_in=10, tags=("mesh_change",)),
 }
 
@@ -83,6 +86,7 @@ class JaxBackend(JaxChecking, Scripted):
         self._meshes = Meshes(start_client(self.world), explicit=axes == "explicit")
         self._engine = Engine(self._meshes, jits=execution == "jit")
         self._own_ops = {op: _as_step(self._engine, partial(self._engine.apply, op)) for op in OPS}
+        self._own_ops["checkpoint"] = _as_step(self._engine, self._checkpoint)
 
     def set_up(self, setup: str) -> AbstractContextManager[object]:
         return set_up(setup)
@@ -140,3 +144,8 @@ class JaxBackend(JaxChecking, Scripted):
 
     def refusal(self, error: Exception) -> str | None:
         return refusal(error)
+
+    def _checkpoint(self, x: Array, to: Layout, mesh: Mesh | None = None) -> Array:
+        check_concrete(x)
+        sharding = self._meshes.sharding(mesh or self._meshes.claim(x)[0], to)
+        return save_and_restore(x, sharding, self.world.folder)

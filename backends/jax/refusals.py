@@ -16,6 +16,7 @@ _REFUSALS = re.compile(
             r"(unreduced|reduced|unreduced/reduced) rule for [\w-]+ is not implemented",
             "Incompatible types for matmul arguments",  # stacks that are split in different ways
             "randint only accepts integer dtypes",
+            "Cannot save arrays with zero size",  # Orbax
         ]
     )
 )

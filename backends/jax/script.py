@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding
 
-from sbpcheck.backends.jax import ambiguity, calls, placing
+from sbpcheck.backends.jax import ambiguity, calls, checkpoints, placing
 from sbpcheck.backends.jax.setups import setting
 from sbpcheck.backends.jax.steps import check_supported, late_names
 from sbpcheck.backends.jax.translation import HAS_EXPLICIT_AXES, Meshes
@@ -24,6 +24,7 @@ _IMPORTS = [
     "import jax, jax.numpy as jnp",
     "from jax.sharding import Mesh, NamedSharding, PartitionSpec as P",
 ]
+_ORBAX_IMPORT = "import orbax.checkpoint as ocp"
 _DEFINITIONS = [
     """\
 def put(shape, dtype, sharding, shards): return jax.make_array_from_single_device_arrays(shape, sharding, [jax.device_put(np.array(x, dtype), d) for x, d in zip(shards, sharding.mesh.devices.flat)])""",
@@ -104,7 +105,8 @@ class _Writer:
         body += self._within(graph.mesh, [line for lines in updates.values() for line in lines])
         results += [*gradients, *updates]
         definitions = _DEFINITIONS + [_STAGE] * any(" = stage(" in line for line in body)
-        return Script([settings, *_IMPORTS], definitions, body, results, processes=1)
+        orbax = [_ORBAX_IMPORT] * any(step.op == "checkpoint" for step in graph.steps)
+        return Script([settings, *_IMPORTS, *orbax], definitions, body, results, processes=1)
 
     def _literal(self, value: Any) -> str | None:
         if isinstance(value, NamedSharding):
@@ -145,6 +147,9 @@ class _Writer:
         given, operands = step.keywords, [f"x{n}" for n in step.operands]
         check_supported(step.op, given, self._jits)
         mesh = (self._graph.operand_types(step) or [step.type])[0].mesh
+        if step.op == "checkpoint":
+            lines = self._checkpoint(name, step)
+            return lines if len(self._names) == 1 or "mesh" in given else self._within(mesh, lines)
         lines = []
         if gradto := given.pop("gradto", None):
             back = partial(self._placing.cast, self._meshes, mesh, jitted=self._jits, to=gradto)
@@ -181,6 +186,22 @@ class _Writer:
         if not self._graph.grad:
             return self._within(mesh, lines)
         return self._stage(name, step, mesh, lines) if self._meshes.explicit else lines
+
+    def _checkpoint(self, name: str, step: Step) -> list[str]:
+        """As `checkpoints.save_and_restore`."""
+        if self._jits or self._graph.grad:
+            raise UnsupportedError(checkpoints.NOT_TRACED)
+        self._types[name] = made = self._abstract(step.type)
+        shape, dtype, sharding = map(
+            self._transcript.literal, (made.shape, made.dtype, made.sharding)
+        )
+        target = f"jax.ShapeDtypeStruct({shape}, {dtype}, sharding={sharding})"
+        folder = f'f"{{FOLDER.name}}/{name}"'
+        return [
+            "checkpointer = ocp.Checkpointer(ocp.StandardCheckpointHandler())",
+            f'checkpointer.save({folder}, {{"x": x{step.operands[0]}}})',
+            f'{name} = checkpointer.restore({folder}, {{"x": {target}}})["x"]',
+        ]
 
     def _stage(self, name: str, step: Step, mesh: Mesh, lines: list[str]) -> list[str]:
         varying = self._graph.ancestors(varying=True)

@@ -1,5 +1,6 @@
 """The JAX adapter on CPU devices. Its client starts in workers only, as this process forks."""
 
+import importlib.util
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -14,7 +15,7 @@ from sbpcheck.ranks.session import Session
 
 jax = pytest.importorskip("jax", minversion="0.10")
 
-from sbpcheck.backends.jax import JaxBackend, devices, refusals, setups, translation  # noqa: E402
+from sbpcheck.backends.jax import JaxBackend, checkpoints, devices, refusals, setups, translation  # noqa: E402
 from sbpcheck.backends.jax.calls import CALLS  # noqa: E402
 
 MODES = JaxBackend.modes
@@ -118,6 +119,20 @@ def test_a_setup_that_the_version_lacks_is_unsupported(monkeypatch):
 def test_what_only_a_derivative_is_refused_is_an_error(overrider, mode):
     result = overrider("sqrt/2/f32:4:B/grad=B", mode)
     assert (result.status, "rule for sqrt" in result.reason) == ("error", True), result.reason
+
+
+def test_checkpoints_go_through_orbax(run):
+    if not importlib.util.find_spec("orbax"):
+        pytest.skip("it needs orbax-checkpoint")
+    for name in ("checkpoint/2x2/bf16:4x8:SS0,S0/to=S1/mesh=2", "checkpoint/4/f32:4x8:S0/to=S1"):
+        assert run(name, "explicit-eager").status == "pass"
+    assert "zero size" in run("checkpoint/4/f32:0x3:B/to=B", "explicit-eager").reason
+
+
+def test_without_orbax_a_checkpoint_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "orbax", None)
+    with pytest.raises(UnsupportedError, match="pip install orbax-checkpoint"):
+        checkpoints.check_installed()
 
 
 def test_each_nesting_is_read_as_its_layout_if_it_has_one():

@@ -119,6 +119,8 @@ def test_each_cause_is_there_without_sbpcheck(name):
         pytest.skip(f"it needs {name}")
     version = importlib.metadata.version({"paddle": "paddlepaddle"}.get(name, name))
     wanted = sorted({cause(e) for e in failures(name) if not e.version or version in e.version})
+    if not importlib.util.find_spec("orbax"):
+        wanted = [label for label in wanted if not label.startswith("orbax-")]
     script = FRAMEWORK_FAULTS / f"{name}_faults.py"
     assert "sbpcheck" not in re.sub(r'(?s)""".*?"""', "", script.read_text())
     command = [sys.executable, "-c", ALONE, name, script, *wanted]

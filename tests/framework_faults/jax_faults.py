@@ -2,10 +2,12 @@
 
     python tests/framework_faults/jax_faults.py [CAUSE ...]
 
-Each runs in a fresh process, with XLA's default options. A name that ends in -0-4 needs jax 0.4.
+Each runs in a fresh process, with XLA's default options. A name that ends in -0-4 needs jax 0.4,
+and one that starts with orbax- needs orbax-checkpoint.
 """
 
 import os
+import tempfile
 from functools import partial
 
 import jax
@@ -335,6 +337,23 @@ def gspmd_unreduced_result():
     jax.config.update("jax_use_shardy_partitioner", False)
     jax.set_mesh(mesh := explicit([0, 1]))
     return whole(jax.reshard(put([1, 2], mesh), Spec(unreduced={"a"})))
+
+
+@FAULTS.add(
+    "checkpoint/2/f32:6x6:P/to=B",
+    got="device_indices_map doesn't work",
+    right="float32[2] 4 6",
+    mode=EAGER,
+)
+def orbax_unreduced():
+    import orbax.checkpoint as ocp
+
+    x = summands([1, 2], [3, 4])
+    target = jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=NamedSharding(x.sharding.mesh, Spec()))
+    checkpointer = ocp.Checkpointer(ocp.StandardCheckpointHandler())
+    with tempfile.TemporaryDirectory() as folder:
+        checkpointer.save(f"{folder}/state", {"x": x})
+        return checkpointer.restore(f"{folder}/state", {"x": target})["x"]
 
 
 # Only in jax 0.4.

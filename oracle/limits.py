@@ -10,5 +10,5 @@ MAX_PLANNED_ELEMENTS = 2**60  # A plan holds no data.
 MAX_CALL_ELEMENTS = 2**20  # of the examples of `check`, whose noise takes 32 runs that are all kept
 MAX_CALL_RANKS = 64
 MAX_MODEL_AXES = 4
-# A model's elements, times its steps, times four more than its ranks: one device's runs are kept too.
+# A model's elements, times its steps, times four more than its ranks, for one device's own runs.
 MAX_MODEL_ELEMENTS = 2**30

@@ -50,7 +50,7 @@ def _parse_model(called: CallName, parts: list[str]) -> tuple[Case, dict[str, st
     given = {key.strip().lower(): value.strip() for key, _, value in pairs}
     if len(given) < len(parts):
         raise InputError("a part is given twice; keep one")
-    settings = {key: given.pop(key) for key in ("data", "seed") if key in given}
+    settings: dict[str, str] = {key: given.pop(key) for key in ("data", "seed") if key in given}
     return parse_model(called, given), settings
 
 

@@ -1,5 +1,6 @@
 """What one device makes of a model: its start weights, its right results and their noise."""
 
+import math
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -45,6 +46,7 @@ Kind: TypeAlias = Literal["loss", "buffer", "gradient", "weight"]
 # The later draws move this many roundings, to meet every kink and tie that a rank could.
 _NEAR_DRAWS, _FAR = 16, 3
 _JUMP_ROOM = 1.5  # times the largest jump that any draw made
+_USUAL_TAIL = 3.5  # standard deviations, for the worst of a few hundred elements
 
 
 class Key(NamedTuple):
@@ -122,7 +124,7 @@ class ModelBaseline:
                 right = widen(self.right[key])
                 got = made.get(key, np.zeros_like(right))
                 if got.shape == right.shape:
-                    self._spreads.setdefault(key, _Spread()).add(widen(got), right, reach)
+                    self._spreads.setdefault(key, _Spread()).add(widen(got), right, reach == 1)
         self._draws = max(self._draws, count)
 
     def measure(self, key: Key) -> Measurement:
@@ -194,27 +196,30 @@ def randomness(module: str | None, subject: str) -> StoppedError:
 class _Spread:
     """How far the draws lie from a right value, with none of them kept."""
 
-    count: int = 0
-    length: Array = field(default_factory=lambda: np.zeros(()))
-    largest: Array = field(default_factory=lambda: np.zeros(()))
-    scale_length: float = 0.0
+    count: int = 0  # of the near ones, which alone count for the root mean square
+    squares: Array = field(default_factory=lambda: np.zeros(()))
+    largest: Array = field(default_factory=lambda: np.zeros((), np.float32))
+    scale_squares: float = 0.0
 
-    def add(self, got: Array, right: Array, reach: int) -> None:
-        deviation = np.nan_to_num(got * 1.0 - right, nan=0, posinf=0, neginf=0)
-        scale_error = np.nan_to_num(np.vdot(deviation, right) / np.vdot(right, right * 1.0))
-        self.scale_length = float(np.hypot(self.scale_length, scale_error / reach))
-        self.length = np.hypot(self.length, deviation / reach).astype(np.float32)
-        self.largest = np.maximum(self.largest, np.abs(deviation)).astype(np.float32)
-        self.count += 1
+    def add(self, got: Array, right: Array, is_near: bool) -> None:
+        deviation = np.asarray(np.subtract(got, right, dtype=np.float64))
+        deviation[~np.isfinite(deviation)] = 0
+        self.largest = np.maximum(self.largest, np.abs(deviation), dtype=np.float32)
+        if is_near:
+            scale_error = np.vdot(deviation, right) / np.vdot(right, np.asarray(right, np.float64))
+            self.scale_squares += float(scale_error) ** 2 if np.isfinite(scale_error) else 0
+            self.squares, self.count = self.squares + deviation**2, self.count + 1
 
     @property
     def noise(self) -> Array:
+        """The more elements there are, the further out lies the worst of them."""
+        tail = max(math.sqrt(2 * math.log(max(self.squares.size, 1))) / _USUAL_TAIL, 1)
         jump = self.largest * (_JUMP_ROOM / LIMIT)
-        return np.asarray(np.maximum(self.length / self.count**0.5, jump), np.float64)
+        return np.asarray(np.maximum(np.sqrt(self.squares / self.count) * tail, jump))
 
     @property
     def scale_noise(self) -> float:
-        return float(self.scale_length / self.count**0.5)
+        return math.sqrt(self.scale_squares / self.count)
 
 
 def _varied(parameters: Tensors, seed: int) -> Tensors:

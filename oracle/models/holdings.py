@@ -78,7 +78,7 @@ class Holdings:
         if piece.scale not in (None, 1) and key in self.baseline.own:
             # A summand has the whole's gradient. A factor that is undone later divides it.
             own = widen(self.baseline.own[key]).ravel()[piece.index]
-            choices = (widen(values) * piece.scale**power for power in (0, 1, -1))  # type: ignore[operator]
+            choices = (widen(values) * piece.scale**power for power in (0, 1, -1))
             values = min(choices, key=lambda x: float(np.abs(x - own).sum()))
         return Part(piece.rank, piece.local, piece.index, values)
 

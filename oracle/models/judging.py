@@ -1,14 +1,14 @@
 """The verdict on a parallel model, and the first place at which it is wrong."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import dropwhile
 
 import numpy as np
 from msgspec import structs
 
-from sbpcheck.oracle.judge.comparing import FEW_DRAWS, MANY_DRAWS
+from sbpcheck.oracle.judge.comparing import MANY_DRAWS
 from sbpcheck.oracle.judge.verdict import Status, Verdict
 from sbpcheck.oracle.models import symptoms
 from sbpcheck.oracle.models.axes import NamedMesh
@@ -32,6 +32,7 @@ from sbpcheck.oracle.models.tasks import (
 from sbpcheck.oracle.tensors.dtypes import dtype_name, from_numpy_name, kind_of, same
 from sbpcheck.oracle.tensors.mesh import name_ranks
 
+_EARLY_DRAWS = (0, 2, 4, 8)  # Most right models pass on one of these.
 _DATA_AXIS = re.compile("dp|data|batch|shard|replic", re.IGNORECASE)
 _SUBJECTS = {
     "loss": "the loss",
@@ -65,10 +66,10 @@ class _Judge:
 
     def verdict(self) -> Verdict:
         """It comes from the run without hooks. The run with them says only where, and in what."""
-        keys = self._pending(self._pending(list(self._keys()), 0), FEW_DRAWS)
+        keys = self._pending(list(self._keys()), _EARLY_DRAWS)
         seen = self._watch(keys[0].step) if keys else []
         self._baseline.narrow(narrowest(from_numpy_name(x) for each in seen for x in each.floats))
-        if keys := self._pending(keys, FEW_DRAWS) and self._pending(keys, MANY_DRAWS):
+        if keys := self._pending(keys, (_EARLY_DRAWS[-1], MANY_DRAWS)):
             return self._failure(keys, seen)
         return self._lost_elements() or self._passed()
 
@@ -130,11 +131,13 @@ class _Judge:
         shape = (self._baseline.built.parameters[key.name] if own is None else own).shape
         return Compared(self._holdings.parts(key), shape, self._baseline.measure(key))
 
-    def _pending(self, keys: list[Key], draws: int) -> list[Key]:
-        """From the first that does not pass. More draws can only make the noise larger."""
-        if keys:
-            self._baseline.draw(draws, keys)
-        return list(dropwhile(self._passes, keys))
+    def _pending(self, keys: list[Key], draws: Sequence[int]) -> list[Key]:
+        """From the first that passes with none of these numbers of draws."""
+        for count in draws:
+            if keys:
+                self._baseline.draw(count, keys)
+                keys = list(dropwhile(self._passes, keys))
+        return keys
 
     def _passes(self, key: Key) -> bool:
         compared = self._compared(key)

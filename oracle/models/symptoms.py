@@ -97,7 +97,7 @@ def _sum(compared: Compared, ranks: Sequence[int], base: Array) -> Part | None:
         return None
     total = base.copy()
     for part in parts:
-        np.add.at(total, part.index, widen(part.values) - base[part.index])
+        np.add.at(total, positions(part.index, total.size), widen(part.values) - base[part.index])
     index = np.flatnonzero(mask_of(base.shape, *(part.index for part in parts)))
     return Part(parts[0].rank, "", index, total[index])
 

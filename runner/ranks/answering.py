@@ -50,17 +50,17 @@ def answer(backend: Any, question: Describe | Enumerate | Evaluate) -> AnyMessag
 
 def perform(backend: Any, question: Perform) -> AnyMessage:
     """A rank of several reports bad input as an error, as the others may be waiting for it."""
-    began = time.perf_counter()
+    began, name, alone = time.perf_counter(), backend.name, backend.world.size == 1
     try:
         if not isinstance(backend, Checking) or not isinstance(backend, ModelChecking):
-            raise InputError(f"backend {backend.name} runs no models; use {MODEL_BACKEND}")
+            raise InputError(f"backend {name} runs no models; use {MODEL_BACKEND}")
         call = find_model(backend, question.called)
     except InputError as error:
         return NotLoaded(str(error), bad_input=True)
     try:
         return Performed(backend.perform(call, question.task))
     except Exception as error:
-        if isinstance(error, InputError) and backend.world.size == 1:
+        if isinstance(error, InputError) and alone:
             return NotLoaded(str(error), bad_input=True)
         raised = _raised_by_model(error)
         raised.seconds = time.perf_counter() - began

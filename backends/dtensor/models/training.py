@@ -104,7 +104,7 @@ class _Run:
         if loss.requires_grad:
             context = parallel_loss.loss_parallel() if enabled.called else nullcontext()
             with running("the backward pass", model), context:
-                (loss if len(self._batches) == 1 else loss / len(self._batches)).backward()
+                (loss if len(self._batches) == 1 else loss / len(self._batches)).backward()  # type: ignore[no-untyped-call]
         elif not self._task.parallel and any(x.requires_grad for x in model.parameters.values()):
             raise InputError("loss gives a tensor that has no gradient; do not detach it")
         return value

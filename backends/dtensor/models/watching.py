@@ -18,7 +18,7 @@ from sbpcheck.oracle.tensors.dtypes import Array
 _MOST_ELEMENTS = 2**25  # of the outputs that are kept
 
 
-class Watcher(Observer):
+class Watcher(Observer):  # type: ignore[no-untyped-call]
     def __init__(self, model: Model, hooks: ExitStack) -> None:
         super().__init__()
         self._random: str | None = None
@@ -34,7 +34,7 @@ class Watcher(Observer):
         for name, x in model.parameters.items():
             if x.requires_grad and x.is_leaf:
                 note = partial(self._note_gradient, name)
-                hooks.enter_context(x.register_post_accumulate_grad_hook(note))
+                hooks.enter_context(x.register_post_accumulate_grad_hook(note))  # type: ignore[no-untyped-call]
 
     def begin_batch(self, tracing: bool) -> None:
         self._tracing = tracing

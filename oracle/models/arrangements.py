@@ -12,6 +12,8 @@ from sbpcheck.oracle.models.regions import element
 from sbpcheck.oracle.models.symptoms import fitting_factor, name_factor
 from sbpcheck.oracle.tensors.dtypes import Array
 
+_COARSE = 2.0**-14  # noise, as a share of the values
+
 
 class Form(Enum):
     """From the best to the worst. All but the last are right."""
@@ -35,6 +37,12 @@ class Expected:
         typical = np.sqrt(np.mean(errors**2))
         return bool(typical <= LIMIT / 2 * self.typical and errors.max() <= LIMIT * self.worst)
 
+    @property
+    def tightened(self) -> "Expected":
+        """In 16 bits, later layers thin a fault out until the usual limit would accept it."""
+        size = float(np.sqrt(np.mean(self.right**2)))
+        return replace(self, typical=self.typical / 3) if self.typical > size * _COARSE else self
+
 
 @dataclass(frozen=True)
 class Assembly:
@@ -50,6 +58,7 @@ class Finding:
     form: Form
     assembly: Assembly
     whole_on_each: bool  # whether a rank's own output is as large as the right one
+    clearly_right: bool
 
 
 def find_form(
@@ -66,7 +75,9 @@ def find_form(
     whole = any(x is not None and x.size == want.right.size for x in outputs)
     for assembly in _assemblies(outputs, axes, stages, want):
         if assembly.value.size == want.right.size:
-            new = Finding(_form(assembly, want), assembly, whole)
+            form = _form(assembly, want)
+            clear = form != Form.WRONG and _form(assembly, want.tightened) != Form.WRONG
+            new = Finding(form, assembly, whole, clear)
             found = min(found or new, new, key=lambda x: (x.form.value, _error(x.assembly, want)))
             if found.form == Form.IN_ORDER:
                 break

@@ -138,8 +138,10 @@ def _microbatches(calls: list[Output], own: Output, turn: int, count: int, n: in
 
 def _first_wrong(judged: Sequence[Judged]) -> FirstWrong | None:
     """An output may differ by design, as without its bias. Then one around it is right again."""
-    right = {x.output.number for x in judged if x.finding.form != Form.WRONG}
-    wrong = [x for x in judged if not right & {x.output.number, *x.output.enclosing}]
+    right = {x.output.number for x in judged if x.finding.clearly_right}
+    wrong = [
+        x for x in judged if x.finding.form == Form.WRONG and right.isdisjoint(x.output.enclosing)
+    ]
     if not wrong:
         last = judged[-1] if judged else None
         source = last and _source(judged, len(judged))
@@ -152,7 +154,7 @@ def _first_wrong(judged: Sequence[Judged]) -> FirstWrong | None:
         module, words = source
     elif source:
         words += f"; before it, in the output of {source[0]}, {source[1]}"
-    return FirstWrong(module, words, [worst], suspects, wrong[-1] is judged[-1])
+    return FirstWrong(module, words, [worst], suspects, not judged[-1].finding.clearly_right)
 
 
 def _source(judged: Sequence[Judged], end: int) -> tuple[str, str] | None:

@@ -175,7 +175,9 @@ class _Judge:
         if seen and key.step != self._traced_step:
             seen = self._watch(key.step)
         fault, first = self._wrong_tensor(key), self._first_wrong_output(key.step, seen)
-        if first and (first.spreads or key.kind == "loss"):
+        # In 16 bits, the loss may be within its noise after a fault. Its replicas still differ.
+        losses = {part.values.item() for part in self._losses_by_replica(key.step)}
+        if first and (first.spreads or key.kind == "loss" or len(losses) > 1):
             fault = self._wrong_output(first, fault)
         elif key.kind == "loss" and (odd := next(self._holdings.misplaced_weights(), None)):
             fault = replace(fault, details=(*fault.details, odd[1]), where=odd[0])

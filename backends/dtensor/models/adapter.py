@@ -1,4 +1,4 @@
-"""The part of the adapter that runs models. It imports the rest only when there is one."""
+"""The part of the adapter that runs models."""
 
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ from sbpcheck.backends.models import ModelCall, ModelChecking
 from sbpcheck.backends.protocol import Backend, UnsupportedError
 from sbpcheck.oracle.calls.signature import LIBRARY, CallName, Signature
 from sbpcheck.oracle.models.axes import NamedMesh
-from sbpcheck.oracle.models.tasks import Answer, Build, Count, Hold, Inspect, Task
+from sbpcheck.oracle.models.tasks import Answer, Build, Count, Hold, Task, Train
 
 
 class TorchModels(Backend[Any], ModelChecking):
@@ -42,8 +42,10 @@ class TorchModels(Backend[Any], ModelChecking):
                 return workshop.count()
             if isinstance(task, Build):
                 return workshop.describe(task.seed)
-            if isinstance(task, Hold | Inspect):
-                from sbpcheck.backends.dtensor.models import saving
+            if isinstance(task, Train):
+                return train(workshop, task)
+            if isinstance(task, Hold) and call.loss:
+                return workshop.model(task.start, task.mesh, task.seed).held()
+            from sbpcheck.backends.dtensor.models import saving  # Its imports are slow.
 
-                return saving.hold(workshop, task) if isinstance(task, Hold) else saving.read(task)
-            return train(workshop, task)
+            return saving.hold(workshop, task) if isinstance(task, Hold) else saving.read(task)

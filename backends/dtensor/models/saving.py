@@ -21,7 +21,7 @@ _STEPS_TAKEN = 24  # times `state_factor`, for state that is not one value for e
 def hold(workshop: Workshop, task: Hold) -> Held:
     call, model = workshop.call, workshop.model(task.start, task.mesh, task.seed)
     held, optimizers = model.held(), []
-    if call.optimizer and not call.loss:
+    if call.optimizer:
         with running("optimizer"):
             optimizers.append(call.optimizer(list(model.parameters.values())))
             if task.then != "load":

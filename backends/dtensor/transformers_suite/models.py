@@ -5,13 +5,14 @@ from typing import Any
 from unittest import mock
 
 import torch
+import transformers.models.mixtral.modeling_mixtral  # noqa: F401 - once, what every model imports
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM
 from transformers.distributed.configuration_utils import DistributedConfig
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from .configs import EXPERTS, tiny_config
+from sbpcheck.backends.dtensor.transformers_suite.configs import EXPERTS, tiny_config
 
 
 def model_types() -> list[str]:

@@ -2,6 +2,8 @@
 
 import itertools
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
@@ -51,17 +53,26 @@ def save_and_load(x: DTensor, target: DTensor, world: World) -> DTensor:
     """Every rank of the world takes part, also one that is on neither mesh."""
     # Importing it at the top would slow the start of every run.
     from torch.distributed.checkpoint import state_dict_loader, state_dict_saver
-    from torch.distributed.checkpoint.api import CheckpointException
 
     folder, state = world.folder / f"checkpoint-{next(_NUMBERS)}", {"x": target}
     try:
-        state_dict_saver.save({"x": x}, checkpoint_id=folder)
-        state_dict_loader.load(state, checkpoint_id=folder)
-    except CheckpointException as error:
-        # It is no `Exception`, and would end the process. Every rank gets all ranks' errors in it.
-        first, _ = error.failures[min(error.failures)]
-        raise first from error
+        with unwrapping():
+            state_dict_saver.save({"x": x}, checkpoint_id=folder)
+            state_dict_loader.load(state, checkpoint_id=folder)
     finally:
         if 0 in world.ranks:  # Both calls end in a collective, so the others are done with it.
             shutil.rmtree(folder, ignore_errors=True)
     return state["x"]
+
+
+@contextmanager
+def unwrapping() -> Iterator[None]:
+    """Each rank gets all ranks' errors in one that is no `Exception`, and so would end it."""
+    from torch.distributed.checkpoint.api import CheckpointException
+
+    try:
+        yield
+    except CheckpointException as wrapper:
+        first, frames = wrapper.failures[min(wrapper.failures)]
+        vars(first)["sbpcheck_frames"] = frames  # It has lost its own on the way here.
+        raise first from wrapper

@@ -93,8 +93,7 @@ class _Judge:
             before = [each.before.tensors.get(local) for each in loaded]
             if any(y is None or y.shape != x.shape for y in before):
                 continue
-            # Padding, and all else that does not follow the weights, is the same before the load.
-            counts = np.any(list(map(differs, want, before)), axis=0).ravel()
+            counts = _following(want, before)
             got = [each.tensors.get(local) for each in loaded]
             own = Loaded(rank, tensor_name(local, names) or local, "", counts, want, before, got)
             yield own
@@ -159,6 +158,14 @@ class _Judge:
 
 
 _PASS = Verdict(Status.PASS, basis="exact")
+
+
+def _following(want: Sequence[Array], before: Sequence[Array]) -> Array:
+    """The elements that follow the weights. Padding does not, and may even be garbage."""
+    changed = np.any(list(map(differs, want, before)), axis=0).ravel()
+    pairs = zip(want, before, strict=True)
+    copied = changed & ~np.any([differs(_other(x), y) for x, y in pairs], axis=0).ravel()
+    return np.asarray(copied if copied.any() else changed)
 
 
 def _other(x: Array) -> Array:

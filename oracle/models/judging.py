@@ -210,6 +210,9 @@ class _Judge:
         else:
             reason = f"{_subject(key)} is wrong on {ranks}: {words}"
         details = list(symptoms.examples(compared))
+        if key.kind == "loss" and self._mesh.data_size(self._baseline.built.data_axes) > 1:
+            details.append("a rank stands for the mean of its data ranks")
+            details += ["loss must be a mean over its batch, and no sum"] * ("too small" in words)
         if kind != "replicas" and symptoms.replicas_differ(compared):
             details.append("replicas differ")
         return _wrong(reason, details, f"{key.kind} {kind}", key.name)
@@ -239,7 +242,7 @@ class _Judge:
                 continue
             if Key(0, "gradient", name) not in self._baseline.own:
                 continue
-            if missing.all() and (others := self._holdings.placement.transformed):
+            if others := self._holdings.placement.transformed:
                 raise unsupported(
                     f"the gradient of {name} cannot be found, as parallelize does more than copy, "
                     f"cast or scale the weights that it puts in {others[0][1]}",

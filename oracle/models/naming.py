@@ -31,9 +31,11 @@ def module_names(
         parent, _, attribute = module.rpartition(".")
         scope = scopes.get(parent, "")
         place = dotted(scope, attribute)
+        # A pipeline's stage numbers its layers anew, so only the weights can confirm a number.
+        renumbered = attribute.isdigit() and own and own.isdisjoint(modules.get(place, ()))
         if module in held.origins:
             names[module] = held.origins[module]
-        elif place in modules and (own & set(modules[place]) or not (own and modules[place])):
+        elif place in modules and not renumbered:
             names[module] = place
         elif own and own in by_weights:
             names[module] = by_weights[own]

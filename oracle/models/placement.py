@@ -11,6 +11,7 @@ from sbpcheck.oracle.models.tasks import Held, Tensors
 from sbpcheck.oracle.tensors.dtypes import Array, DType, differs, parse_dtype, precision, same
 
 _SAMPLE = 1024
+_BY_CHANCE = 1 / 8  # more than the share of other values that may pass for labels
 _SCALING_BITS = 2  # that multiplying a label and dividing it again may spoil
 
 
@@ -33,7 +34,7 @@ class Piece:
 @dataclass(frozen=True, eq=False)
 class Placement:
     pieces: list[Piece]
-    # By rank and name, the local tensors that depend on the weights, and hold no labels.
+    # By rank and name, the local tensors with values that are neither labels nor constants.
     transformed: list[tuple[int, str]]
     dtype: DType  # the narrowest that the weights went through
 
@@ -99,9 +100,9 @@ def _read(
             own = list(_pieces(rank, local, x, marks, factors.get(local), labels, start, dtype))
             for piece in own:
                 unexplained[piece.at] = False
-            if unexplained.any():
+            if unexplained.any():  # It may be just padding that nothing has written to.
                 found.transformed.append((rank, local))
-            else:
+            if sum(piece.of(x).size for piece in own) > _BY_CHANCE * unexplained.sum():
                 found.pieces.extend(own)
     return found
 

@@ -27,7 +27,7 @@ def further_lines(error: BaseException) -> list[str]:
 
 def location(error: BaseException) -> str:
     """Where an exception was raised."""
-    frame = traceback.extract_tb(error.__traceback__)[-1]
+    frame = (vars(error).get("sbpcheck_frames") or traceback.extract_tb(error.__traceback__))[-1]
     return f"{'/'.join(Path(frame.filename).parts[-3:])}:{frame.lineno}, in {frame.name}"
 
 

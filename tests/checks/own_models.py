@@ -4,6 +4,7 @@ import torch
 import torch.distributed as dist
 from builders import Builders
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
 from torch.distributed.fsdp import FullyShardedDataParallel as Fsdp1
 from torch.distributed.fsdp import MixedPrecisionPolicy, ShardingStrategy, fully_shard
@@ -247,6 +248,36 @@ def ddp_over_tensor_parallel(dtype):
     return mlp(dtype, parallelize, {"dp": 2, "tp": 2})
 
 
+def wrapped_in_fsdp1(model, mesh):
+    for n, block in enumerate(model.blocks):
+        model.blocks[n] = Fsdp1(checkpoint_wrapper(block), use_orig_params=True, device_id=CPU)
+    return Fsdp1(model, use_orig_params=True, device_id=CPU)
+
+
+@RIGHT.add
+def fsdp1_with_original_parameters(dtype):
+    def build():
+        model = Transformer().to(dtype)
+        model.blocks[0].q.requires_grad_(False)
+        return model
+
+    options = {"build": build, "batch": torch.randint(VOCABULARY, (6, 9)), "optimizer": adam}
+    return transformer(dtype, wrapped_in_fsdp1, {"dp": 3}, steps=2, **options)
+
+
+@RIGHT.add
+def wide_layers_with_many_kinks(dtype):
+    def build():
+        layers = nn.Linear(256, 1024), nn.ReLU(), nn.Linear(1024, 256), nn.ReLU(), nn.Linear(256, 4)
+        return nn.Sequential(*layers).to(dtype)
+
+    def parallelize(model, mesh):
+        parallelize_module(model, mesh, {"0": ColwiseParallel(), "2": RowwiseParallel()})
+
+    batch = torch.randn(128, 256).to(dtype), torch.randn(128, 4).to(dtype)
+    return mlp(dtype, parallelize, {"tp": 4}, build=build, batch=batch)
+
+
 def staged(dtype, scale_grads=True):
     """Each rank keeps the whole model, and runs its half."""
 
@@ -387,3 +418,21 @@ def shards_are_gathered_in_reverse(dtype):
         model.first.register_forward_hook(gather)
 
     return mlp(dtype, parallelize, {"tp": 2}), ("up",)
+
+
+@FAULTY.add
+def wrapped_norm_has_another_epsilon(dtype):
+    def parallelize(model, mesh):
+        model.blocks[1].norm2.eps = 1.0
+        return wrapped_in_fsdp1(model, mesh)
+
+    return transformer(dtype, parallelize, {"dp": 2}), ("blocks.1.norm2",)
+
+
+@FAULTY.add
+def row_that_the_batch_does_not_use_is_dropped(dtype):
+    def parallelize(model, mesh):
+        model.embed.weight = nn.Parameter(model.embed.weight.detach()[:-1].clone())
+
+    batch = torch.randint(VOCABULARY - 1, (4, 9))
+    return transformer(dtype, parallelize, {"tp": 2}, batch=batch), ("embed.weight",)

@@ -83,5 +83,5 @@ def test_torchs_own_faults_are_there_without_sbpcheck():
     script = FRAMEWORK_FAULTS / "model_faults.py"
     lines = subprocess.check_output([sys.executable, script], text=True, timeout=600).splitlines()
     verdicts = dict(line.split() for line in lines if not line.startswith(" "))
-    assert list(verdicts.values()) == ["shows"] * 4, lines
+    assert list(verdicts.values()) == ["shows"] * 5, lines
     assert all(f"| `{cause}` |" in (DOCS / "faults.md").read_text() for cause in verdicts)

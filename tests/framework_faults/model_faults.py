@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch import nn
-from torch.distributed.checkpoint.state_dict import get_model_state_dict
+from torch.distributed.checkpoint.state_dict import get_model_state_dict, get_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, ShardingStrategy
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
@@ -73,6 +73,22 @@ def ddp_checkpoint_loses_shards():
     dcp.save(get_model_state_dict(model), checkpoint_id="saved")
     saved = dcp.FileSystemReader("saved").read_metadata().state_dict_metadata
     return str(list(saved["weight"].size))
+
+
+@FAULTS.add("", got="Missing key", right="loaded", processes=3)
+def fsdp1_resume_with_empty_shard():
+    def state(model):
+        optimizer = torch.optim.Adam(model.parameters())
+        weights, moments = get_state_dict(model, optimizer)
+        return {"model": weights, "optimizer": moments}
+
+    dcp.save(state(nn.Linear(3, 4)), checkpoint_id="saved")
+    sharded = FullyShardedDataParallel(nn.Linear(3, 4), device_id=torch.device("cpu"))
+    try:
+        dcp.load(state(sharded), checkpoint_id="saved")
+    except dcp.CheckpointException as error:
+        return str(error.failures[min(error.failures)][0])
+    return "loaded"
 
 
 if __name__ == "__main__":

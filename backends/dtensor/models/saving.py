@@ -1,16 +1,14 @@
 """A model that holds given values, and its way into and out of a checkpoint."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint import state_dict
-from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.metadata import TensorStorageMetadata
 
+from sbpcheck.backends.dtensor.checkpoints import unwrapping
 from sbpcheck.backends.dtensor.models.building import Workshop, running
 from sbpcheck.backends.dtensor.models.reading import Model, arrays, local
 from sbpcheck.oracle.models.tasks import Held, Hold, Inspect, Tensors, state_factor
@@ -28,7 +26,7 @@ def hold(workshop: Workshop, task: Hold) -> Held:
                 _give_state(model, *optimizers)
     if task.then != "nothing":
         function = (call.save or save) if task.then == "save" else (call.load or load)
-        with running(task.then), _unwrapping():
+        with running(task.then), unwrapping():
             function(model.given, Path(task.folder), *optimizers)
     if task.then == "load":
         held, before = model.held(), held
@@ -66,19 +64,9 @@ def read(task: Inspect) -> Held:
         for name, entry in entries.items()
         if isinstance(entry, TensorStorageMetadata)
     }
-    with _unwrapping():
+    with unwrapping():
         dcp.load(tensors, checkpoint_id=task.folder)  # type: ignore[attr-defined]
     return Held(arrays(tensors))
-
-
-@contextmanager
-def _unwrapping() -> Iterator[None]:
-    """torch reports a rank's error inside one of its own, which is not even an `Exception`."""
-    try:
-        yield
-    except CheckpointException as wrapper:
-        error, _ = next(iter(wrapper.failures.values()))
-        raise error from None
 
 
 def _give_state(model: Model, optimizer: Any) -> None:
@@ -92,9 +80,8 @@ def _give_state(model: Model, optimizer: Any) -> None:
     for x, values in zip(trained, before, strict=True):
         local(x).detach().copy_(values)
         for position, (_, state) in enumerate(sorted(_tensors_of(optimizer, x).items())):
-            fill: Callable[[Any], object] = local(state).copy_
-            alike = local(state).shape == values.shape
-            fill((values if alike else torch.tensor(_STEPS_TAKEN)) * state_factor(position))
+            own = values if local(state).shape == values.shape else torch.tensor(_STEPS_TAKEN)
+            local(state).copy_(own * state_factor(position))
 
 
 def _tensors_of(optimizer: Any, parameter: torch.Tensor) -> dict[str, torch.Tensor]:

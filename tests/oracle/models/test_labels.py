@@ -91,3 +91,12 @@ def test_elements_are_named_exactly(shape, index, words):
     mask = np.zeros(shape, bool)
     mask[index] = True
     assert name_elements(mask) == words
+
+
+def test_padding_that_nothing_has_written_to():
+    garbage = np.random.default_rng(1).normal
+
+    def padded(values, rank):
+        return {"w": np.concatenate([values["b"], garbage(size=10).astype(np.float32)])}
+
+    assert held(placed(weights("f32"), padded), "b", 6) == [(0, [*range(6)]), (1, [*range(6)])]

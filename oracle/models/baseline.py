@@ -46,6 +46,7 @@ Kind: TypeAlias = Literal["loss", "buffer", "gradient", "weight"]
 # The later draws move this many roundings, to meet every kink and tie that a rank could.
 _NEAR_DRAWS, _FAR = 16, 3
 _JUMP_ROOM = 1.5  # times the largest jump that any draw made
+_TRULY_ZERO = 2.0**-10  # of what rounding leaves in its place
 _USUAL_TAIL = 3.5  # standard deviations, for the worst of a few hundred elements
 
 
@@ -145,14 +146,32 @@ class ModelBaseline:
         seen = run(watch=True, trace=step).seen
         return seen.outputs if seen else []
 
+    @cached_property
+    def _cancelling(self) -> dict[str, float]:
+        """The gradients that are truly zero, each with the size of the terms that cancel in it.
+
+        Such is that of a bias before a batch norm. Each rank rounds its summand, which is about as
+        large as the other gradients of that module.
+        """
+        made = {x.name: x for x in self.own if (x.step, x.kind) == (0, "gradient")}
+        sizes = {name: _size(self.right[key]) for name, key in made.items()}
+        zeros = [x for x, key in made.items() if sizes[x] < _TRULY_ZERO * _size(self.own[key])]
+        return {
+            name: max(
+                y for x, y in sizes.items() if x.rpartition(".")[0] == name.rpartition(".")[0]
+            )
+            for name in zeros
+        }
+
     def _nudged_run(self, number: int, reach: int, **changes: object) -> Trained:
         amount = reach * 2.0 ** (1 - precision(self.dtype))
         rounding = numpy_name(self.dtype) * (self.dtype != self.own_dtype)
+        zeros = {name: amount * size for name, size in self._cancelling.items()}
         if self._nudges_arithmetic:
             with suppress(StoppedError):
-                return self._run(nudge=Nudge(amount, 1 + number, True, rounding), **changes)
+                return self._run(nudge=Nudge(amount, 1 + number, True, rounding, zeros), **changes)
             self._nudges_arithmetic = False  # Some ops cannot be intercepted.
-        return self._run(nudge=Nudge(amount, 1 + number, False), **changes)
+        return self._run(nudge=Nudge(amount, 1 + number, False, "", zeros), **changes)
 
     def _run(self, **changes: object) -> Trained:
         return self._worlds.alone(structs.replace(self.task, **changes), Trained)
@@ -230,6 +249,10 @@ def _varied(parameters: Tensors, seed: int) -> Tensors:
             room = abs(float(x.flat[0])) / 4 or 0.1
             varied[name] = nudged(widen(x), room, f"{name}/{seed}").astype(x.dtype)
     return varied
+
+
+def _size(x: Array) -> float:
+    return float(np.linalg.norm(widen(x).ravel()) / max(x.size, 1) ** 0.5)
 
 
 def _is_finite(made: dict[Key, Array]) -> bool:

@@ -14,6 +14,7 @@ from sbpcheck.oracle.models.loaded import Loaded, describe
 from sbpcheck.oracle.models.naming import module_names, tensor_name
 from sbpcheck.oracle.models.regions import mask_of, name_elements
 from sbpcheck.oracle.models.tasks import (
+    Action,
     Held,
     Hold,
     Inspect,
@@ -21,9 +22,9 @@ from sbpcheck.oracle.models.tasks import (
     Tensors,
     Worlds,
     state_factor,
-    unsupported,
+    weights_ignored,
 )
-from sbpcheck.oracle.tensors.dtypes import Array, differs, kind_of, precision
+from sbpcheck.oracle.tensors.dtypes import Array, differs, kind_of, precision, same
 
 
 @dataclass(frozen=True)
@@ -53,28 +54,36 @@ class _Judge:
         while len(passes) < self._labels.passes:
             with self._worlds.folder() as folder:
                 values = self._values(len(passes))
-                saving = self._hold(self._src, Hold(values, None, self._seed, "save", folder))
-                wanted = self._hold(self._dst, Hold(values, None, self._seed))
+                saving = self._hold(values, self._src, "save", folder)
+                wanted = self._hold(values, self._dst)
                 if self._narrowed([*saving, *wanted]):
                     passes = []
                     continue
                 others = {name: _other(x) for name, x in values.items()}
                 try:
-                    loaded = self._hold(self._dst, Hold(others, None, self._seed, "load", folder))
+                    loaded = self._hold(others, self._dst, "load", folder)
                 except StoppedError as error:
                     return self._unloadable(error.verdict)
             passes.append(_Pass(wanted, loaded))
         tensors = [x for rank in range(len(passes[0].wanted)) for x in self._tensors(passes, rank)]
-        return describe(tensors, self._labels) or self._unheld(tensors) or _PASS
+        return (
+            describe(tensors, self._labels) or self._side_effect(passes[0]) or self._held(tensors)
+        )
 
     def _values(self, digit: int) -> Tensors:
-        """A counter that starts at 0 gets another value too."""
+        """Whole numbers keep their values, which may be indices, unless all of those are 0."""
         whole = {name: x for name, x in self._saved.items() if kind_of(x.dtype) in ("int", "bool")}
-        counters = {name: _other(x) for name, x in whole.items() if not x.any()}
+        counters = {
+            name: (1 + np.arange(x.size) % 100).astype(x.dtype).reshape(x.shape)
+            for name, x in whole.items()
+            if not x.any()
+        }
         return whole | counters | self._labels.values(digit)
 
-    def _hold(self, mesh: NamedMesh | None, task: Hold) -> list[Held]:
-        task.mesh = mesh
+    def _hold(
+        self, values: Tensors, mesh: NamedMesh | None, then: Action = "nothing", folder: str = ""
+    ) -> list[Held]:
+        task = Hold(values, mesh, self._seed, then, folder)
         return self._worlds.on_ranks(mesh.size if mesh else 1, task, Held)
 
     def _narrowed(self, ranks: Sequence[Held]) -> bool:
@@ -112,23 +121,38 @@ class _Judge:
                     of=own,
                 )
 
-    def _unheld(self, tensors: Sequence[Loaded]) -> Verdict | None:
-        """What no rank of `dst` holds could not be compared."""
-        numbers = [x.numbers(self._labels) for x in tensors if not x.state]
-        transformed = any(
-            (x.counts & (own == 0)).any() and kind_of(x.want[0].dtype) == "float"
-            for x, own in zip((x for x in tensors if not x.state), numbers, strict=True)
-        )
-        if not any(x.counts.any() for x in tensors):
-            raise unsupported(
-                "no tensor of the parallel model has values of the module that parallelize was "
-                "given; have it shard or copy that module's weights"
-            )
-        for name, missing in self._missing(numbers):
-            if name in self._built.parameters and not (transformed and missing.all()):
-                reason = f"{name_elements(missing)} of {name} is lost: no rank of dst holds it"
-                return Verdict(Status.WRONG, reason, symptom="lost", basis="exact", where=name)
+    def _side_effect(self, first: _Pass) -> Verdict | None:
+        """As of `load_state_dict(assign=True)`, or of `to_empty` before the load."""
+        for rank, after in enumerate(first.loaded):
+            before, names = after.before, module_names(after, (), self._built.modules)
+            assert before
+            for local in (local for local in after.parameters if local not in before.parameters):
+                name = tensor_name(local, names) or local
+                return _wrong(f"on rank {rank}, the load unties {name}", "untied", name)
+            for local, x in before.buffers.items():
+                name, now = tensor_name(local, names), after.buffers.get(local, x)
+                if name in self._built.unsaved and now.shape == x.shape and not same(now, x):
+                    reason = f"on rank {rank}, the load changes {name}, which no checkpoint holds"
+                    return _wrong(reason, "unsaved buffer", name)
         return None
+
+    def _held(self, tensors: Sequence[Loaded]) -> Verdict:
+        """All that was compared is right. But what no rank of `dst` holds was not."""
+        if not any(x.counts.any() for x in tensors):
+            raise weights_ignored()
+        weights = [x for x in tensors if not x.state and kind_of(x.want[0].dtype) == "float"]
+        numbers, notes = [x.numbers(self._labels) for x in weights], []
+        transformed = any(
+            (x.counts & (y == 0)).any() for x, y in zip(weights, numbers, strict=True)
+        )
+        for name, missing in self._missing(numbers):
+            if transformed and missing.all():
+                continue
+            if name in self._built.parameters:
+                reason = f"{name_elements(missing)} of {name} is lost: no rank of dst holds it"
+                return _wrong(reason, "lost", name)
+            notes.append(f"{name} is not judged, as parallelize does not keep its values")
+        return Verdict(Status.PASS, details=tuple(notes), basis="exact")
 
     def _missing(self, numbers: Sequence[Array]) -> Iterator[tuple[str, Array]]:
         held: dict[str, list[slice | Array]] = {}
@@ -147,17 +171,18 @@ class _Judge:
                 if not missing.all():
                     reason = f"{name_elements(missing)} of {name} never reached the checkpoint"
                     details = (f"they are lost, and loading fails: {failure.reason}",)
-                    return Verdict(Status.WRONG, reason, details, "lost", basis="exact", where=name)
+                    return replace(_wrong(reason, "lost", name), details=details)
         named = [name for name in self._saved if name in failure.reason]
         return replace(failure, where=max(named, key=len, default=""))
 
     def _saved_whole(self, digit: int) -> Tensors:
         with self._worlds.folder() as folder:
-            self._hold(self._src, Hold(self._values(digit), None, self._seed, "save", folder))
+            self._hold(self._values(digit), self._src, "save", folder)
             return self._worlds.alone(Inspect(folder), Held).parameters
 
 
-_PASS = Verdict(Status.PASS, basis="exact")
+def _wrong(reason: str, symptom: str, where: str) -> Verdict:
+    return Verdict(Status.WRONG, reason, symptom=symptom, basis="exact", where=where)
 
 
 def _following(want: Sequence[Array], before: Sequence[Array]) -> Array:

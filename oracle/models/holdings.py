@@ -1,6 +1,6 @@
 """A parallel model's run, read as parts of the one-device model's tensors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,10 +9,10 @@ import numpy as np
 from sbpcheck.oracle.models.axes import NamedMesh
 from sbpcheck.oracle.models.baseline import Key, ModelBaseline
 from sbpcheck.oracle.models.naming import module_names, tensor_name
-from sbpcheck.oracle.models.parts import Part
+from sbpcheck.oracle.models.parts import Compared, Part
 from sbpcheck.oracle.models.placement import Piece, Placement
 from sbpcheck.oracle.models.regions import mask_of, name_elements
-from sbpcheck.oracle.models.tasks import Trained
+from sbpcheck.oracle.models.tasks import Tensors, Trained
 from sbpcheck.oracle.tensors.dtypes import Array, same, widen
 from sbpcheck.oracle.tensors.mesh import name_ranks
 
@@ -25,7 +25,7 @@ class Holdings:
     mesh: NamedMesh
     ranks: Sequence[Trained]
     placement: Placement
-    # By rank and name, the parameters that are there and are never used.
+    # By rank and name, the parameters and buffers that are there and are never used.
     unused: set[tuple[int, str]] = field(default_factory=set)
 
     @cached_property
@@ -56,6 +56,15 @@ class Holdings:
     def data_rank(self, rank: int) -> int:
         return self.mesh.data_rank(rank, self.baseline.built.data_axes)
 
+    @property
+    def data_size(self) -> int:
+        return self.mesh.data_size(self.baseline.built.data_axes)
+
+    def compared(self, key: Key) -> Compared:
+        own = self.baseline.own.get(key)
+        shape = (self.baseline.built.parameters[key.name] if own is None else own).shape
+        return Compared(self.parts(key), shape, self.baseline.measure(key))
+
     def parts(self, key: Key) -> list[Part]:
         if key.kind == "loss":
             losses = self.losses(key.step)
@@ -68,6 +77,14 @@ class Holdings:
         """By rank."""
         each = enumerate(run.steps[step].loss for run in self.ranks)
         return {rank: loss for rank, loss in each if loss is not None}
+
+    def losses_by_replica(self, step: int) -> list[Part]:
+        """The mean over the data ranks, for each position on the other axes."""
+        losses, parts = self.losses(step), []
+        for group in self.mesh.grid.groups(self.mesh.axes(self.baseline.built.data_axes)):
+            if own := [float(losses[rank]) for rank in group if rank in losses]:
+                parts.append(Part(group[0], "", _ALL, np.mean(own).reshape(1)))
+        return parts
 
     def _gradient(self, piece: Piece, key: Key) -> Part:
         run = self.ranks[piece.rank]
@@ -99,25 +116,40 @@ class Holdings:
             return None
         return _unscaled(piece, local)
 
-    def idle_copies(self) -> set[tuple[int, str]]:
-        """Parameters that get no gradient, while a copy for the same data rank does."""
-        idle, needed = set(), set()
-        for name, x in self.baseline.built.parameters.items():
-            pieces = self.pieces(name)
-            busy = [piece for piece in pieces if self._has_gradient(piece)]
-            for piece in pieces:
-                others = (
-                    y.index for y in busy if self.data_rank(y.rank) == self.data_rank(piece.rank)
-                )
-                if piece in busy:
-                    needed.add((piece.rank, piece.local))
-                elif mask_of(x.shape, *others).ravel()[piece.index].all():
-                    idle.add((piece.rank, piece.local))
-        return idle - needed
+    def idle_parameters(self) -> set[tuple[int, str]]:
+        """Those that get no gradient, or just zeros, while a copy gets more."""
 
-    def _has_gradient(self, piece: Piece) -> bool:
-        made = (step.gradients.get(piece.local) for step in self.ranks[piece.rank].steps)
-        return any(x is not None and x.any() for x in made)
+        def activity(piece: Piece) -> int:
+            made = (step.gradients.get(piece.local) for step in self.ranks[piece.rank].steps)
+            return max(0 if x is None else 1 + bool(x.any()) for x in made)
+
+        return self._idle(self.baseline.built.parameters, activity)
+
+    def idle_buffers(self) -> set[tuple[int, str]]:
+        """Those that stay as they are, while a copy changes."""
+
+        def activity(piece: Piece) -> int:
+            run = self.ranks[piece.rank]
+            before, after = run.held.tensors[piece.local], run.steps[-1].buffers[0].get(piece.local)
+            return after is not None and (after.shape != before.shape or not same(after, before))
+
+        return self._idle(self.baseline.built.buffers, activity)
+
+    def _idle(self, tensors: Tensors, activity: Callable[[Piece], int]) -> set[tuple[int, str]]:
+        """The copy must be one for the same data rank."""
+        idle, needed = set[tuple[int, str]](), set[tuple[int, str]]()
+        for name, x in tensors.items():
+            levels = {piece: activity(piece) for piece in self.pieces(name)}
+            for piece, level in levels.items():
+                busier = [
+                    other.index
+                    for other in levels
+                    if levels[other] > level
+                    and self.data_rank(other.rank) == self.data_rank(piece.rank)
+                ]
+                covered = busier and mask_of(x.shape, *busier).ravel()[piece.index].all()
+                (idle if covered else needed).add((piece.rank, piece.local))
+        return idle - needed
 
     def missing(self, name: str) -> Array:
         """The elements of a parameter that no rank holds."""

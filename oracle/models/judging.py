@@ -1,6 +1,5 @@
 """The verdict on a parallel model, and the first place at which it is wrong."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import dropwhile
@@ -10,13 +9,12 @@ from msgspec import structs
 
 from sbpcheck.oracle.judge.comparing import MANY_DRAWS
 from sbpcheck.oracle.judge.verdict import Status, Verdict
-from sbpcheck.oracle.models import symptoms
+from sbpcheck.oracle.models import reporting, symptoms
 from sbpcheck.oracle.models.axes import NamedMesh
 from sbpcheck.oracle.models.baseline import Key, ModelBaseline, randomness
 from sbpcheck.oracle.models.forward import FirstWrong, Traced, first_wrong_output
 from sbpcheck.oracle.models.holdings import Holdings
 from sbpcheck.oracle.models.labels import narrowest
-from sbpcheck.oracle.models.parts import Compared, Part
 from sbpcheck.oracle.models.placement import locate
 from sbpcheck.oracle.models.regions import name_elements
 from sbpcheck.oracle.models.tasks import (
@@ -28,18 +26,11 @@ from sbpcheck.oracle.models.tasks import (
     Trained,
     Worlds,
     unsupported,
+    weights_ignored,
 )
-from sbpcheck.oracle.tensors.dtypes import dtype_name, from_numpy_name, kind_of, same
-from sbpcheck.oracle.tensors.mesh import name_ranks
+from sbpcheck.oracle.tensors.dtypes import from_numpy_name, kind_of, same
 
 _EARLY_DRAWS = (0, 2, 4, 8)  # Most right models pass on one of these.
-_DATA_AXIS = re.compile("dp|data|batch|shard|replic", re.IGNORECASE)
-_SUBJECTS = {
-    "loss": "the loss",
-    "buffer": "the buffer {}",
-    "gradient": "the gradient of {}",
-    "weight": "{} after the optimizer's step",
-}
 
 
 def judge_model(worlds: Worlds, mesh: NamedMesh, seed: int) -> Verdict:
@@ -55,10 +46,7 @@ class _Judge:
         self._ranks = self._run()
         placement = locate(start, [run.held for run in self._ranks], self._hold)
         if self._baseline.built.parameters and not placement.pieces:
-            raise unsupported(
-                "no parameter of the parallel model has values of the module that parallelize was "
-                "given; have it shard or copy that module's weights"
-            )
+            raise weights_ignored()
         self._baseline.narrow(placement.dtype)
         self._holdings = Holdings(self._baseline, mesh, self._ranks, placement)
         self._notes: dict[str, None] = {}
@@ -87,13 +75,18 @@ class _Judge:
             raise unsupported(cause, "labels") from None
 
     def _skip_unused_copies(self) -> None:
-        """A pipeline's ranks may each keep all modules. Other values in those change nothing."""
-        if not (idle := self._holdings.idle_copies()):
-            return
-        ranks = range(self._mesh.size)
-        spoiled = self._run(spoil={r: [name for rank, name in idle if rank == r] for r in ranks})
-        if all(map(_has_same_results, self._ranks, spoiled)):
-            self._holdings.unused = idle
+        """A pipeline's ranks may each keep all modules, and run only some."""
+        if idle := self._holdings.idle_parameters():  # Other values in those change nothing.
+            spoil = {r: [name for rank, name in idle if rank == r] for r in range(self._mesh.size)}
+            if all(map(_has_same_results, self._ranks, self._run(spoil=spoil))):
+                self._holdings.unused |= idle
+        if (idle := self._holdings.idle_buffers()) and (seen := self._watch(0)):
+            called = [{x.module for batch in each.outputs for x in batch} for each in seen]
+            self._holdings.unused |= {
+                (rank, name)
+                for rank, name in idle
+                if called[rank] and name.rpartition(".")[0] not in called[rank]
+            }
 
     def _watch(self, step: int) -> list[Seen]:
         """By rank. The outputs are left out if the hooks have changed the loss."""
@@ -120,16 +113,14 @@ class _Judge:
         names.sort(key=lambda name: turns.get(name.rpartition(".")[0], len(turns)))
         for step in range(len(self._ranks[0].steps)):
             yield Key(step, "loss")
-            # Wrappers differ in whose buffers the next step of a listed batch starts from.
-            if not (step and baseline.built.listed_batches):
-                yield from (x for x in baseline.own if (x.step, x.kind) == (step, "buffer"))
+            buffers = [key for key in baseline.own if (key.step, key.kind) == (step, "buffer")]
+            if baseline.built.listed_batches:
+                # Wrappers differ in whose buffers the next step starts from, and one device has
+                # one cache for all batches.
+                buffers = [x for x in buffers if not step and x.name not in baseline.built.unsaved]
+            yield from buffers
             yield from (Key(step, "gradient", name) for name in names)
             yield from (key for name in names if (key := Key(step, "weight", name)) in baseline.own)
-
-    def _compared(self, key: Key) -> Compared:
-        own = self._baseline.own.get(key)
-        shape = (self._baseline.built.parameters[key.name] if own is None else own).shape
-        return Compared(self._holdings.parts(key), shape, self._baseline.measure(key))
 
     def _pending(self, keys: list[Key], draws: Sequence[int]) -> list[Key]:
         """From the first that passes with none of these numbers of draws."""
@@ -140,23 +131,25 @@ class _Judge:
         return keys
 
     def _passes(self, key: Key) -> bool:
-        compared = self._compared(key)
+        compared = self._holdings.compared(key)
         if compared.wrong and key.kind == "buffer" and self._is_synchronized(key):
             self._notes[f"{key.name} is not judged, as the ranks share it between batches"] = None
             return True
         return compared.tells and not compared.wrong
 
     def _is_synchronized(self, key: Key) -> bool:
-        """Whether all data ranks agree on a buffer that each listed batch gives other values."""
-        own, batches = (
-            self._baseline.own,
-            range(self._mesh.data_size(self._baseline.built.data_axes)),
-        )
-        if not self._baseline.built.listed_batches or len(batches) == 1:
+        """Whether all data ranks change a buffer alike, though each listed batch would not."""
+        holdings, start = self._holdings, self._baseline.task.start[key.name]
+        if not self._baseline.built.listed_batches or holdings.data_size == 1:
             return False
-        parts = [x for n in batches for x in self._holdings.parts(key._replace(batch=n))]
-        changes = not same(own[key], self._baseline.task.start[key.name])
-        return changes and not symptoms.replicas_differ(replace(self._compared(key), parts=parts))
+        parts = [
+            x for n in range(holdings.data_size) for x in holdings.parts(key._replace(batch=n))
+        ]
+        return not (
+            same(self._baseline.own[key], start)
+            or all(same(part.values, start.ravel()[part.index]) for part in parts)
+            or symptoms.replicas_differ(replace(holdings.compared(key), parts=parts))
+        )
 
     def _failure(self, keys: list[Key], seen: list[Seen]) -> Verdict:
         for subject, each in [
@@ -165,20 +158,25 @@ class _Judge:
         ]:
             if each.random is not None:
                 raise randomness(each.random, subject)
-        wrong = (key for key in keys if self._compared(key).wrong and not self._passes(key))
+        wrong = (
+            key for key in keys if self._holdings.compared(key).wrong and not self._passes(key)
+        )
         if (key := next(wrong, None)) is None:
             raise unsupported(
-                f"{_subject(keys[0])} is too close to its rounding noise to be told; "
+                f"{reporting.subject(keys[0])} is too close to its rounding noise to be told; "
                 "use a wider dtype or a larger batch",
                 "no power",
             )
         if seen and key.step != self._traced_step:
             seen = self._watch(key.step)
-        fault, first = self._wrong_tensor(key), self._first_wrong_output(key.step, seen)
+        fault, first = (
+            reporting.wrong_tensor(self._holdings, key),
+            self._first_wrong_output(key.step, seen),
+        )
         # In 16 bits, the loss may be within its noise after a fault. Its replicas still differ.
-        losses = {part.values.item() for part in self._losses_by_replica(key.step)}
+        losses = {part.values.item() for part in self._holdings.losses_by_replica(key.step)}
         if first and (first.spreads or key.kind == "loss" or len(losses) > 1):
-            fault = self._wrong_output(first, fault)
+            fault = reporting.wrong_output(self._holdings, first, fault)
         elif key.kind == "loss" and (odd := next(self._holdings.misplaced_weights(), None)):
             fault = replace(fault, details=(*fault.details, odd[1]), where=odd[0])
         steps = len(self._ranks[0].steps)
@@ -196,45 +194,6 @@ class _Judge:
         except StoppedError:
             return None
 
-    def _wrong_tensor(self, key: Key) -> Verdict:
-        compared, before = self._compared(key), None
-        if key.kind == "loss":
-            compared = replace(compared, parts=self._losses_by_replica(key.step))
-        if key.kind == "weight":
-            start = self._baseline.task.start[key.name]
-            before = self._baseline.right.get(key._replace(step=key.step - 1), start)
-        kind, words = symptoms.symptom(compared, self._mesh, before)
-        ranks = name_ranks({part.rank for part in compared.wrong})
-        if key.kind == "loss":
-            reason = "the loss is wrong" + f": {words}" * (kind != "values")
-        else:
-            reason = f"{_subject(key)} is wrong on {ranks}: {words}"
-        details = list(symptoms.examples(compared))
-        if key.kind == "loss" and self._mesh.data_size(self._baseline.built.data_axes) > 1:
-            details.append("a rank stands for the mean of its data ranks")
-            details += ["loss must be a mean over its batch, and no sum"] * ("too small" in words)
-        if kind != "replicas" and symptoms.replicas_differ(compared):
-            details.append("replicas differ")
-        return _wrong(reason, details, f"{key.kind} {kind}", key.name)
-
-    def _losses_by_replica(self, step: int) -> list[Part]:
-        """The mean over the data ranks, for each position on the other axes."""
-        losses, parts = self._holdings.losses(step), []
-        for group in self._mesh.grid.groups(self._mesh.axes(self._baseline.built.data_axes)):
-            if own := [float(losses[rank]) for rank in group if rank in losses]:
-                parts.append(Part(group[0], "", slice(None), np.mean(own).reshape(1)))
-        return parts
-
-    def _wrong_output(self, first: FirstWrong, later: Verdict) -> Verdict:
-        inside = self._baseline.built.modules[first.module]
-        odd = [words for name, words in self._holdings.misplaced_weights() if name in inside]
-        subject = f"the output of {first.module or 'the model'}"
-        reason = f"{subject} is wrong: {'; '.join([*odd[:1], first.words])}"
-        details = [*first.details, *self._holdings.describe_weights(first.suspects)]
-        details += [x for _, x in self._holdings.misplaced_weights() if x not in odd][:1]
-        details += [f"after that, {later.reason}", *later.details[:1]]
-        return _wrong(reason, details, "output", first.module)
-
     def _lost_elements(self) -> Verdict | None:
         """Training would never change them, though the batch may not show that."""
         for name in self._baseline.built.parameters:
@@ -249,7 +208,7 @@ class _Judge:
                     "labels",
                 )
             reason = f"no rank has {name_elements(missing)} of {name} among its parameters"
-            return _wrong(reason, [], "lost elements", name)
+            return reporting.wrong(reason, [], "lost elements", name)
         return None
 
     def _passed(self) -> Verdict:
@@ -259,31 +218,8 @@ class _Judge:
             self._holdings.parts(x) and baseline.measure(x).is_clearly_not_zero for x in made
         ):
             raise unsupported("neither the loss nor any gradient is clearly not zero", "no power")
-        return Verdict(Status.PASS, details=(*self._notes, *self._caveats()), basis="measured")
-
-    def _caveats(self) -> Iterator[str]:
-        """What a pass does not vouch for."""
-        baseline, start = self._baseline, self._baseline.task.start
-        if baseline.dtype != baseline.own_dtype:
-            name = dtype_name(baseline.dtype)
-            yield f"the parallel model rounds to {name}, and is held to the noise of that"
-        if not self._holdings.losses(0):
-            yield "step gave no loss on any rank, so the loss is not judged"
-        weights = [key for key in baseline.own if key.kind == "weight"]
-        moved = (baseline.measure(x).rejects(start[x.name].ravel()).any() for x in weights[::-1])
-        if weights and not any(moved):
-            yield "the optimizer moves no weight beyond its noise; raise its learning rate"
-        for axis, size in zip(self._mesh.names, self._mesh.shape, strict=True):
-            if size > 1 and _DATA_AXIS.search(axis) and axis not in baseline.built.data_axes:
-                yield f"all ranks along {axis} got the same data, as data_axes does not name it"
-
-
-def _subject(key: Key) -> str:
-    return _SUBJECTS[key.kind].format(key.name)
-
-
-def _wrong(reason: str, details: list[str], symptom: str, where: str) -> Verdict:
-    return Verdict(Status.WRONG, reason, tuple(details), symptom, basis="measured", where=where)
+        notes = (*self._notes, *reporting.caveats(self._holdings))
+        return Verdict(Status.PASS, details=notes, basis="measured")
 
 
 def _has_same_results(a: Trained, b: Trained) -> bool:

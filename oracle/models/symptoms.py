@@ -56,13 +56,15 @@ def _symptoms(
 
     if all(not (widen(x.values) - base[x.index]).any() for x in wrong):
         yield "zero", f"{noun} is zero"
-    if (k := factor(wrong)) is not None:
-        yield "scale", f"{noun} is {name_factor(k)}"
+    scale = [("scale", f"{noun} is {name_factor(k)}")] if (k := factor(wrong)) else []
+    if not replicas_differ(compared):
+        yield from scale
     for axes in _axis_sets(mesh):
         sums = [_sum(compared, ranks, base) for ranks in mesh.grid.groups(axes)]
         held = [part for part in sums if part]
         if len(held) < len(compared.parts) and (k := factor(held)) is not None:
             yield "summands", _name_summands(compared, mesh, axes, k)
+    yield from scale
     yield from _misplaced(compared)
 
 

@@ -13,6 +13,7 @@ from sbpcheck.oracle.models.axes import NamedMesh
 from sbpcheck.oracle.tensors.dtypes import Array
 
 A = TypeVar("A")
+Action: TypeAlias = Literal["nothing", "save", "load"]
 Tensors: TypeAlias = dict[str, Array]
 
 
@@ -51,6 +52,7 @@ class Nudge(Struct, frozen=True):
     seed: int
     arithmetic: bool  # whether the results of sums and products move too
     rounding: str = ""  # numpy's name of a narrower dtype, to which all results are then rounded
+    gradients: dict[str, float] = {}  # by parameter, how far its gradient moves besides
 
 
 class Train(Tagged):
@@ -74,7 +76,7 @@ class Hold(Tagged):
     mesh: NamedMesh | None
     seed: int
     # Except before a load, a checkpoint's optimizer gets its state as `state_factor` says.
-    then: Literal["nothing", "save", "load"] = "nothing"
+    then: Action = "nothing"
     folder: str = ""
 
 
@@ -148,6 +150,13 @@ class StoppedError(Exception):
 
 def unsupported(reason: str, symptom: str = "") -> StoppedError:
     return StoppedError(Verdict(Status.UNSUPPORTED, reason, symptom=symptom or reason))
+
+
+def weights_ignored() -> StoppedError:
+    return unsupported(
+        "no parameter of the parallel model has values of the module that parallelize was given; "
+        "have it shard or copy that module's weights"
+    )
 
 
 class Worlds(Protocol):

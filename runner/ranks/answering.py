@@ -69,7 +69,7 @@ def perform(backend: Any, question: Perform) -> AnyMessage:
 
 def _raised_by_model(error: Exception) -> messages.Raised:
     function, module = place_of(error)
-    place = f", in {module or function}" * bool(function)
+    place = f", in {module}" * bool(module) + f", in {function}" * bool(function)
     if isinstance(error, UnsupportedError | NotImplementedError):
         return messages.Raised("refusal", (first_line(error) or summary(error)) + place)
     reason, more = summary(error).rstrip(".") + place, further_lines(error)

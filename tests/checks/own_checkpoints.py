@@ -3,7 +3,7 @@
 import torch
 import torch.distributed as dist
 from builders import Builders
-from own_models import Mlp, Transformer, adam, sharded_over_tensor_parallel
+from own_models import Mlp, Transformer, adam, sharded_over_tensor_parallel, wrapped_in_fsdp1
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
@@ -50,6 +50,12 @@ def empty_shards_that_parallelize_casts(dtype):
         "dst": {"dp": 3},
         "optimizer": adam,
     }
+
+
+@RIGHT.add
+def fsdp1_whose_ranks_have_state_for_other_parameters(dtype):
+    arguments = {"build": lambda: Transformer(blocks=1).to(dtype), "parallelize": wrapped_in_fsdp1}
+    return arguments | {"src": {"dp": 2}, "dst": {"dp": 2}, "optimizer": adam}
 
 
 @FAULTY.add

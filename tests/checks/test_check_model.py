@@ -194,3 +194,84 @@ def test_registered_models_are_run_and_shrunk(sbpcheck, tmp_path):
     done = sbpcheck("run", "user/*", "--backend", "dtensor", "--import", "mine", cwd=tmp_path)
     assert sbpcheck.statuses() == {"user/m/mesh=dp:4": "wrong", "user/c/src=dp:2/dst=none": "pass"}
     assert "shrinks to user/m/mesh=dp:2" in done.stdout
+
+
+class Table(nn.Module):
+    """A cache that grows, as those of rotary embeddings do."""
+
+    def __init__(self):
+        super().__init__()
+        self.length = 0
+        self.register_buffer("table", torch.empty(0, 1), persistent=False)
+
+    def forward(self, x):
+        if len(x) > self.length:
+            self.length, self.table = len(x), torch.arange(len(x) * 1.0)[:, None]
+        return x + self.table[: len(x)]
+
+
+def test_a_cache_may_grow_with_listed_batches():
+    def parallelize(model, mesh):
+        return nn.parallel.DistributedDataParallel(model, broadcast_buffers=False)
+
+    changes = {"build": lambda: build(Table()), "batch": [rows(5), rows(3)]}
+    assert result_of(**changes, parallelize=parallelize).status == "pass"
+
+
+def test_statistics_that_never_change_are_wrong_with_listed_batches():
+    def parallelize(model, mesh):
+        model[1].momentum = 0.0
+        return ddp(model, mesh)
+
+    changes = {"build": lambda: build(nn.BatchNorm1d(4)), "batch": [rows(4), rows(4, 1)]}
+    result = result_of(**changes, parallelize=parallelize)
+    assert (result.status, result.where) == ("wrong", "1.running_mean")
+
+
+def test_a_rank_is_not_judged_on_the_modules_that_it_never_runs():
+    def step(model, x):
+        if torch.distributed.get_rank() == 1:
+            model[0](x)
+            return None
+        (value := loss(model, x)).backward()
+        return value
+
+    changes = {"build": lambda: build(nn.BatchNorm1d(4)), "mesh": {"pp": 2}, "step": step}
+    assert result_of(**changes, parallelize=lambda *_: None).status == "pass"
+
+
+def test_gradients_may_be_in_main_grad():
+    def step(model, x):
+        (value := loss(model, x)).backward()
+        for weight in model.parameters():
+            weight.main_grad, weight.grad = weight.grad, None
+        return value
+
+    assert result_of(step=step).status == "pass"
+
+
+def tied():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2), Table())
+    model[1].weight, model[2].table = model[0].weight, torch.ones(2, 1)
+    return model
+
+
+def assign(model, folder):
+    model.load_state_dict(torch.load(folder / "model.pt"), assign=True)
+
+
+def load_into_new_memory(model, folder):
+    model[2].table.zero_()
+    model.load_state_dict(torch.load(folder / "model.pt"))
+
+
+@pytest.mark.parametrize(
+    ("load", "where"), [(assign, "1.weight"), (load_into_new_memory, "2.table")]
+)
+def test_a_load_must_keep_ties_and_unsaved_buffers(load, where):
+    def save(model, folder):
+        torch.save(model.state_dict(), folder / "model.pt")
+
+    options = {"src": {"dp": 1}, "dst": None, "save": save, "load": load, "raise_exception": False}
+    (result,) = api.check_checkpoint(tied, lambda *_: None, **options).results
+    assert (result.status, result.where) == ("wrong", where)

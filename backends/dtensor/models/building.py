@@ -50,8 +50,7 @@ class Workshop:
     def describe(self, seed: int) -> Built:
         module = self._build(seed)
         _check_tensors(module)
-        held, saved = Model(module).held(), module.state_dict(keep_vars=True).values()
-        unsaved = [x for x, y in module.named_buffers() if not any(y is each for each in saved)]
+        held, unsaved = (model := Model(module)).held(), model.unsaved()
         return Built(
             held.parameters,
             held.buffers,
@@ -63,13 +62,13 @@ class Workshop:
 
     def model(self, start: Tensors, mesh: NamedMesh | None, seed: int, wide: bool = False) -> Model:
         module = self._build(seed)
-        tensors = dict(module.named_parameters()) | dict(module.named_buffers())
+        tensors = (plain := Model(module)).parameters | plain.current("_buffers")
         for name, value in start.items():
             if name not in tensors or tensors[name].shape != value.shape:
                 raise InputError(f"build gives {name} another shape each time; build one model")
             _fill(tensors[name], to_torch(np.array(value)), wide)
         if not mesh:
-            return Model(module)
+            return plain
         origins = {each: name for name, each in module.named_modules()}
         device_mesh = init_device_mesh(self.world.device, mesh.shape, mesh_dim_names=mesh.names)
         with running("parallelize"):

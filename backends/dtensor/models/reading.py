@@ -40,6 +40,14 @@ class Model:
     def buffers(self) -> Tensors:
         return arrays(self.current("_buffers"))
 
+    def unsaved(self) -> list[str]:
+        """The buffers that are not persistent."""
+        return [
+            dotted(path, attribute)
+            for path, module in self.modules.items()
+            for attribute in sorted(module._non_persistent_buffers_set)
+        ]
+
     def held(self) -> Held:
         origins = self._origins or {}
         own = {path: origins[module] for path, module in self.modules.items() if module in origins}

@@ -10,7 +10,8 @@ from torch.distributed.checkpoint.metadata import TensorStorageMetadata
 
 from sbpcheck.backends.dtensor.checkpoints import unwrapping
 from sbpcheck.backends.dtensor.models.building import Workshop, running
-from sbpcheck.backends.dtensor.models.reading import Model, arrays, local
+from sbpcheck.backends.dtensor.models.reading import Model, arrays, local, modules_in
+from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.models.tasks import Held, Hold, Inspect, Tensors, state_factor
 
 _STEPS_TAKEN = 24  # times `state_factor`, for state that is not one value for each weight
@@ -25,15 +26,23 @@ def hold(workshop: Workshop, task: Hold) -> Held:
             if task.then != "load":
                 _give_state(model, *optimizers)
     if task.then != "nothing":
-        function = (call.save or save) if task.then == "save" else (call.load or load)
+        own, default = (call.save, save) if task.then == "save" else (call.load, load)
         with running(task.then), unwrapping():
-            function(model.given, Path(task.folder), *optimizers)
+            module = model.given if own else _only_module(model)
+            (own or default)(module, Path(task.folder), *optimizers)
     if task.then == "load":
         held, before = model.held(), held
         held.before = before
     for optimizer in optimizers:
         held.state = {name: _state(optimizer, x) for name, x in model.parameters.items()}
     return held
+
+
+def _only_module(model: Model) -> torch.nn.Module:
+    module, *others = modules_in(model.given)
+    if others:
+        raise InputError("parallelize gives several modules; give save and load for them")
+    return module
 
 
 def save(module: Any, folder: Path, optimizer: Any = None) -> None:
@@ -71,10 +80,11 @@ def read(task: Inspect) -> Held:
 
 def _give_state(model: Model, optimizer: Any) -> None:
     """One step makes the state. Then the weights get their values back, and the state its own."""
-    trained = [x for x in model.parameters.values() if x.requires_grad]
+    trained = [x for x in model.parameters.values() if x.requires_grad and x.numel()]
     before = [local(x).detach().clone() for x in trained]
     for x in trained:
-        x.grad = torch.zeros_like(x)
+        zeros = torch.zeros_like(x)
+        x.grad = zeros.to_sparse(1) if isinstance(optimizer, torch.optim.SparseAdam) else zeros
     optimizer.step()
     optimizer.zero_grad()
     for x, values in zip(trained, before, strict=True):

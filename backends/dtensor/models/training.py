@@ -16,7 +16,7 @@ from sbpcheck.backends.dtensor.models.building import Workshop, running
 from sbpcheck.backends.dtensor.models.reading import array, arrays, local
 from sbpcheck.backends.dtensor.models.watching import Watcher
 from sbpcheck.oracle.errors import InputError
-from sbpcheck.oracle.models.tasks import Held, Nudge, Step, Tensors, Train, Trained
+from sbpcheck.oracle.models.tasks import Held, Step, Tensors, Train, Trained
 from sbpcheck.oracle.tensors.dtypes import Array
 
 
@@ -38,7 +38,8 @@ class _Run:
         parameters = self._model.parameters
         for name in task.spoil.get(rank, ()):
             local(parameters[name]).detach().add_(1)
-        self._shifts = _nudge(parameters, task.nudge) if task.nudge else {}
+        self._generator = torch.Generator().manual_seed(task.nudge.seed if task.nudge else 0)
+        self._shifts = _nudge(parameters, task.nudge.amount, self._generator) if task.nudge else {}
 
         self._batches = split_batch(call.batch, mesh.data_size(call.data_axes))
         if task.parallel:
@@ -63,7 +64,10 @@ class _Run:
             self._buffers[n] = self._copy_of_buffers()
             buffers.append(self._model.buffers())
         parameters = self._model.parameters
-        gradients = {name: _gradient(x) for name, x in parameters.items() if x.grad is not None}
+        for name, amount in self._task.nudge.gradients.items() if self._task.nudge else ():
+            if (gradient := parameters[name].grad) is not None and not gradient.is_sparse:
+                gradient += amount * _drawn(gradient, self._generator)
+        gradients = {name: y for name, x in parameters.items() if (y := _gradient(x)) is not None}
         loss = losses[0] if len(losses) == 1 else np.asarray(np.mean(np.array(losses, np.float64)))
         weights = self._update() if self._optimizer else {}
         for x in parameters.values():
@@ -94,7 +98,10 @@ class _Run:
         # `loss` cannot put the backward pass inside its `loss_parallel()`, so that is done here.
         enable = parallel_loss._enable_custom_loss_ops
         spy = mock.patch.object(parallel_loss, enable.__name__, wraps=enable)
-        with running("loss", model), spy as enabled:
+        listed = ", on one batch of the list (a tuple would be split)" * isinstance(
+            call.batch, list
+        )
+        with running(f"loss{listed}", model), spy as enabled:
             loss = call.loss(model.given, batch)
             value = _scalar(loss, "loss")
             if not isinstance(loss, torch.Tensor):
@@ -121,27 +128,39 @@ class _Run:
         return weights
 
     def _copy_of_buffers(self) -> dict[str, torch.Tensor]:
-        """On one device, each listed batch has its own, as it would on its data rank."""
+        """On one device, each listed batch has its own, as it would on its data rank.
+
+        Caches are shared, since they go with plain attributes that say what they hold.
+        """
         buffers = self._model.current("_buffers") if len(self._batches) > 1 else {}
-        return {name: x.detach().clone() for name, x in buffers.items()}
+        caches = self._model.unsaved()
+        return {name: x.detach().clone() for name, x in buffers.items() if name not in caches}
 
     def _take_buffers(self, batch: int) -> None:
         own = self._buffers[batch]
         for name, x in self._model.current("_buffers").items() if own else ():
-            x.data = own.get(name, x.data)
+            if name in own and own[name].shape == x.shape:
+                x.data = own[name]
 
 
-def _nudge(parameters: dict[str, torch.Tensor], nudge: Nudge) -> dict[str, torch.Tensor]:
+def _nudge(
+    parameters: dict[str, torch.Tensor], amount: float, generator: torch.Generator
+) -> dict[str, torch.Tensor]:
     """By how much each has moved."""
-    generator, shifts = torch.Generator().manual_seed(nudge.seed), {}
+    shifts = {}
     for name, x in parameters.items():
         if x.is_floating_point():
-            own, exact = x.detach(), torch.promote_types(x.dtype, torch.float32)
-            drawn = torch.empty(x.shape, dtype=exact).uniform_(-1, 1, generator=generator)
-            moved = torch.addcmul(own, own, drawn.to(x.device), value=nudge.amount).to(x.dtype)
+            own = x.detach()
+            moved = torch.addcmul(own, own, _drawn(own, generator), value=amount).to(x.dtype)
             shifts[name] = moved - own
             own.copy_(moved)
     return shifts
+
+
+def _drawn(like: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    """From -1 to 1, in f32 at least."""
+    drawn = torch.empty(like.shape, dtype=torch.promote_types(like.dtype, torch.float32))
+    return drawn.uniform_(-1, 1, generator=generator).to(like.device)
 
 
 def _scalar(loss: Any, function: str) -> Array:
@@ -158,10 +177,11 @@ def _scalar(loss: Any, function: str) -> Array:
     return array(whole.full_tensor() if isinstance(whole, DTensor) else whole).reshape(())
 
 
-def _gradient(parameter: torch.Tensor) -> Array:
+def _gradient(parameter: torch.Tensor) -> Array | None:
     """A DTensor may say that its gradient is partial. The optimizer then reduces it, as here."""
-    gradient = parameter.grad
-    assert gradient is not None
+    gradient = getattr(parameter, "main_grad", parameter.grad)  # where Megatron accumulates it
+    if gradient is None:
+        return None
     if isinstance(gradient, DTensor) and isinstance(parameter, DTensor):
         gradient = gradient.redistribute(placements=parameter.placements)
     made = array(gradient)

@@ -37,14 +37,16 @@ def dtensor():
 
 
 def test_the_gate_is_green_and_turns_red_for_a_planted_fault(sbpcheck):
-    done = sbpcheck("run", "--backend", "dtensor", "--level", "smoke")
+    """`tox -e dtensor` runs the whole level."""
+    casts = ["--level", "smoke", "--mesh", "2x2", "--suite", "cast"]
+    done = sbpcheck("run", "--backend", "dtensor", *casts)
     assert done.returncode == 0, done.stdout
     results = sbpcheck.results()
     assert results["backend"]["version"] == torch.__version__
-    assert sum(case["status"] == "pass" for case in results["cases"]) > 400
+    assert sum(case["status"] == "pass" for case in results["cases"]) > 100
 
     planted = ["--backend", "planted_dtensor:LastRowLost", "--expect", results["expectations"]]
-    assert sbpcheck("run", *planted, "--level", "smoke", "--mesh", "2x2").returncode == 1
+    assert sbpcheck("run", *planted, *casts).returncode == 1
     surprises = [case for case in sbpcheck.results()["cases"] if case["surprise"]]
     assert {case["status"] for case in surprises} == {"wrong"}
     assert all("rank 3" in case["reason"] or "3 hold" in case["reason"] for case in surprises)

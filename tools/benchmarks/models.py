@@ -3,10 +3,12 @@
 The model is a transformer of 4 blocks, under FSDP2 over tensor parallelism on 2x2 ranks.
 """
 
+import multiprocessing
 import sys
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -85,7 +87,9 @@ def main() -> None:
         for width in map(int, sys.argv[1:] or WIDTHS):
             with torch.device("meta"):
                 millions = sum(x.numel() for x in build(width).parameters()) / 1e6
-            now = millions, *cost(partial(check, partial(build, width), parallelize))
+            with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as fresh:
+                call = partial(check, partial(build, width), parallelize)
+                now = millions, *fresh.submit(cost, call).result()
             growth = ", ".join(f"{a / b:.1f} x" for a, b in zip(now, before or (), strict=False))
             figures = "{:6.1f} M {:6.1f} s {:5.1f} GB".format(*now)
             print(f"{check.func.__name__:16} {figures}  {growth}", flush=True)

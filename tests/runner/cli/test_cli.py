@@ -166,7 +166,7 @@ def test_a_log_that_is_ascii_changes_no_verdict(sbpcheck, tmp_path):
 
 
 def test_list_into_a_closed_pipe(sbpcheck):
-    with sbpcheck.start("list") as process:
+    with sbpcheck.start("list", "cast/*") as process:
         assert process.stdout.readline().startswith("cast/")
         process.stdout.close()
         assert process.stderr.read() == ""

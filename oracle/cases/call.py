@@ -1,6 +1,6 @@
 """A call: a user's function or an op of a framework's database, in one layout on one mesh."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
@@ -13,13 +13,13 @@ from sbpcheck.oracle.calls.one_device import NoBaselineError, results_of
 from sbpcheck.oracle.calls.signature import DATABASE, CallName
 from sbpcheck.oracle.cases.case import Case
 from sbpcheck.oracle.cases.inputs import WantedInput
+from sbpcheck.oracle.cases.named import NamedCase
 from sbpcheck.oracle.cases.rank import NativeRecords, Rank
 from sbpcheck.oracle.cases.recipes import DEFAULT_RECIPE
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.judge.claims import Record
 from sbpcheck.oracle.judge.feed import Feed
 from sbpcheck.oracle.judge.verdict import Status, Verdict, is_failure
-from sbpcheck.oracle.plans.plan import Plan
 from sbpcheck.oracle.tensors.dtypes import Array, dtype_name, from_numpy_name
 from sbpcheck.oracle.tensors.layout import B, Layout
 from sbpcheck.oracle.tensors.mesh import Mesh, name_ranks
@@ -32,10 +32,9 @@ _FEWEST_BITS = 3  # of the summands of whole numbers
 
 
 @dataclass(frozen=True)
-class CallCase(Case):
+class CallCase(NamedCase):
     """It runs twice: on the examples' own values, and on distinct ones."""
 
-    called: CallName
     on: Mesh
     inputs: tuple[TensorType, ...]
     grad: bool = False
@@ -44,21 +43,11 @@ class CallCase(Case):
     seed: int = 0
     modes: tuple[str, ...] = field(default=(), compare=False)  # as in `Signature`
 
-    runs_unknown_code = True
-
     @cached_property
     def name(self) -> str:
         parts = [self.called, self.on, *self.inputs, *(f"out={layout}" for layout in self.out)]
         sample = [f"sample={self.called.sample}"] * (self.called.sample is not None)
         return "/".join([*map(str, parts), *sample, *["backward=1"] * self.grad])
-
-    @property
-    def suite(self) -> str:
-        return self.called.suite
-
-    @property
-    def ops(self) -> Sequence[str]:
-        return [str(self.called)]
 
     @property
     def step_count(self) -> int:
@@ -68,10 +57,6 @@ class CallCase(Case):
     def types(self) -> Sequence[TensorType]:
         """An op that takes no tensor is listed too, so that none is skipped in silence."""
         return self.inputs or [TensorType(np.dtype(bool), (0,), self.on, None)]
-
-    @property
-    def requested_types(self) -> list[TensorType]:
-        return []
 
     @property
     def fed_types(self) -> list[TensorType]:
@@ -191,9 +176,6 @@ class CallCase(Case):
             held = {rank: shape_name(region_shape(r)) for rank, r in regions(x, rule).items()}
             for shape in dict.fromkeys(held.values()):
                 yield f"  {shape} on {name_ranks(r for r in held if held[r] == shape)}"
-
-    def plan(self, rule: str, free_inputs: Set[int]) -> Plan:
-        raise InputError(f"the oracle has no formula for {self.called}, and so no plan; drop it")
 
 
 def _for_each_trial(items: Sequence[T]) -> list[Sequence[T]]:

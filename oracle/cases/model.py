@@ -1,6 +1,6 @@
 """A user's parallel model on one mesh, or its checkpoint from one mesh to another."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +9,7 @@ from sbpcheck.oracle.calls.baseline import Baseline
 from sbpcheck.oracle.calls.signature import CallName
 from sbpcheck.oracle.cases.case import Case
 from sbpcheck.oracle.cases.inputs import WantedInput
+from sbpcheck.oracle.cases.named import NamedCase
 from sbpcheck.oracle.cases.rank import NativeRecords, Rank
 from sbpcheck.oracle.cases.recipes import DEFAULT_RECIPE
 from sbpcheck.oracle.errors import InputError
@@ -17,41 +18,27 @@ from sbpcheck.oracle.judge.feed import Feed
 from sbpcheck.oracle.judge.verdict import Verdict
 from sbpcheck.oracle.models.axes import ONE_DEVICE, NamedMesh, checkpoint_id, model_id
 from sbpcheck.oracle.models.tasks import Worlds
-from sbpcheck.oracle.plans.plan import Plan
 from sbpcheck.oracle.tensors.tensor import TensorType
 
 
 @dataclass(frozen=True)
-class ModelCase(Case):
+class ModelCase(NamedCase):
     """It takes several runs, each of which depends on those before it."""
 
-    called: CallName
     on: NamedMesh
     data: str = DEFAULT_RECIPE
     seed: int = 0
 
-    runs_unknown_code = conducts_itself = True
+    conducts_itself = True
 
     @property
     def name(self) -> str:
         return f"{self.called}/{model_id(self.on)}"
 
     @property
-    def suite(self) -> str:
-        return self.called.suite
-
-    @property
-    def ops(self) -> Sequence[str]:
-        return [str(self.called)]
-
-    @property
     def types(self) -> Sequence[TensorType]:
         """Its tensors are not known before it runs, so this one stands for its mesh."""
         return [TensorType(np.dtype(bool), (), self.on.grid, None)]
-
-    @property
-    def requested_types(self) -> list[TensorType]:
-        return []
 
     @property
     def fed_types(self) -> list[TensorType]:
@@ -91,9 +78,6 @@ class ModelCase(Case):
             f"On mesh {self.on}, the loss, gradients, buffers and weights of {self.called} must be "
             "those of one device."
         )
-
-    def plan(self, rule: str, free_inputs: Set[int]) -> Plan:
-        raise InputError(f"the oracle has no formula for {self.called}, and so no plan; drop it")
 
 
 @dataclass(frozen=True)

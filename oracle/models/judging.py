@@ -152,12 +152,10 @@ class _Judge:
         )
 
     def _failure(self, keys: list[Key], seen: list[Seen]) -> Verdict:
-        for subject, each in [
-            ("the model", self._baseline.seen),
-            *(("the parallel model", x) for x in seen),
-        ]:
-            if each.random is not None:
-                raise randomness(each.random, subject)
+        if (module := self._baseline.seen.random) is not None:
+            raise randomness(module, "the model")
+        for module in (each.random for each in seen if each.random is not None):
+            raise randomness(module, "the parallel model")
         wrong = (
             key for key in keys if self._holdings.compared(key).wrong and not self._passes(key)
         )
@@ -169,10 +167,8 @@ class _Judge:
             )
         if seen and key.step != self._traced_step:
             seen = self._watch(key.step)
-        fault, first = (
-            reporting.wrong_tensor(self._holdings, key),
-            self._first_wrong_output(key.step, seen),
-        )
+        fault = reporting.wrong_tensor(self._holdings, key)
+        first = self._first_wrong_output(key.step, seen)
         # In 16 bits, the loss may be within its noise after a fault. Its replicas still differ.
         losses = {part.values.item() for part in self._holdings.losses_by_replica(key.step)}
         if first and (first.spreads or key.kind == "loss" or len(losses) > 1):

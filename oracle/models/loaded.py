@@ -31,9 +31,8 @@ class Loaded:
 
     def numbers(self, labels: Labels, passes: Sequence[Array] | None = None) -> Array:
         """By default, those of the elements that belong here."""
-        if kind_of(self.want[0].dtype) != "float" or (
-            self.of and self.counts.size != self.of.counts.size
-        ):
+        one_for_each_weight = not self.of or self.counts.size == self.of.counts.size
+        if kind_of(self.want[0].dtype) != "float" or not one_for_each_weight:
             return np.zeros(self.counts.size, np.int64)
         if passes is None:
             return labels.numbers((self.of or self).want) * self.counts

@@ -6,6 +6,7 @@ Each builder gives the arguments, and every name that the contract would justify
 import blind_layers as layers
 from blind_layers import MLP, GatedMLP, LanguageModel, Stack, points, tokens
 from builders import Builders
+from collectives import SumOverRanks
 from torch import nn
 from torch.distributed.pipelining import ScheduleGPipe
 from torch.distributed.tensor import Replicate
@@ -66,7 +67,7 @@ def bias_added_before_the_sum(dtype):
 
     class EagerBias(layers.RowLinear):
         def forward(self, x):
-            return layers.Reduce.apply(functional.linear(x, self.weight, self.bias), self.group)
+            return SumOverRanks.apply(functional.linear(x, self.weight, self.bias), self.group)
 
     def build():
         model = Stack(MLP(), MLP(), MLP())

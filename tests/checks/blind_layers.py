@@ -2,6 +2,7 @@
 
 import torch
 import torch.distributed as dist
+from collectives import CopyToRanks, SumOverRanks, all_reduced
 from torch import nn
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
@@ -199,40 +200,9 @@ class Mixture(nn.Module):
 # Collectives with gradients
 
 
-def summed(x, group):
-    x = x.clone(memory_format=torch.contiguous_format)
-    dist.all_reduce(x, group=group)
-    return x
-
-
-class Copy(torch.autograd.Function):
-    """Megatron's f."""
-
-    @staticmethod
-    def forward(ctx, x, group):
-        ctx.group = group
-        return x.view_as(x)
-
-    @staticmethod
-    def backward(ctx, grad):
-        return summed(grad, ctx.group), None
-
-
-class Reduce(torch.autograd.Function):
-    """Megatron's g."""
-
-    @staticmethod
-    def forward(ctx, x, group):
-        return summed(x, group)
-
-    @staticmethod
-    def backward(ctx, grad):
-        return grad, None
-
-
 def all_reduce(x, group):
     """Sums both ways, as torch.distributed.nn.functional.all_reduce does."""
-    return Copy.apply(Reduce.apply(x, group), group)
+    return CopyToRanks.apply(SumOverRanks.apply(x, group), group)
 
 
 class Gather(torch.autograd.Function):
@@ -285,7 +255,7 @@ class ColumnLinear(nn.Module):
         self.bias = None if bias is None else own(bias, group, fused=fused)
 
     def forward(self, x):
-        return functional.linear(Copy.apply(x, self.group), self.weight, self.bias)
+        return functional.linear(CopyToRanks.apply(x, self.group), self.weight, self.bias)
 
 
 class RowLinear(nn.Module):
@@ -296,7 +266,7 @@ class RowLinear(nn.Module):
         self.bias = linear.bias
 
     def forward(self, x):
-        y = Reduce.apply(functional.linear(x, self.weight), self.group)
+        y = SumOverRanks.apply(functional.linear(x, self.weight), self.group)
         return y if self.bias is None else y + self.bias
 
 
@@ -309,7 +279,7 @@ class VocabularyEmbedding(nn.Module):
     def forward(self, ids):
         rows = len(self.weight)
         mine = ids // rows == self.group.rank()
-        return Reduce.apply(
+        return SumOverRanks.apply(
             functional.embedding(ids % rows, self.weight) * mine.unsqueeze(-1), self.group
         )
 
@@ -325,9 +295,9 @@ class VocabularyCrossEntropy(nn.Module):
         top = logits.detach().amax(-1, keepdim=True)
         dist.all_reduce(top, dist.ReduceOp.MAX, self.group)
         logits = logits - top
-        total = Reduce.apply(logits.exp().sum(-1), self.group)
+        total = SumOverRanks.apply(logits.exp().sum(-1), self.group)
         hit = logits.where(columns == targets.unsqueeze(-1), 0).sum(-1)
-        return (total.log() - Reduce.apply(hit, self.group)).mean()
+        return (total.log() - SumOverRanks.apply(hit, self.group)).mean()
 
 
 def split_mlp(mlp, group, row=RowLinear):
@@ -413,7 +383,7 @@ def expert_parallel(model, mesh, scale_experts=True):
             del model.experts[str(i)]
     for name, parameter in model.named_parameters():
         if not name.startswith("experts."):
-            parameter.register_hook(lambda grad: summed(grad, group) / size)
+            parameter.register_hook(lambda grad: all_reduced(grad, group) / size)
         elif scale_experts:
             parameter.register_hook(lambda grad: grad / size)
 
@@ -427,7 +397,7 @@ class GatheredCausal(nn.Module):
     def forward(self, q, k, v):
         both = Gather.apply(torch.stack([k, v]), 3, self.group)
         if self.sum_gradients:
-            both = Copy.apply(both, self.group)
+            both = CopyToRanks.apply(both, self.group)
         return functional.scaled_dot_product_attention(q, *both, attn_mask=self.mask)
 
 
@@ -441,7 +411,7 @@ def context_parallel(model, mesh, sum_gradients=True):
     model.register_forward_pre_hook(lambda _, args: (args[0][:, positions[group.rank()]],))
     model.register_forward_hook(lambda _, args, y: Gather.apply(y, 1, group)[:, order])
     for parameter in model.parameters():
-        parameter.register_hook(lambda grad: summed(grad, group))
+        parameter.register_hook(lambda grad: all_reduced(grad, group))
 
 
 class SyncNorm(nn.Module):

@@ -6,6 +6,7 @@ import blind_layers as layers
 import torch
 from blind_layers import MLP, GatedMLP, LanguageModel, Stack, points, tokens
 from builders import Builders
+from collectives import CopyToRanks, SumOverRanks, all_reduced
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.fsdp import fully_shard
@@ -198,9 +199,9 @@ def pipeline_with_tied_ends(dtype):
         loss = layers.run_schedule(module, batch)
         stages, replicas = module.groups
         tied = (module.embed or module.head).weight
-        tied.grad = layers.summed(tied.grad, stages)
+        tied.grad = all_reduced(tied.grad, stages)
         for parameter in module.parameters():
-            parameter.grad = layers.summed(parameter.grad, replicas) / replicas.size()
+            parameter.grad = all_reduced(parameter.grad, replicas) / replicas.size()
         return loss
 
     return {
@@ -269,8 +270,8 @@ def weights_renamed_interleaved_and_transposed(dtype):
             self.w2 = layers.own(mlp.down.weight.T.contiguous(), group)
 
         def forward(self, x):
-            h = layers.Copy.apply(x, self.group) @ self.w13
-            return layers.Reduce.apply(
+            h = CopyToRanks.apply(x, self.group) @ self.w13
+            return SumOverRanks.apply(
                 (functional.silu(h[:, ::2]) * h[:, 1::2]) @ self.w2, self.group
             )
 

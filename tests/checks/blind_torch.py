@@ -7,6 +7,7 @@ Each builder takes a dtype and returns `(fn, args, options)`.
 import torch
 import torch.distributed as dist
 from builders import Builders
+from collectives import CopyToRanks, SumOverRanks, all_reduced
 from torch.distributed.tensor import Partial, Replicate, Shard
 from torch.distributed.tensor.experimental import local_map, register_sharding
 from torch.nn import functional
@@ -34,37 +35,6 @@ def by_hand(reference, layouts, out, meshes=("2", "3"), grad=True):
         "meshes": meshes,
         "grad": grad,
     }
-
-
-def all_reduced(x, group):
-    x = x.clone(memory_format=torch.contiguous_format)
-    dist.all_reduce(x, group=group)
-    return x
-
-
-class CopyToRanks(torch.autograd.Function):
-    """Megatron's f: nothing forward, an all-reduce backward."""
-
-    @staticmethod
-    def forward(ctx, x, group):
-        ctx.group = group
-        return x.view_as(x)
-
-    @staticmethod
-    def backward(ctx, grad):
-        return all_reduced(grad, ctx.group), None
-
-
-class SumOverRanks(torch.autograd.Function):
-    """Megatron's g: an all-reduce forward, nothing backward."""
-
-    @staticmethod
-    def forward(ctx, x, group):
-        return all_reduced(x, group)
-
-    @staticmethod
-    def backward(ctx, grad):
-        return grad, None
 
 
 @torch.library.custom_op("blind::softcap", mutates_args=())

@@ -3,6 +3,7 @@
 import torch
 import torch.distributed as dist
 from builders import Builders
+from collectives import CopyToRanks, SumOverRanks
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
@@ -112,34 +113,12 @@ def sgd(parameters):
     return torch.optim.SGD(parameters, lr=0.5, momentum=0.9)
 
 
-class Copy(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x.view_as(x)
-
-    @staticmethod
-    def backward(ctx, gradient):
-        dist.all_reduce(total := gradient.clone())
-        return total
-
-
-class Reduce(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        dist.all_reduce(total := x.clone())
-        return total
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return gradient
-
-
 def own_part(x, dim):
     return nn.Parameter(x.detach().chunk(dist.get_world_size(), dim)[dist.get_rank()].clone())
 
 
 class Column(nn.Module):
-    def __init__(self, linear, copy=Copy.apply):
+    def __init__(self, linear, copy=CopyToRanks.apply):
         super().__init__()
         self.weight, self.bias, self.copy = (
             own_part(linear.weight, 0),
@@ -148,19 +127,19 @@ class Column(nn.Module):
         )
 
     def forward(self, x):
-        return functional.linear(self.copy(x), self.weight, self.bias)
+        return functional.linear(self.copy(x, None), self.weight, self.bias)
 
 
 class Row(nn.Module):
     """Each rank adds its share of the bias."""
 
-    def __init__(self, linear, reduce=Reduce.apply):
+    def __init__(self, linear):
         super().__init__()
-        self.weight, self.reduce = own_part(linear.weight, 1), reduce
+        self.weight = own_part(linear.weight, 1)
         self.bias = nn.Parameter(linear.bias.detach() / dist.get_world_size())
 
     def forward(self, x):
-        return self.reduce(functional.linear(x, self.weight, self.bias))
+        return SumOverRanks.apply(functional.linear(x, self.weight, self.bias), None)
 
 
 def by_hand(model, mesh):
@@ -373,7 +352,7 @@ def last_layer_is_never_reduced(dtype):
 @FAULTY.add
 def input_gradient_is_never_reduced(dtype):
     def parallelize(model, mesh):
-        model.up, model.down = Column(model.up, copy=lambda x: x), Row(model.down)
+        model.up, model.down = Column(model.up, copy=lambda x, _: x), Row(model.down)
 
     return mlp(dtype, parallelize, {"tp": 2}), ("first.weight",)
 

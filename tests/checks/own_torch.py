@@ -4,7 +4,8 @@ from functools import partial
 
 import torch
 import torch.distributed as dist
-from builders import Builders, on_two
+from builders import Builders
+from collectives import SumOverRanks, on_two
 from torch.distributed.tensor import Partial, Replicate, Shard
 from torch.distributed.tensor.experimental import local_map, register_sharding
 from torch.nn import functional
@@ -16,17 +17,6 @@ right, faulty = RIGHT.add, FAULTY.add
 
 def normal(dtype, *shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).to(dtype)
-
-
-class Summed(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        dist.all_reduce(total := x.clone())
-        return total
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return gradient
 
 
 @torch.library.custom_op("own::running_sum", mutates_args=())
@@ -115,7 +105,7 @@ def entropy_of_probabilities(dtype):
 def row_parallel_layer(dtype):
     options = on_two(("S1", "S0"), local=True, out="B", reference=torch.matmul)
     return (
-        lambda mesh, x, w: Summed.apply(x @ w),
+        lambda mesh, x, w: SumOverRanks.apply(x @ w, None),
         [normal(dtype, 4, 512), normal(dtype, 512, 3)],
         options,
     )

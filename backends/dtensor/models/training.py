@@ -19,6 +19,8 @@ from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.models.tasks import Held, Step, Tensors, Train, Trained
 from sbpcheck.oracle.tensors.dtypes import Array
 
+_LOSS_OF_A_LIST = "loss, on one batch of the list (a tuple would be split)"
+
 
 def train(workshop: Workshop, task: Train) -> Trained:
     with ExitStack() as hooks:
@@ -98,10 +100,8 @@ class _Run:
         # `loss` cannot put the backward pass inside its `loss_parallel()`, so that is done here.
         enable = parallel_loss._enable_custom_loss_ops
         spy = mock.patch.object(parallel_loss, enable.__name__, wraps=enable)
-        listed = ", on one batch of the list (a tuple would be split)" * isinstance(
-            call.batch, list
-        )
-        with running(f"loss{listed}", model), spy as enabled:
+        place = _LOSS_OF_A_LIST if isinstance(call.batch, list) else "loss"
+        with running(place, model), spy as enabled:
             loss = call.loss(model.given, batch)
             value = _scalar(loss, "loss")
             if not isinstance(loss, torch.Tensor):

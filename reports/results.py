@@ -43,6 +43,7 @@ class CaseResult(msgspec.Struct):
     basis: str = ""  # what its numbers were held to: "exact", "bound" or "measured"
     refused: bool = False  # It passed by raising, as its call is illegal.
     reached: list[str] = []  # in `opdb`, the framework's ops that it ran on a tensor that is not B
+    modules: list[str] = []  # all those of a model that is wrong, in the model's own order
     where: str = ""  # in a model, the first module or parameter that is wrong
 
     @property
@@ -64,6 +65,10 @@ class FailureGroup(msgspec.Struct):
     script: str = ""  # what that command prints, unless the case has much data
     smallest: str = ""  # the id that it shrinks to, if it was shrunk
     conditions: list[str] = []  # what sets it apart from passing cases
+    title: str = ""  # the fault in one line, in the framework's own terms
+    no_script: str = ""  # why it has no script
+    report: str = ""  # a bug report in Markdown, if its script has shown the fault
+    issue: str = ""  # the command that shrinks it and prints a bug report
 
     @property
     def key(self) -> tuple[str, str]:

@@ -50,3 +50,5 @@ class Verdict:
     basis: Basis | None = None
     refused: bool = False  # It passes by raising, as its call is illegal.
     where: str = ""  # in a model, the first module or parameter that is wrong
+    modules: tuple[str, ...] = ()  # all those of a model that is wrong, in the model's own order
+    subject: str = ""  # the tensor that is wrong, by its name in the case's records

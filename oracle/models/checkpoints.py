@@ -13,6 +13,7 @@ from sbpcheck.oracle.models.labels import Labels, floats, narrowest
 from sbpcheck.oracle.models.loaded import Loaded, describe
 from sbpcheck.oracle.models.naming import module_names, tensor_name
 from sbpcheck.oracle.models.regions import mask_of, name_elements
+from sbpcheck.oracle.models.reporting import with_modules
 from sbpcheck.oracle.models.tasks import (
     Action,
     Held,
@@ -37,14 +38,15 @@ class _Pass:
 
 def judge_checkpoint(worlds: Worlds, src: NamedMesh, dst: NamedMesh | None, seed: int) -> Verdict:
     with np.errstate(all="ignore"):
-        return _Judge(worlds, src, dst, seed).verdict()
+        judge = _Judge(worlds, src, dst, seed)
+        return with_modules(judge.verdict(), judge.modules)
 
 
 class _Judge:
     def __init__(self, worlds: Worlds, src: NamedMesh, dst: NamedMesh | None, seed: int) -> None:
         self._worlds, self._src, self._dst, self._seed = worlds, src, dst, seed
         self._built = built = build(worlds, seed, max(src.size, dst.size if dst else 1))
-        tensors = built.parameters | built.buffers
+        self.modules, tensors = built.modules, built.parameters | built.buffers
         self._saved = {name: x for name, x in tensors.items() if name not in built.unsaved}
         self._dtype = narrowest(x.dtype for x in self._saved.values())
         self._labels = Labels(floats(self._saved), precision(self._dtype) - 1)
@@ -130,7 +132,7 @@ class _Judge:
                 name = tensor_name(local, names) or local
                 return _wrong(f"on rank {rank}, the load unties {name}", "untied", name)
             for local, x in before.buffers.items():
-                name, now = tensor_name(local, names), after.buffers.get(local, x)
+                name, now = tensor_name(local, names) or "", after.buffers.get(local, x)
                 if name in self._built.unsaved and now.shape == x.shape and not same(now, x):
                     reason = f"on rank {rank}, the load changes {name}, which no checkpoint holds"
                     return _wrong(reason, "unsaved buffer", name)

@@ -35,14 +35,15 @@ _EARLY_DRAWS = (0, 2, 4, 8)  # Most right models pass on one of these.
 
 def judge_model(worlds: Worlds, mesh: NamedMesh, seed: int) -> Verdict:
     with np.errstate(all="ignore"):
-        return _Judge(worlds, mesh, seed).verdict()
+        judge = _Judge(worlds, mesh, seed)
+        return reporting.with_modules(judge.verdict(), judge.modules)
 
 
 class _Judge:
     def __init__(self, worlds: Worlds, mesh: NamedMesh, seed: int) -> None:
         self._worlds, self._mesh, self._seed = worlds, mesh, seed
         self._baseline = ModelBaseline(worlds, mesh, seed)
-        start = self._baseline.task.start
+        self.modules, start = self._baseline.built.modules, self._baseline.task.start
         self._ranks = self._run()
         placement = locate(start, [run.held for run in self._ranks], self._hold)
         if self._baseline.built.parameters and not placement.pieces:

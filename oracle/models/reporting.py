@@ -1,7 +1,7 @@
 """A model's verdict put into words: what is wrong, or what a pass does not vouch for."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from sbpcheck.oracle.judge.verdict import Status, Verdict
@@ -27,6 +27,12 @@ def subject(key: Key) -> str:
 
 def wrong(reason: str, details: Sequence[str], symptom: str, where: str) -> Verdict:
     return Verdict(Status.WRONG, reason, tuple(details), symptom, basis="measured", where=where)
+
+
+def with_modules(verdict: Verdict, modules: Iterable[str]) -> Verdict:
+    """A report of a wrong result shows `where` among them."""
+    is_wrong = verdict.status == Status.WRONG
+    return replace(verdict, modules=tuple(filter(None, modules))) if is_wrong else verdict
 
 
 def wrong_tensor(holdings: Holdings, key: Key) -> Verdict:

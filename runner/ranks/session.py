@@ -329,6 +329,7 @@ class Session:
             refused=verdict.refused,
             reached=trial.reached,
             where=verdict.where,
+            modules=list(verdict.modules),
         )
 
 

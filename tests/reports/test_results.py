@@ -41,11 +41,12 @@ def test_format_1_opens_whole():
     stored |= {"expectations_digest": "", "code_digest": "", "ops_with_rules": [], "notes": []}
     for group in stored["groups"]:
         group.update(repro="", script="", smallest="", conditions=[])
+        group.update(title="", no_script="", report="", issue="")
     for case in stored["cases"]:
         case.update(
             steps=0, cause="", excerpt=None, aspect="", location="", basis="", refused=False
         )
-        case.update(reached=[], where="")
+        case.update(reached=[], modules=[], where="")
     assert json.loads(encode_results(read_results(SAMPLE))) == stored
 
 

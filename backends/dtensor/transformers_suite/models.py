@@ -36,7 +36,7 @@ def _ships_plan(model_type: str) -> bool:
 
 def build(model_type: str) -> nn.Module:
     """A tiny f32 model of this type, with random weights."""
-    model: nn.Module = AutoModelForCausalLM.from_config(  # type: ignore[no-untyped-call]
+    model: nn.Module = AutoModelForCausalLM.from_config(  # type: ignore[no-untyped-call, unused-ignore]
         tiny_config(model_type), dtype=torch.float32
     )
     for name, table in model.named_buffers():

@@ -98,16 +98,6 @@ class Checking(ABC):
         """In the host, if that can precede the fork. It gives the ops that can be sharded."""
         return []
 
-    @abstractmethod
-    def script_of(
-        self,
-        call: Call,
-        attempts: Sequence[Attempt],
-        wholes: Sequence[Inputs],
-        wanted: Sequence[int],
-    ) -> str:
-        """For a sample of the database. The attempts have the shards of all ranks."""
-
     # In a worker, after `start`.
 
     @abstractmethod

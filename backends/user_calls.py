@@ -5,6 +5,7 @@ import pickle
 import sys
 import sysconfig
 from collections.abc import Sequence
+from functools import partial
 from importlib.machinery import PathFinder
 from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
@@ -18,6 +19,7 @@ from sbpcheck.oracle.errors import InputError
 C = TypeVar("C", Call, ModelCall)
 UserCall: TypeAlias = Call | ModelCall
 REGISTERED: dict[str, UserCall] = {}
+AS_WRITTEN: dict[str, "partial[Any]"] = {}  # each checker with the arguments that it was given
 
 
 def find_call(backend: Checking, called: CallName) -> Call:

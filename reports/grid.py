@@ -11,7 +11,10 @@ from sbpcheck.reports.results import CaseResult
 _ONE_CAST = re.compile(r"(\w+)/[^/]+/\w+:\w+:([^/]+)/to=([^/]+)(?:/\w+=[^/]+)*")
 _WIDEST = 16
 _BASIC = ("S0", "S1", "B", "P")
-_LEGEND = ". pass   X failure   - unsupported   + some pass, some unsupported   ? not run"
+_LEGEND = (
+    ". pass   X failure   - unsupported   + some pass, some unsupported   ? not run   blank: no case",
+    "S0 split along dimension 0   SS0 strided split   B broadcast   P partial sum (or avg, max, min)",
+)
 
 _Layout = tuple[str, ...]
 _Cells = dict[tuple[_Layout, _Layout], list[str]]
@@ -35,7 +38,7 @@ def cast_grids(cases: Iterable[CaseResult]) -> Iterator[str]:
         else:
             yield from _grid(title, cells)
     if grids:
-        yield from (_LEGEND, "")
+        yield from (*_LEGEND, "")
 
 
 def _grid(title: str, cells: _Cells) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """From many failures to a few groups, each with its smallest case."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.calls.signature import split_head
@@ -12,15 +12,29 @@ from sbpcheck.reports.results import BackendInfo, CaseResult, FailureGroup
 
 def members_by_group(cases: Iterable[CaseResult]) -> list[list[CaseResult]]:
     """Those that fail the gate come first; among them `wrong` ones, and then large groups."""
-    members: dict[tuple[str, ...], list[CaseResult]] = {}
+    members: dict[Hashable, list[CaseResult]] = {}
     for case in cases:
         if is_failure(case.status):
-            # In a chain, either op may be at fault. A known cause says more than either.
-            op = "" if case.suite == "chain" or case.expected else split_head(case.id)[0]
-            looks = (case.cause,) if case.cause else (op, case.symptom)
-            key = (case.status, case.mode, case.surprise, case.expected, *looks)
-            members.setdefault(key, []).append(case)
+            members.setdefault((case.status, case.surprise, _evidence(case)), []).append(case)
     return sorted(members.values(), key=_urgency)
+
+
+def _evidence(case: CaseResult) -> Hashable:
+    """The strongest sign of its cause. Only the weakest tells ops and modes apart."""
+    if case.expected:
+        return "entry", case.expected
+    if case.location:
+        return "raised", case.location, case.symptom
+    if case.cause:
+        return "shrinks to", case.cause
+    if case.reached:  # An op database has many names for one op of the framework.
+        return "reached", case.symptom, *case.reached
+    # In a chain, either op may be at fault.
+    return "looks", case.mode, case.symptom, "" if case.suite == "chain" else _first_op(case)
+
+
+def _first_op(case: CaseResult) -> str:
+    return split_head(case.id)[0]
 
 
 def group_failures(cases: Iterable[CaseResult], backend: BackendInfo) -> list[FailureGroup]:
@@ -29,18 +43,13 @@ def group_failures(cases: Iterable[CaseResult], backend: BackendInfo) -> list[Fa
         first = min(alike, key=size_of)
         tags = sorted(set.intersection(*(set(case.tags) for case in alike)))
         group = FailureGroup(first.id, first.mode, len(alike), tags, smallest=first.cause)
+        group.ops = list(dict.fromkeys(map(_first_op, [first, *alike])))
         group.command = _command("run", first.id, first.mode, backend)
-        if backend.writes_scripts and backend.device == "cpu" and _has_script(first):
+        if backend.writes_scripts and backend.device == "cpu":
             group.repro = _command("repro", to_reproduce(first), first.mode, backend)
+            group.issue = _command("issue", to_reproduce(first), first.mode, backend)
         groups.append(group)
     return groups
-
-
-def _has_script(result: CaseResult) -> bool:
-    try:
-        return parse_id(result.id).has_script
-    except InputError:  # written by a later release, which may have one
-        return True
 
 
 def _urgency(alike: list[CaseResult]) -> tuple[bool, bool, int, str]:

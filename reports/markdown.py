@@ -32,7 +32,7 @@ def markdown(results: Results) -> str:
     ]
     parts = [
         f"# sbpcheck: {verdict}",
-        _code(
+        code_block(
             [
                 backend_line(results.backend),
                 results.command,
@@ -48,7 +48,7 @@ def markdown(results: Results) -> str:
         ("Ops with a sharding rule that it did not reach", missed_lines(results)),
         ("Casts", list(cast_grids(results.cases))),
     ):
-        parts += [f"## {title}", _code(lines)] if lines else []
+        parts += [f"## {title}", code_block(lines)] if lines else []
     return "\n\n".join(parts) + "\n"
 
 
@@ -56,7 +56,7 @@ def _word(name: str) -> str:
     return re.sub(r"\W", " ", name)
 
 
-def _code(lines: Iterable[str]) -> str:
+def code_block(lines: Iterable[str], language: str = "text") -> str:
     text = "\n".join(map(printable, lines)).rstrip()
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{text}\n{fence}"
+    return f"{fence}{language}\n{text}\n{fence}"

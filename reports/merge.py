@@ -51,9 +51,11 @@ def merge_parts(paths: Sequence[Path]) -> tuple[Results, list[int]]:
     diagnosed = {group.key: group for part in ordered for group in part.groups}
     for group in groups:  # A group's smallest case was also the smallest in its own part.
         if group.key in diagnosed:
-            group.rerun, group.findings = diagnosed[group.key].rerun, diagnosed[group.key].findings
-            group.conditions = diagnosed[group.key].conditions
-            group.script = diagnosed[group.key].script * (diagnosed[group.key].repro == group.repro)
+            own = diagnosed[group.key]
+            group.rerun, group.findings, group.conditions = own.rerun, own.findings, own.conditions
+            if own.repro == group.repro:
+                group.title, group.script, group.report = own.title, own.script, own.report
+                group.no_script = own.no_script
     whole = replace(
         first,
         complete=not lacking,

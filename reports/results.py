@@ -65,6 +65,7 @@ class FailureGroup(msgspec.Struct):
     script: str = ""  # what that command prints, unless the case has much data
     smallest: str = ""  # the id that it shrinks to, if it was shrunk
     conditions: list[str] = []  # what sets it apart from passing cases
+    ops: list[str] = []  # the first one of each of its cases
     title: str = ""  # the fault in one line, in the framework's own terms
     no_script: str = ""  # why it has no script
     report: str = ""  # a bug report in Markdown, if its script has shown the fault

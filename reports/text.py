@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from textwrap import shorten
 
 from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.reports.coverage import coverage_lines
@@ -15,7 +16,7 @@ from sbpcheck.reports.results import (
     judged_nothing,
 )
 
-_GROUPS_SHOWN = 20
+_GROUPS_SHOWN, _GROUPS_ON_A_SCREEN = 20, 3
 _LINES_SHOWN = 8
 
 
@@ -52,6 +53,9 @@ def failure_lines(case: CaseResult, group: FailureGroup, backend: BackendInfo) -
     yield from (f"    {line}" for line in case.details)
     yield from (f"  {line}" for line in group.findings)
     yield from (f"  {line}" for line in group.conditions)
+    if len(group.ops) > 1:
+        hidden = f" and {len(group.ops) - _LINES_SHOWN} more" * (len(group.ops) > _LINES_SHOWN)
+        yield f"  it shows in {', '.join(group.ops[:_LINES_SHOWN])}{hidden}"
     if group.smallest not in ("", case.id):
         yield f"  shrinks to {group.smallest}"
     if group.count > 1 and group.tags and not group.conditions:
@@ -60,13 +64,16 @@ def failure_lines(case: CaseResult, group: FailureGroup, backend: BackendInfo) -
         yield f"  expected: {case.expected}"
     elif case.surprise and case.surprise != "failure":
         yield f"  fails the gate: {case.surprise}"
-    yield from (f"  {command}" for command in (group.command, group.repro) if command)
+    has_script = not group.no_script or bool(group.script)
+    commands = [group.command, *[group.repro, group.issue] * has_script]
+    yield from (f"  {command}" for command in commands if command)
 
 
 def summary_lines(results: Results) -> Iterator[str]:
+    """The tables, then the verdict, and last what the reader must act on."""
     yield from cast_grids(results.cases)
     yield from reason_lines(results)
-    yield from finding_lines(results)
+    yield from _known_lines(results)
     suites = sorted({case.suite for case in results.cases})
     width = max([7, *map(len, suites)])
     for suite in suites:
@@ -76,6 +83,39 @@ def summary_lines(results: Results) -> Iterator[str]:
     yield f"{'all':{width}} {total or 'no cases'} in {results.seconds:.1f} s"
     yield from caveat_lines(results)
     yield gate_line(results)
+    new = [(case, group) for case, group in _groups(results) if not case.expected]
+    if news := [*_group_lines(new, results.backend), *_other_surprise_lines(results)]:
+        yield from ("", *news)
+    if len(new) > _GROUPS_ON_A_SCREEN:
+        yield f"the gate fails on the {len(new)} new causes above, of which the first is the worst"
+
+
+def _groups(results: Results) -> list[tuple[CaseResult, FailureGroup]]:
+    by_key = {case.key: case for case in results.cases}
+    return [(by_key[group.key], group) for group in results.groups if group.key in by_key]
+
+
+def _known_lines(results: Results) -> Iterator[str]:
+    """A few in full, as a reader who runs one known case wants to see it."""
+    known = [(case, group) for case, group in _groups(results) if case.expected]
+    if len(known) <= _GROUPS_ON_A_SCREEN:
+        yield from _group_lines(known, results.backend)
+        return
+    yield "expected failures, by cause:"
+    lines = [
+        f"{group.count:6}  {case.status:8}  {label_of(case.expected)}" for case, group in known
+    ]
+    yield from first_few(lines, _GROUPS_SHOWN)
+
+
+def label_of(reason: str) -> str:
+    """An entry's reason in a few words. That is its label, if it starts with one."""
+    label, colon, _ = reason.partition(": ")
+    return (
+        label
+        if colon and label.replace("-", "").isalnum() and "-" in label
+        else shorten(reason, 80)
+    )
 
 
 def caveat_lines(results: Results) -> Iterator[str]:
@@ -116,14 +156,21 @@ def gate_line(results: Results) -> str:
 
 def finding_lines(results: Results) -> Iterator[str]:
     """The failure groups, and the cases that fail the gate without being failures."""
-    by_key = {case.key: case for case in results.cases}
-    groups = [group for group in results.groups if group.key in by_key]
-    for group in groups[:_GROUPS_SHOWN]:
-        yield from failure_lines(by_key[group.key], group, results.backend)
+    yield from _group_lines(_groups(results), results.backend)
+    yield from _other_surprise_lines(results)
+
+
+def _group_lines(
+    groups: Sequence[tuple[CaseResult, FailureGroup]], backend: BackendInfo
+) -> Iterator[str]:
+    for case, group in groups[:_GROUPS_SHOWN]:
+        yield from failure_lines(case, group, backend)
         yield ""
     if hidden := groups[_GROUPS_SHOWN:]:
         yield from (f"and {len(hidden)} more groups of failures, in the results file", "")
 
+
+def _other_surprise_lines(results: Results) -> Iterator[str]:
     others = [case for case in results.cases if case.surprise and not is_failure(case.status)]
     for kind in dict.fromkeys(case.surprise for case in others):
         alike = [case for case in others if case.surprise == kind]

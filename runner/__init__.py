@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from sbpcheck.api import Report, check, check_checkpoint, check_model, register
+    from sbpcheck.api import Report, check, check_checkpoint, check_model, register, registered
 
-__all__ = ["Report", "check", "check_checkpoint", "check_model", "register"]
+__all__ = ["Report", "check", "check_checkpoint", "check_model", "register", "registered"]
 
 
 def __getattr__(name: str) -> object:

@@ -1,6 +1,6 @@
 """The adapter of `dtensor`."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial, wraps
 from typing import Any
@@ -21,8 +21,8 @@ from sbpcheck.backends.dtensor.compiling import COMPILERS, Compiler, NeedsTensor
 from sbpcheck.backends.dtensor.devices import find_gpus, join
 from sbpcheck.backends.dtensor.models.adapter import TorchModels
 from sbpcheck.backends.dtensor.refusals import is_from_an_op, reason_of
-from sbpcheck.backends.dtensor.script import write
-from sbpcheck.backends.dtensor.steps import Ops, Steps, untraced
+from sbpcheck.backends.dtensor.scripts.adapter import TorchScripts
+from sbpcheck.backends.dtensor.steps import Ops, Steps, is_built_in, untraced
 from sbpcheck.backends.dtensor.translation import (
     contiguous_strides,
     from_device_mesh,
@@ -36,10 +36,9 @@ from sbpcheck.backends.dtensor.translation import (
     to_torch_dtype,
 )
 from sbpcheck.backends.protocol import Gpus, Program, UnsupportedError
-from sbpcheck.backends.scripting import Script, Scripted
+from sbpcheck.backends.scripts.protocol import check_own_code
 from sbpcheck.oracle.judge.conventions import Conventions
-from sbpcheck.oracle.programs.graph import Graph
-from sbpcheck.oracle.tensors.dtypes import Array, DType
+from sbpcheck.oracle.tensors.dtypes import DType
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
@@ -88,7 +87,7 @@ def _forget_plans() -> None:
     getattr(torch._C, "_clear_DTensor_sharding_propagator_cache", lambda: None)()  # not in 2.8
 
 
-class DTensorBackend(TorchChecking, TorchModels, Scripted):
+class DTensorBackend(TorchChecking, TorchModels, TorchScripts):
     name = "dtensor"
     split_rule = "chunk"
     process_per_rank = True
@@ -249,10 +248,8 @@ class DTensorBackend(TorchChecking, TorchModels, Scripted):
             )
         return super().trainer(training, engine, variables, one)
 
-    def script(
-        self, graph: Graph, values: Sequence[Array], fed: Sequence[Sharded], seed: int
-    ) -> Script:
-        return write(graph, values, fed, seed, self.world.mode)
+    def _check_own_code(self, ops: Iterable[str]) -> None:
+        check_own_code(self, DTensorBackend, ops, lambda op: is_built_in(self.ops().get(op), op))
 
     @property
     def _compiler(self) -> str | None:

@@ -146,12 +146,21 @@ def batch_norm(
     return functional.batch_norm(x, mean, variance, weight, bias, training=mean is None, eps=eps)
 
 
+def _keeping(keepdims: int) -> dict[str, Any]:
+    """A script shows these calls, so they name no argument that is at its default."""
+    return {"keepdim": True} if keepdims else {}
+
+
+def _along(axis: Axes | int) -> dict[str, Any]:
+    return {} if axis is None else {"dim": axis}
+
+
 def _reduction(whole: Callable[..., Tensor], along: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def reduce(x: Tensor, axis: Axes = None, keepdims: int = 0) -> Tensor:
         if axis is None and not keepdims:
             return whole(x)
         axes = tuple(range(x.ndim)) if axis is None else axis
-        return along(x, axes[0] if len(axes) == 1 else axes, bool(keepdims))
+        return along(x, axes[0] if len(axes) == 1 else axes, **_keeping(keepdims))
 
     return reduce
 
@@ -166,7 +175,7 @@ def _truth(call: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def norm(x: Tensor, axis: Axes = None, keepdims: int = 0, ord: float = 2) -> Tensor:
-    result: Tensor = torch.linalg.vector_norm(x, ord, axis, bool(keepdims))
+    result: Tensor = torch.linalg.vector_norm(x, ord, **_along(axis), **_keeping(keepdims))
     return result
 
 
@@ -233,7 +242,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "mean": _reduction(torch.mean, torch.mean),
     "max": _reduction(torch.max, torch.amax),
     "min": _reduction(torch.min, torch.amin),
-    "argmax": lambda x, axis=None, keepdims=0: x.argmax(axis, bool(keepdims)),
+    "argmax": lambda x, axis=None, keepdims=0: x.argmax(**_along(axis), **_keeping(keepdims)),
     "all": _truth(torch.all),
     "any": _truth(torch.any),
     "norm": norm,

@@ -18,7 +18,7 @@ from torch.utils import _pytree as pytree
 
 from sbpcheck.backends.arguments import Arguments
 from sbpcheck.backends.checking import Attempt, Call, Checking, Database, Layouts
-from sbpcheck.backends.dtensor import call_script, setups
+from sbpcheck.backends.dtensor import setups
 from sbpcheck.backends.dtensor.binding import bind
 from sbpcheck.backends.dtensor.compiling import COMPILERS
 from sbpcheck.backends.dtensor.differentiation import Tracked, is_inexact
@@ -87,15 +87,6 @@ class TorchChecking(Backend[Any], Checking):
         from sbpcheck.backends.dtensor.database import OP_DB  # It takes seconds.
 
         return OP_DB
-
-    def script_of(
-        self,
-        call: Call,
-        attempts: Sequence[Attempt],
-        wholes: Sequence[Inputs],
-        wanted: Sequence[int],
-    ) -> str:
-        return call_script.write(call, attempts, wholes, wanted)
 
     def on_one_device(self, call: Call, inputs: Inputs, wanted: Sequence[int]) -> Outcome:
         with Jitter(inputs.jitter) if inputs.jitter else nullcontext():

@@ -34,6 +34,7 @@ _COLLECTIVES = {
     ),
     "_dtensor": ("shard_dim_alltoall",),
 }
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _GET_ADDRESS = 0x8915  # Linux's SIOCGIFADDR
 
 
@@ -109,8 +110,7 @@ def _store(world: World) -> Any:
 def _choose_interface(meeting: Meeting | None) -> None:
     """On one host, nothing listens where another can reach. On several, the user may choose."""
     if meeting is None:
-        loopback = "lo0" if sys.platform == "darwin" else "lo"
-        os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=f"={loopback}")
+        os.environ.update(GLOO_SOCKET_IFNAME=LOOPBACK, NCCL_SOCKET_IFNAME=f"={LOOPBACK}")
     elif name := _interface_of(meeting.own_address):
         os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
         os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={name}")

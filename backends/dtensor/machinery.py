@@ -16,6 +16,7 @@ from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 
 from sbpcheck.backends.dtensor.collectives import group_of
+from sbpcheck.backends.dtensor.stage_plan import uses_fully_shard
 from sbpcheck.backends.dtensor.stages import Stage
 from sbpcheck.backends.dtensor.translation import from_torch_dtype, to_numpy, to_torch_dtype
 from sbpcheck.backends.protocol import Reading, UnsupportedError, World
@@ -37,12 +38,14 @@ class Machinery:
         self._device = torch.device(world.device, *world.gpus)
         self._stage = stage = Stage(run, fed, world.device)
         self._piped = len(stage.meshes) > 1
-        self._sharded = bool(run.data_axes and (run.zero > 1 or stage.model_mesh is not None))
+        self._sharded = uses_fully_shard(run)
         if world.shares_gpus and (self._piped or self._sharded):
             raise UnsupportedError(
                 "pipelining and fully_shard need NCCL on GPUs, and so a GPU a rank"
             )
-        self._data_ranks = Layout(P if a in run.data_axes else B for a in range(stage.mesh.ndim))
+        self._data_ranks = Layout(
+            P if a in run.data_axes else B for a in range(stage.plan.mesh.ndim)
+        )
         self._module = self._data_parallel()
         self._optimizer = self._make_optimizer()
         self._scaler = torch.amp.GradScaler(
@@ -53,7 +56,7 @@ class Machinery:
 
     def step(self, microbatches: Sequence[Microbatch[DTensor]]) -> Progress[Any]:
         run, progress = self._run, Progress[Any]()
-        averaged = self._data_ranks.parts(self._stage.mesh, P) * len(microbatches)
+        averaged = self._data_ranks.parts(self._stage.plan.mesh, P) * len(microbatches)
         self._factor = averaged / (sum(map(self._terms, microbatches)) if run.mean else 1)
         self._module.zero_grad()
         losses = self._pipe(microbatches) if self._piped else self._accumulate(microbatches)
@@ -122,7 +125,7 @@ class Machinery:
         stage, count = self._stage, self._run.accumulate
         across = stage.along(-1).get_group()
         piece = PipelineStage(
-            self._module, stage.index, len(stage.meshes), self._device, group=across
+            self._module, stage.plan.index, len(stage.meshes), self._device, group=across
         )
         schedule = Schedule1F1B if count >= len(stage.meshes) else ScheduleGPipe
         return schedule(piece, count, loss_fn=self._loss)
@@ -142,7 +145,7 @@ class Machinery:
         """The schedule takes the whole batch, and cuts it up itself."""
         assert self._schedule is not None
         losses: list[Tensor] = []
-        if self._stage.index == 0:
+        if self._stage.plan.index == 0:
             self._schedule.step(*map(torch.cat, zip(*map(self._inputs, microbatches), strict=True)))
         else:
             self._schedule.step(target=torch.cat([*map(self._target, microbatches)]), losses=losses)
@@ -195,11 +198,11 @@ class Machinery:
         return microbatch.count if counted else self._graph.operand_types(loss)[0].size
 
     def _inputs(self, microbatch: Microbatch[DTensor]) -> list[Tensor]:
-        return [microbatch.fields[number].to_local() for number in self._stage.entries]
+        return [microbatch.fields[number].to_local() for number in self._stage.plan.entries]
 
     def _target(self, microbatch: Microbatch[DTensor]) -> Tensor:
         """A schedule wants one even for a loss that has none."""
-        number = self._stage.target
+        number = self._stage.plan.target
         return torch.zeros(1) if number is None else microbatch.fields[number].to_local()
 
     def _reading(
@@ -213,7 +216,7 @@ class Machinery:
         if isinstance(x, DTensor):
             return x.detach()
         mesh, dtype, (rank,) = (
-            mesh or self._stage.mesh,
+            mesh or self._stage.plan.mesh,
             from_torch_dtype(x.dtype),
             self._world.ranks,
         )

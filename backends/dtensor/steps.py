@@ -47,7 +47,7 @@ class Steps:
         return {
             name: op
             if isinstance(op, _Watched) or not callable(op)
-            else _Watched(op, partial(self._call, name, op, built_in))
+            else _Watched(op, partial(self._call, name, op, built_in), name * built_in)
             for name, op in ops.items()
         }
 
@@ -109,12 +109,17 @@ class Steps:
         self._gradient_of = call
 
 
+def is_built_in(op: object, name: str) -> bool:
+    """Whether what a subclass's `ops` has under a name is the adapter's own op of that name."""
+    return isinstance(op, _Watched) and op.built_in_as == name
+
+
 class _Watched:
     """It has the op's signature, from which the runner learns what the op takes."""
 
-    def __init__(self, op: Callable[..., Any], call: Callable[..., Any]) -> None:
+    def __init__(self, op: Callable[..., Any], call: Callable[..., Any], built_in_as: str) -> None:
         update_wrapper(self, op, updated=())
-        self._call = call
+        self._call, self.built_in_as = call, built_in_as
 
     @untraced
     def __call__(self, /, *operands: Any, **arguments: Any) -> Any:

@@ -1,6 +1,6 @@
 """The adapter of `jax`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial, wraps
 from typing import Any
@@ -14,14 +14,13 @@ from sbpcheck.backends.jax.checkpoints import check_concrete, save_and_restore
 from sbpcheck.backends.jax.devices import find_gpus, start_client
 from sbpcheck.backends.jax.engine import Engine
 from sbpcheck.backends.jax.refusals import refusal
-from sbpcheck.backends.jax.script import write
+from sbpcheck.backends.jax.scripts.adapter import JaxScripts
 from sbpcheck.backends.jax.setups import OPTIONS, set_up
 from sbpcheck.backends.jax.steps import OPS
 from sbpcheck.backends.jax.translation import Meshes
-from sbpcheck.backends.protocol import Gpus, Program, Sample, UnsupportedError
-from sbpcheck.backends.scripting import Script, Scripted
+from sbpcheck.backends.protocol import Gpus, Program, Sample
+from sbpcheck.backends.scripts.protocol import check_own_code
 from sbpcheck.oracle.judge.conventions import Conventions
-from sbpcheck.oracle.programs.graph import Graph
 from sbpcheck.oracle.tensors.layout import Layout
 from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.tensor import Sharded
@@ -41,7 +40,7 @@ def _as_step(engine: Engine, function: Callable[..., Any]) -> Callable[..., Any]
     return step
 
 
-class JaxBackend(JaxChecking, Scripted):
+class JaxBackend(JaxChecking, JaxScripts):
     name = "jax"
     split_rule = "even"
     devices = ("cpu", "cuda")
@@ -129,15 +128,10 @@ class JaxBackend(JaxChecking, Scripted):
     def raw_collective(self, tensor: Array, kind: str, axis: int) -> Callable[[], object]:
         return raw_collective(tensor, kind, axis)
 
-    def script(
-        self, graph: Graph, values: Sequence[Any], fed: Sequence[Sharded], seed: int
-    ) -> Script:
-        self.start()
-        ops = self.ops()
-        for op in [step.op for step in graph.steps] + ["add", "mul"] * bool(graph.sgd):
-            if ops.get(op) is not self._own_ops.get(op):
-                raise UnsupportedError(f"the adapter overrides {op}, and a script cannot show that")
-        return write(graph, fed, seed, self._meshes, jits=self.world.mode.endswith("jit"))
+    def _check_own_code(self, ops: Iterable[str]) -> None:
+        check_own_code(
+            self, JaxBackend, ops, lambda op: self.ops().get(op) is self._own_ops.get(op)
+        )
 
     def detach(self, tensor: Array) -> Array:
         return tensor

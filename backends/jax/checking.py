@@ -15,7 +15,7 @@ from jax._src import xla_bridge
 
 from sbpcheck.backends.arguments import Arguments
 from sbpcheck.backends.checking import Attempt, Call, Checking, Database, Layouts
-from sbpcheck.backends.jax import call_script, local, users_meshes
+from sbpcheck.backends.jax import local, users_meshes
 from sbpcheck.backends.jax.binding import bind
 from sbpcheck.backends.jax.devices import device_name
 from sbpcheck.backends.jax.differentiation import Made, differentiate, results_in
@@ -78,15 +78,6 @@ class JaxChecking(Backend[Array], Checking):
             yield
         finally:
             _CONFIG.update("jax_enable_x64", True)
-
-    def script_of(
-        self,
-        call: Call,
-        attempts: Sequence[Attempt],
-        wholes: Sequence[Inputs],
-        wanted: Sequence[int],
-    ) -> str:
-        return call_script.write(call, attempts, wholes, wanted, self.world.mode)
 
     def on_one_device(self, call: Call, inputs: Inputs, wanted: Sequence[int]) -> Outcome:
         return self._reference(call).run(inputs, tuple(wanted))

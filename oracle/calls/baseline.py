@@ -1,5 +1,6 @@
 """A call's baseline: the values that it is tried on, and what one device makes of them."""
 
+import copy
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -58,6 +59,16 @@ class Baseline:
     def elements(self) -> int:
         return sum(x.size for trial in self.trials for x in trial.own.values())
 
+    def trial_of(self, given: Sequence[Array], cotangents: Sequence[Array]) -> Trial | None:
+        """None if these values are not in the call's domain."""
+        return self._in_domain(given, self.trials[0], cotangents)
+
+    def with_trial(self, trial: Trial) -> "Baseline":
+        """With that one in the place of each of its own."""
+        other = copy.copy(self)
+        other.trials = [trial] * len(self.trials)
+        return other
+
     def _differentiable(self, examples: Sequence[Array], forward: Outcome) -> list[int]:
         """The float tensors, but for those by which the framework has no derivative."""
         floats = [n for n, x in enumerate(examples) if kind_of(x.dtype) == "float"]
@@ -85,8 +96,15 @@ class Baseline:
             if kind_of(x.dtype) == "float" or x.dtype.kind == "c"
         ]
 
-    def _trial(self, number: int, given: Sequence[Array], forward: Outcome) -> Trial | Raised:
-        inputs = Inputs(given, self._cotangents(number, forward) if self.wanted else ())
+    def _trial(
+        self,
+        number: int,
+        given: Sequence[Array],
+        forward: Outcome,
+        cotangents: Sequence[Array] = (),
+    ) -> Trial | Raised:
+        made = (cotangents or self._cotangents(number, forward)) if self.wanted else ()
+        inputs = Inputs(given, made)
         (own,) = self.device.run([inputs], self.wanted) if self.wanted else [forward]
         if isinstance(own, Raised):
             return own
@@ -115,12 +133,14 @@ class Baseline:
                 self.notes.append(f"{label} has just the example's values, as others fail")
         return best
 
-    def _in_domain(self, given: Sequence[Array], own: Trial) -> Trial | None:
+    def _in_domain(
+        self, given: Sequence[Array], own: Trial, cotangents: Sequence[Array] = ()
+    ) -> Trial | None:
         try:
             (forward,) = self.device.run([Inputs(given)])
             if isinstance(forward, Raised) or _dtypes(forward) != _dtypes(own.own):
                 return None
-            trial = self._trial(1, given, forward)
+            trial = self._trial(1, given, forward, cotangents)
         except NoBaselineError:  # An index that nothing checks can crash the process.
             return None
         if isinstance(trial, Raised) or _not_finite(trial.own) > _not_finite(own.own):

@@ -13,6 +13,7 @@ from sbpcheck.oracle.errors import UnjudgeableError
 from sbpcheck.oracle.judge.claims import (
     Claims,
     Record,
+    about,
     form_faults,
     joined,
     wrong,
@@ -53,7 +54,8 @@ class TrialJudge:
             yield wrong("count", f"rank 0 or another gives {got} results, want {want} on each")
         for key in own:
             if key in record:
-                yield from self._tensor_checks(key, record[key])
+                spec = TensorType(own[key].dtype, own[key].shape, self.mesh, None)
+                yield from about(key, record[key], spec, self._tensor_checks(key, record[key]))
             else:
                 yield wrong("count", f"the ranks give no {self._name(key)}")
 

@@ -16,6 +16,8 @@ from sbpcheck.oracle.cases.inputs import WantedInput
 from sbpcheck.oracle.cases.named import NamedCase
 from sbpcheck.oracle.cases.rank import NativeRecords, Rank
 from sbpcheck.oracle.cases.recipes import DEFAULT_RECIPE
+from sbpcheck.oracle.demos.calls import call_demo, rounder_call_feeds
+from sbpcheck.oracle.demos.descriptions import CheckDemo, Demo
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.judge.claims import Record
 from sbpcheck.oracle.judge.feed import Feed
@@ -164,9 +166,19 @@ class CallCase(NamedCase):
         inputs = tuple(replace(x, mesh=mesh, layout=cut(x.known_layout)) for x in self.inputs)
         return replace(self, on=mesh, inputs=inputs, out=tuple(map(cut, self.out)))
 
+    def demo(self, feed: Feed, verdict: Verdict) -> Demo:
+        if self.suite == DATABASE:
+            return call_demo(feed, verdict, self.on, self.grad)
+        layouts = tuple(str(x.layout) for x in self.inputs)
+        narrowed = {"meshes": [str(self.on)], "layouts": [layouts], "grad": self.grad}
+        return CheckDemo(verdict, self.called, narrowed, self.inputs, self.world_size, self.seed)
+
+    def rounder_feeds(self, feed: Feed) -> Iterator[Feed]:
+        return rounder_call_feeds(feed) if self.suite == DATABASE else iter(())
+
     @property
-    def has_script(self) -> bool:
-        return self.suite == DATABASE and bool(self.inputs)
+    def shrinks_for_script(self) -> bool:
+        return self.suite != DATABASE
 
     def explain(self, rule: str, feed: Callable[[], Feed]) -> Iterator[str]:
         yield self.id

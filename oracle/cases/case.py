@@ -12,6 +12,7 @@ from sbpcheck.oracle.cases.inputs import WantedInput
 from sbpcheck.oracle.cases.rank import NativeRecords, Rank
 from sbpcheck.oracle.cases.recipes import DEFAULT_RECIPE, RECIPES, Recipe
 from sbpcheck.oracle.cases.tags import layout_tags
+from sbpcheck.oracle.demos.descriptions import Demo, NoScriptError
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.judge.claims import Record
 from sbpcheck.oracle.judge.faults import verdict_of
@@ -168,6 +169,25 @@ class Case(Footprint):
         """The same case with nothing distributed, if there is one."""
         return None
 
+    def needed_casts(self, rule: str) -> Iterator["Case"]:
+        """The casts of its inputs without which it cannot run, each as a case."""
+        return iter(())
+
+    # Showing it in a script.
+
+    def demo(self, feed: Feed, verdict: Verdict) -> Demo:
+        """`verdict` is what it gets on that data. Raises `NoScriptError`."""
+        raise NoScriptError(f"no script can be written for the suite {self.suite}")
+
+    def rounder_feeds(self, feed: Feed) -> Iterator[Feed]:
+        """Data that is easier to read, the plainest first."""
+        return iter(())
+
+    @property
+    def shrinks_for_script(self) -> bool:
+        """Whether its script is that of the simplest case that fails as it does."""
+        return False
+
     # For the other commands.
 
     @abstractmethod
@@ -177,14 +197,6 @@ class Case(Footprint):
     @abstractmethod
     def plan(self, rule: str, free_inputs: Set[int]) -> Plan:
         """`free_inputs` are the inputs whose layouts the plan is to choose."""
-
-    @property
-    def has_script(self) -> bool:
-        return self.script_graph() is not None
-
-    def script_graph(self) -> Graph | None:
-        """What a standalone script would run, if it can have one."""
-        return None
 
     def timed_graph(self) -> Graph:
         """What a benchmark repeats. Raises `InputError` if that cannot be done."""

@@ -12,6 +12,7 @@ from sbpcheck.oracle.cases.inputs import WantedInput
 from sbpcheck.oracle.cases.named import NamedCase
 from sbpcheck.oracle.cases.rank import NativeRecords, Rank
 from sbpcheck.oracle.cases.recipes import DEFAULT_RECIPE
+from sbpcheck.oracle.demos.descriptions import CheckDemo, Demo
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.judge.claims import Record
 from sbpcheck.oracle.judge.feed import Feed
@@ -72,6 +73,17 @@ class ModelCase(NamedCase):
             yield self.with_data(self.data, 0)
         yield from (replace(self, on=mesh) for mesh in _smaller(self.on) if mesh.size > 1)
 
+    def demo(self, feed: Feed, verdict: Verdict) -> Demo:
+        return CheckDemo(verdict, self.called, self._meshes(), (), self.world_size, self.seed)
+
+    @property
+    def shrinks_for_script(self) -> bool:
+        return True
+
+    def _meshes(self) -> dict[str, dict[str, int] | None]:
+        """As the arguments of its check."""
+        return {"mesh": _as_argument(self.on)}
+
     def explain(self, rule: str, feed: Callable[[], Feed]) -> Iterator[str]:
         yield self.id
         yield (
@@ -107,6 +119,9 @@ class CheckpointCase(ModelCase):
         yield from super().simpler(rule)
         yield from (replace(self, dst=mesh) for mesh in (_smaller(self.dst) if self.dst else ()))
 
+    def _meshes(self) -> dict[str, dict[str, int] | None]:
+        return {"src": _as_argument(self.on), "dst": self.dst and _as_argument(self.dst)}
+
     def explain(self, rule: str, feed: Callable[[], Feed]) -> Iterator[str]:
         yield self.id
         target = f"mesh {self.dst}" if self.dst else "one device"
@@ -130,3 +145,7 @@ def _smaller(mesh: NamedMesh) -> Iterator[NamedMesh]:
     """What divides among some ranks also does among a divisor of them."""
     for axis, size in enumerate(mesh.shape):
         yield from (mesh.with_size(axis, n) for n in range(1, size) if not size % n)
+
+
+def _as_argument(mesh: NamedMesh) -> dict[str, int]:
+    return dict(zip(mesh.names, mesh.shape, strict=True))

@@ -1,6 +1,7 @@
 """A program: a few ops on fresh inputs, such as one cast, and perhaps their gradients."""
 
 from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -13,6 +14,8 @@ from sbpcheck.oracle.cases.rank import NativeRecords, Rank
 from sbpcheck.oracle.cases.recipes import DEFAULT_RECIPE, Recipe
 from sbpcheck.oracle.cases.scenario import Variant
 from sbpcheck.oracle.cases.tags import graph_tags
+from sbpcheck.oracle.demos.descriptions import Demo
+from sbpcheck.oracle.demos.programs import program_demo, rounder_program_feeds
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.judge.claims import Record
 from sbpcheck.oracle.judge.feed import Feed
@@ -21,13 +24,13 @@ from sbpcheck.oracle.ops.definition import Indexes
 from sbpcheck.oracle.ops.registry import OPS
 from sbpcheck.oracle.plans.plan import Plan, plan_program
 from sbpcheck.oracle.programs.editing import undistributed
-from sbpcheck.oracle.programs.graph import Graph
+from sbpcheck.oracle.programs.graph import Graph, add_step
 from sbpcheck.oracle.programs.judging import due_refusal, program_faults
 from sbpcheck.oracle.programs.needs import budgets, headrooms, roles
 from sbpcheck.oracle.programs.neighbours import shorter_graphs, smaller_graphs
 from sbpcheck.oracle.programs.syntax import graph_text
 from sbpcheck.oracle.tensors.dtypes import dtype_name
-from sbpcheck.oracle.tensors.layout import B, P, Partial
+from sbpcheck.oracle.tensors.layout import B, Layout, P, Partial
 
 # A case is better off larger than with one of these that it does not need: they suggest a cause.
 _SUGGESTIVE_TAGS = frozenset(["empty", "empty_shard", "uneven"])
@@ -153,6 +156,19 @@ class ProgramCase(Graph, Case):
         except InputError:  # It names ranks.
             return None
 
+    def needed_casts(self, rule: str) -> Iterator["ProgramCase"]:
+        """To the layouts that the cheapest plan has, and to B, which a backend may prefer."""
+        with suppress(InputError):
+            plan = plan_program(self, frozenset(), rule)
+            for step in (step for step in plan.graph.steps if step.op == "cast"):
+                if step.operands[0] in plan.graph.inputs and "mesh" not in step.keywords:
+                    source = plan.graph.values[step.operands[0]]
+                    for to in dict.fromkeys(
+                        [step.keywords["to"], Layout.broadcast(step.type.mesh)]
+                    ):
+                        add_step(values := [source], "cast", [0], {"to": to})
+                        yield self.of(Graph(tuple(values), setup=self.setup))
+
     def explain(self, rule: str, feed: Callable[[], Feed]) -> Iterator[str]:
         yield self.id
         if self.variant:
@@ -163,8 +179,11 @@ class ProgramCase(Graph, Case):
         plan = plan_program(self, free_inputs, rule)
         return replace(plan, id=plan.id and self._with_data_and_seed(plan.id))
 
-    def script_graph(self) -> Graph:
-        return Graph(self.values, self.grad, self.sgd, self.setup)
+    def demo(self, feed: Feed, verdict: Verdict) -> Demo:
+        return program_demo(Graph(self.values, self.grad, self.sgd, self.setup), feed, verdict)
+
+    def rounder_feeds(self, feed: Feed) -> Iterator[Feed]:
+        return rounder_program_feeds(self, feed)
 
     def timed_graph(self) -> Graph:
         changes_state = self.grad or self.drawn or self.overwritten

@@ -9,6 +9,7 @@ from sbpcheck.oracle.cases.rank import NativeRecords, Rank
 from sbpcheck.oracle.cases.recipes import Recipe
 from sbpcheck.oracle.cases.scenario import ScenarioCase
 from sbpcheck.oracle.cases.tags import graph_tags
+from sbpcheck.oracle.demos.descriptions import Demo, TrainingDemo
 from sbpcheck.oracle.judge.claims import Record
 from sbpcheck.oracle.judge.feed import Feed
 from sbpcheck.oracle.judge.verdict import Verdict
@@ -124,6 +125,18 @@ class TrainingCase(ScenarioCase):
 
     def _faults(self, feed: Feed, records: Sequence[Record]) -> Iterator[Verdict]:
         return training_faults(self.training, feed, self.counts, records)
+
+    def demo(self, feed: Feed, verdict: Verdict) -> Demo:
+        run = self.training
+        if verdict.subject and verdict.subject.step < run.steps:
+            run = replace(run, steps=verdict.subject.step + 1, evaluation=None)
+        targets = -1 if run.targets is None else run.targets
+        ignored = [self._ignored(targets, each) for each in range(run.microbatches)]
+        return TrainingDemo(verdict, run, ignored)
+
+    @property
+    def shrinks_for_script(self) -> bool:
+        return True
 
     def explain(self, rule: str, feed: Callable[[], Feed]) -> Iterator[str]:
         run = self.training

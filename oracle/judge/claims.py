@@ -1,6 +1,6 @@
 """Holding what the ranks say of one tensor to its reference."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from sbpcheck.oracle.judge.comparing import Comparison, Redraw, compare
 from sbpcheck.oracle.judge.differences import Source, describe_difference
 from sbpcheck.oracle.judge.excerpts import Excerpt, excerpt_of
 from sbpcheck.oracle.judge.reference import Reference
-from sbpcheck.oracle.judge.verdict import Status, Verdict
+from sbpcheck.oracle.judge.verdict import Status, Subject, Verdict
 from sbpcheck.oracle.tensors.dtypes import Array, dtype_name
 from sbpcheck.oracle.tensors.layout import PAVG, P
 from sbpcheck.oracle.tensors.sharding import misfits, reduced_groups, unequal_replicas
@@ -162,6 +162,15 @@ def joined(claims: Claims, want: TensorType) -> Sharded:
     shards = {rank: claims[rank].shard for rank in want.mesh.ranks}
     held = {rank: shard for rank, shard in shards.items() if shard is not None}
     return Sharded(claims[want.mesh.ranks[0]].type, held)
+
+
+def about(
+    name: str, claims: Claims, want: TensorType, checks: Iterable[Verdict]
+) -> Iterator[Verdict]:
+    """The checks of one tensor, with that as the subject of each that fails."""
+    for check in checks:
+        wrong = check.status == Status.WRONG
+        yield replace(check, subject=Subject(name, joined(claims, want))) if wrong else check
 
 
 def wrong_tensor(

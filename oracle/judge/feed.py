@@ -1,7 +1,7 @@
 """What a case is fed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from sbpcheck.oracle.judge.conventions import Conventions
@@ -22,3 +22,7 @@ class Feed:
     conventions: Conventions = field(default_factory=Conventions)
     shared: Sequence[Array] = ()  # arrays with no layout, which every rank gets whole
     baseline: "Baseline | None" = None  # the right results, if the oracle has no formula
+
+    def first(self, count: int) -> "Feed":
+        """Just that many of its tensors, for a case's first steps."""
+        return replace(self, values=self.values[:count], tensors=self.tensors[:count])

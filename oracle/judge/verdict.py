@@ -1,10 +1,11 @@
 """Statuses and verdicts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal, TypeAlias
 
 from sbpcheck.oracle.judge.excerpts import Excerpt
+from sbpcheck.oracle.tensors.tensor import Sharded
 
 # What a result's numbers were held to, from the strongest to the weakest.
 Basis: TypeAlias = Literal["exact", "bound", "measured"]
@@ -30,6 +31,15 @@ def is_failure(status: str) -> bool:
     return status not in (Status.PASS, Status.UNSUPPORTED, Status.NOT_RUN)
 
 
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """The tensor that is wrong."""
+
+    name: str  # such as "result 0" or "gradient 1"
+    tensor: Sharded | None = None  # as the ranks hold it
+    step: int = 0  # of a training run, counted from 0
+
+
 @dataclass(frozen=True)
 class Verdict:
     """What happened to one case."""
@@ -51,4 +61,4 @@ class Verdict:
     refused: bool = False  # It passes by raising, as its call is illegal.
     where: str = ""  # in a model, the first module or parameter that is wrong
     modules: tuple[str, ...] = ()  # all those of a model that is wrong, in the model's own order
-    subject: str = ""  # the tensor that is wrong, by its name in the case's records
+    subject: Subject | None = field(default=None, compare=False)

@@ -10,7 +10,9 @@ from sbpcheck.oracle.errors import (
     UnjudgeableError,
 )
 from sbpcheck.oracle.judge.claims import (
+    Claims,
     Record,
+    about,
     faults_of,
     form_faults,
     joined,
@@ -19,7 +21,7 @@ from sbpcheck.oracle.judge.claims import (
     wrong_tensor,
 )
 from sbpcheck.oracle.judge.comparing import with_power
-from sbpcheck.oracle.judge.differences import describe_overwrite
+from sbpcheck.oracle.judge.differences import Source, describe_overwrite
 from sbpcheck.oracle.judge.excerpts import excerpt_of
 from sbpcheck.oracle.judge.faults import unjudgeable, verdict_of
 from sbpcheck.oracle.judge.feed import Feed
@@ -74,8 +76,10 @@ def _faults(graph: Graph, feed: Feed, seen: Observation, strict: bool) -> Iterat
     labels = {n: "the result" if len(graph.outputs) == 1 else f"result _{n}" for n in graph.outputs}
     read, drawn = dict(zip(graph.outputs, seen.outputs, strict=True)), {}
     for n in graph.drawn:
-        yield from random_form_faults(labels[n], graph.values[n].type, read[n], feed.rule)
-        drawn[n] = combine(joined(read[n], graph.values[n].type), feed.rule)
+        spec = graph.values[n].type
+        checks = random_form_faults(labels[n], spec, read[n], feed.rule)
+        yield from about(f"result {graph.outputs.index(n)}", read[n], spec, checks)
+        drawn[n] = combine(joined(read[n], spec), feed.rule)
     outputs, gradients = evaluate(graph, feed, strict, drawn)
     redraw = redraws(graph, feed, strict, drawn)
     several = len(graph.inputs) > 1
@@ -84,16 +88,16 @@ def _faults(graph: Graph, feed: Feed, seen: Observation, strict: bool) -> Iterat
     sources = list(zip(names, feed.values, feed.tensors, strict=True))
 
     wanted = dict(zip(graph.outputs, outputs, strict=True))
-    results = [("result", labels[n], wanted[n], read[n]) for n in graph.outputs]
+    results = [("result", at, labels[n], wanted[n], read[n]) for at, n in enumerate(graph.outputs)]
     for position, (want, claims) in enumerate(zip(gradients, seen.gradients, strict=True)):
         updated, at = divmod(position, len(graph.differentiated))
         n, role = graph.differentiated[at], "update" if updated else "gradient"
         name = f"the {role} of {inputs[n]}" if several else f"the {role}"
-        results.append(
-            (role, name, want if updated else replace(want, type=graph.gradient_type(n)), claims)
-        )
-    for position, (role, name, want, claims) in enumerate(results):
-        for fault in faults_of(role, name, want, claims, sources, feed.rule, redraw(position)):
+        want = want if updated else replace(want, type=graph.gradient_type(n))
+        results.append((role, graph.inputs.index(n), name, want, claims))
+    for position, (role, at, name, want, claims) in enumerate(results):
+        checks = faults_of(role, name, want, claims, sources, feed.rule, redraw(position))
+        for fault in about(f"{role} {at}", claims, want.type, checks):
             if not strict and fault.aspect == "values":
                 want_for = partial(_reference, graph, drawn, position)
                 if fault.basis == "measured":
@@ -104,28 +108,32 @@ def _faults(graph: Graph, feed: Feed, seen: Observation, strict: bool) -> Iterat
     yield from _draw_faults(graph, feed, seen)
 
     overwritten = {graph.inputs.index(n): result for n, result in graph.overwritten.items()}
-    for position, ((name, value, before), claims) in enumerate(zip(sources, seen.fed, strict=True)):
+    for position, (source, claims) in enumerate(zip(sources, seen.fed, strict=True)):
+        name, _, before = source
         name = name if "_" in name else f"the {name}"
-        afterwards = f"{name} after the call"
-        if position in overwritten:
-            if (result := overwritten[position]) is not None:
-                yield from faults_of(
-                    "input",
-                    afterwards,
-                    wanted[result],
-                    claims,
-                    sources,
-                    feed.rule,
-                    redraw(graph.outputs.index(result)),
-                )
+        if position not in overwritten:
+            checks = _changes(name, source, claims, sources, feed)
+        elif (result := overwritten[position]) is not None:
+            want, again = wanted[result], redraw(graph.outputs.index(result))
+            after = f"{name} after the call"
+            checks = faults_of("input", after, want, claims, sources, feed.rule, again)
+        else:
             continue
-        if any(claim.indirect for claim in claims.values()):  # Only its value can be seen.
-            want = Reference.of_input(value, before, feed.rule)
-            with_noise = partial(_with_noise, want, feed)
-            yield from faults_of("input", afterwards, want, claims, sources, feed.rule, with_noise)
-            continue
-        yield from form_faults("input", afterwards, before.type, claims, feed.rule)
-        yield from _overwrites(name, before, joined(claims, before.type), feed.rule)
+        yield from about(f"argument {position}", claims, before.type, checks)
+
+
+def _changes(
+    name: str, source: Source, claims: Claims, sources: Sequence[Source], feed: Feed
+) -> Iterator[Verdict]:
+    """Of an input that must stay as it was."""
+    (_, value, before), after = source, f"{name} after the call"
+    if any(claim.indirect for claim in claims.values()):  # Only its value can be seen.
+        want = Reference.of_input(value, before, feed.rule)
+        with_noise = partial(_with_noise, want, feed)
+        yield from faults_of("input", after, want, claims, sources, feed.rule, with_noise)
+        return
+    yield from form_faults("input", after, before.type, claims, feed.rule)
+    yield from _overwrites(name, before, joined(claims, before.type), feed.rule)
 
 
 def _with_noise(x: Reference, feed: Feed, draw: int) -> Reference:

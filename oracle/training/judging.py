@@ -19,7 +19,7 @@ from sbpcheck.oracle.judge.claims import (
 from sbpcheck.oracle.judge.comparing import MANY_DRAWS, Redraw, with_power
 from sbpcheck.oracle.judge.feed import Feed
 from sbpcheck.oracle.judge.reference import Reference
-from sbpcheck.oracle.judge.verdict import Verdict
+from sbpcheck.oracle.judge.verdict import Subject, Verdict
 from sbpcheck.oracle.ops.noisy import Noisy
 from sbpcheck.oracle.ops.references import BOUNDS, Bounds
 from sbpcheck.oracle.ops.tape import TapeEngine
@@ -72,7 +72,8 @@ class Run:
         replay, redraw = self._replay(BOUNDS), self._redraws(microbatches)
         for wanted in replay.wanted(microbatches):
             judge = self._promised if wanted.promise else self._faults
-            yield from judge(wanted, partial(redraw, wanted.name))
+            for check in judge(wanted, partial(redraw, wanted.name)):
+                yield replace(check, subject=Subject(wanted.name, step=step))
         self.loop = replay.loop
         if step < self.training.steps:
             yield from self._hoarding_faults()

@@ -2,7 +2,7 @@
 
 from sbpcheck.api.functions import check
 from sbpcheck.api.models import check_checkpoint, check_model
-from sbpcheck.api.registration import register
+from sbpcheck.api.registration import register, registered
 from sbpcheck.api.report import Report
 
-__all__ = ["Report", "check", "check_checkpoint", "check_model", "register"]
+__all__ = ["Report", "check", "check_checkpoint", "check_model", "register", "registered"]

@@ -6,6 +6,7 @@ from typing import Any
 from sbpcheck.api.calls import make_call
 from sbpcheck.api.report import Report
 from sbpcheck.api.running import run_call
+from sbpcheck.api.scripts import as_written, with_scripts
 from sbpcheck.oracle.tensors.mesh import MeshLike
 
 
@@ -54,4 +55,7 @@ def check(
     option, adapter, call = make_call(
         fn, args, kwargs, meshes, layouts, grad, reference, local, out, backend, mode, name
     )
-    return Report(run_call(option, adapter, call, device, timeout)).checked(raise_exception)
+    options = {"kwargs": kwargs, "reference": reference, "local": local, "out": out}
+    written = as_written(check, fn, *args, **options, backend=backend, name=name)
+    results = run_call(option, adapter, call, device, timeout)
+    return Report(with_scripts(results, adapter, call, written)).checked(raise_exception)

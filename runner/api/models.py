@@ -7,6 +7,7 @@ from typing import Any
 from sbpcheck.api.model_calls import make_checkpoint_call, make_model_call
 from sbpcheck.api.report import Report
 from sbpcheck.api.running import run_model
+from sbpcheck.api.scripts import as_written
 
 
 def check_model(
@@ -55,7 +56,9 @@ def check_model(
     call = make_model_call(
         build, parallelize, batch, loss, mesh, data_axes, optimizer, steps, step, name
     )
-    return Report(run_model(call, "check_model", device, timeout)).checked(raise_exception)
+    options = {"data_axes": data_axes, "optimizer": optimizer, "steps": steps, "step": step}
+    written = as_written(check_model, build, parallelize, batch, loss, **options, name=name)
+    return Report(run_model(call, written, device, timeout)).checked(raise_exception)
 
 
 def check_checkpoint(
@@ -94,4 +97,6 @@ def check_checkpoint(
     """
     __tracebackhide__ = True
     call = make_checkpoint_call(build, parallelize, src, dst, save, load, optimizer, name)
-    return Report(run_model(call, "check_checkpoint", device, timeout)).checked(raise_exception)
+    options = {"save": save, "load": load, "optimizer": optimizer, "name": name}
+    written = as_written(check_checkpoint, build, parallelize, **options)
+    return Report(run_model(call, written, device, timeout)).checked(raise_exception)

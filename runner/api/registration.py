@@ -1,14 +1,16 @@
-"""`sbpcheck.register`."""
+"""`sbpcheck.register` and `sbpcheck.registered`."""
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from sbpcheck.api.calls import make_call
 from sbpcheck.api.functions import check
 from sbpcheck.api.model_calls import make_checkpoint_call, make_model_call
 from sbpcheck.api.models import check_checkpoint, check_model
-from sbpcheck.backends.user_calls import REGISTERED
+from sbpcheck.api.report import Report
+from sbpcheck.backends.user_calls import AS_WRITTEN, REGISTERED
 from sbpcheck.oracle import InputError
 
 # Each takes those arguments of its checker that it names.
@@ -38,3 +40,11 @@ def register(name: str, checker: Callable[..., Any], /, *args: Any, **options: A
     if name in REGISTERED:
         raise InputError(f"name {name!r} is registered twice; give each check a name of its own")
     REGISTERED[name] = made[-1] if checker is check else made
+    AS_WRITTEN[name] = partial(checker, *args, **options)
+
+
+def registered(name: str) -> "partial[Report]":
+    """The check of that name, as its checker with the arguments that `register` was given."""
+    if name not in AS_WRITTEN:
+        raise InputError(f"no check is registered as {name!r}; import the module that registers it")
+    return AS_WRITTEN[name]

@@ -6,8 +6,11 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
 
 from sbpcheck.api.calls import check_type
+from sbpcheck.api.scripts import with_scripts
 from sbpcheck.backends.checking import Call, Checking
 from sbpcheck.backends.frameworks import MODEL_BACKEND
 from sbpcheck.backends.models import ModelCall
@@ -48,7 +51,9 @@ def run_call(
     return results
 
 
-def run_model(call: ModelCall, checker: str, device: str, timeout: float | None) -> Results:
+def run_model(
+    call: ModelCall, written: "partial[Any]", device: str, timeout: float | None
+) -> Results:
     adapter = load(MODEL_BACKEND)
     assert isinstance(adapter, Checking)
     with _session(MODEL_BACKEND, adapter, call, device, timeout) as session:
@@ -57,8 +62,8 @@ def run_model(call: ModelCall, checker: str, device: str, timeout: float | None)
     results.notes += result.details if result.status == Status.PASS else []
     for group in results.groups:
         group.command = ""
-    results.command = f"sbpcheck.{checker}({call.signature.call.name}, ...)"
-    return results
+    results.command = f"sbpcheck.{written.func.__name__}({call.signature.call.name}, ...)"
+    return with_scripts(results, adapter, call, written)
 
 
 @contextmanager

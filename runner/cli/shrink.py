@@ -8,7 +8,6 @@ from sbpcheck.cli.exits import one_line_errors, stop_on_signals
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.ranks.session import Session
-from sbpcheck.reports.conditions import conditions, ops_of
 from sbpcheck.reports.groups import group_failures
 from sbpcheck.reports.results import BackendInfo
 from sbpcheck.reports.terminal import say
@@ -56,7 +55,6 @@ def shrink_case(
 def shrunk_lines(shrunk: Shrunk, backend: BackendInfo) -> Iterator[str]:
     case = shrunk.smallest
     (group,) = group_failures([case], backend)
-    neighbours = [other for other in shrunk.passing if ops_of(other.id) == ops_of(case.id)]
-    group.conditions = conditions([case], neighbours)
+    group.conditions = shrunk.conditions
     group.findings = ["time ran out, so it may shrink further"] * (not shrunk.finished)
     return failure_lines(case, group, backend)

@@ -21,11 +21,10 @@ import msgspec
 from sbpcheck.backends import Backend, Conventions, UnsupportedError
 from sbpcheck.backends.checking import Checking
 from sbpcheck.backends.registry import CannotRunError, confine, load, prepare
-from sbpcheck.backends.scripting import Scripted
+from sbpcheck.backends.scripts.protocol import Scripted
 from sbpcheck.backends.user_calls import library_of
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.calls.signature import DATABASE, LIBRARY
-from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.ranks.answering import lacks_package
 from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel
@@ -43,11 +42,13 @@ from sbpcheck.ranks.messages import (
     Started,
     Stop,
     Stopped,
+    Tried,
+    Try,
     Write,
     Written,
 )
+from sbpcheck.ranks.scripts import try_script, write_scripts
 from sbpcheck.ranks.user_code import DEFINED, import_modules, wanted_modules, wanted_suites
-from sbpcheck.repro.script import reproduce
 
 
 def main(name: str, device: str, descriptor: str, folder: str) -> None:
@@ -122,8 +123,11 @@ def _serve(name: str, device: str, runner: Channel, folder: str) -> None:
         elif isinstance(first, Define):
             DEFINED[:] = [first]
         elif isinstance(first, Write):
-            written = _in_child(partial(_write_scripts, backend, first), runner)
-            runner.send(written or Written([]))
+            written = _in_child(partial(write_scripts, backend, first), runner)
+            runner.send(written or Written([], "the process that was to write it has died"))
+        elif isinstance(first, Try):
+            tried = _in_child(partial(try_script, backend, first, Path(folder)), runner)
+            runner.send(tried or Tried(-1, ""))
         else:
             runner.send(Stopped([]))
 
@@ -202,16 +206,6 @@ def _look_for_gpus(declared: Loaded, backend: Backend[Any]) -> Loaded | NotLoade
     except Exception as error:
         said = str(error) if isinstance(error, UnsupportedError) else summary(error)
         return NotLoaded(said, bad_input=False)
-
-
-def _write_scripts(backend: Backend[Any], request: Write) -> Written:
-    scripts = []
-    for name, mode in request.cases:
-        try:
-            scripts.append(reproduce(backend, parse_id(name), mode, request.timeout))
-        except CannotRunError:
-            scripts.append("")
-    return Written(scripts)
 
 
 def _in_child(work: Callable[[], AnyMessage], runner: Channel) -> AnyMessage | None:

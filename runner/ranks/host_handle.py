@@ -10,6 +10,7 @@ import sys
 import tempfile
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TypeVar
 from weakref import WeakSet
 
 from sbpcheck.backends.registry import CannotRunError, locate
@@ -25,10 +26,12 @@ from sbpcheck.ranks.messages import (
     NotLoaded,
     Stop,
     Stopped,
+    Try,
     Write,
-    Written,
 )
 from sbpcheck.ranks.user_code import NO_EXTRAS, Extras
+
+M = TypeVar("M")
 
 _IMPORT_SECONDS = 600
 _STOP_SECONDS = 60
@@ -92,9 +95,7 @@ class HostHandle:
 
     def fork_on(self, request: Fork, connection: socket.socket) -> None:
         """Start a worker that talks over `connection`. A host that has died is replaced first."""
-        if self._process.poll() is not None and not self._busy:
-            self.close()
-            self._boot()
+        self._revive()
         first, self._busy = not self._busy, True
         # If the host is gone, the connection reads as that of a worker that died.
         with contextlib.suppress(OSError):
@@ -114,14 +115,24 @@ class HostHandle:
         self.close()
         return []
 
-    def write_scripts(self, request: Write) -> list[str]:
-        """While there are no workers. Nothing, if the host or its child dies."""
+    def ask(self, request: Write | Try, kind: type[M], seconds: float) -> M:
+        """While there are no workers. Raises `CannotRunError` if the host does not answer."""
+        self._revive()
         with contextlib.suppress(OSError):
+            _ = self.backend
+            self._host.socket.settimeout(seconds + _STOP_SECONDS)
             self._host.send(request)
-            if isinstance(reply := self._host.receive(), Written):
-                return reply.scripts
+            reply = self._host.receive()
+            self._host.socket.settimeout(_STOP_SECONDS)
+            if isinstance(reply, kind):
+                return reply
         self.close()
-        return []
+        raise CannotRunError("the process that holds the framework has stopped answering")
+
+    def _revive(self) -> None:
+        if self._process.poll() is not None and not self._busy:
+            self.close()
+            self._boot()
 
     def kill(self) -> None:
         """Have the host end its workers and itself. Any thread may call this."""

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from sbpcheck.backends.protocol import Meeting
+from sbpcheck.backends.scripts.protocol import Script
 from sbpcheck.oracle.calls import one_device
 from sbpcheck.oracle.calls.signature import CallName, Signature
 from sbpcheck.oracle.cases.sample import Sample
@@ -107,16 +108,35 @@ class Fork(Message):
 
 
 class Write(Message):
-    """To a host that has no workers: write a standalone script for each case and mode."""
+    """To the runner's own host, while that has no workers: write the scripts of a demo."""
 
-    cases: list[tuple[str, str]]
+    demo: bytes  # a pickle
+    mode: str
+    size: int  # of its world
     timeout: float
+    needs_users_modules: bool
 
 
 class Written(Message):
-    """Host: the scripts. One is empty where there can be none."""
+    """Host: the scripts, or why there are none."""
 
-    scripts: list[str]
+    scripts: list[Script]
+    problem: str = ""
+
+
+class Try(Message):
+    """To such a host: run a script, in a fork or else in a `fresh` interpreter."""
+
+    source: str
+    seconds: int
+    fresh: bool
+
+
+class Tried(Message):
+    """Host: how the script has ended."""
+
+    code: int
+    output: str
 
 
 class Stop(Message):
@@ -289,6 +309,8 @@ AnyMessage = (
     | Raised
     | Write
     | Written
+    | Try
+    | Tried
     | Define
     | Enumerate
     | Enumerated

@@ -41,7 +41,7 @@ def failure(replies: Replies, involved: set[int], timeout: float) -> Verdict | N
     if any(reply.kind == "error" for reply in raised.values()):
         return _about(Status.ERROR, raised, "{ranks} raised {reason}")
     reason = raised[min(raised)].reason
-    return Verdict(Status.UNSUPPORTED, reason, symptom=_pattern(reason))
+    return Verdict(Status.UNSUPPORTED, reason, symptom=message_pattern(reason))
 
 
 def seconds(replies: Replies) -> float | None:
@@ -70,7 +70,7 @@ def steps_done(replies: Replies) -> int:
 def is_harmless(replies: Replies) -> bool:
     """Whether every worker raised one such error in one place, so that none is left waiting."""
     raised = [reply for reply in replies.values() if isinstance(reply, Raised) and reply.harmless]
-    kinds = {(_pattern(reply.reason), reply.location, reply.steps_done) for reply in raised}
+    kinds = {(message_pattern(reply.reason), reply.location, reply.steps_done) for reply in raised}
     return len(raised) == len(replies) and len(kinds) == 1
 
 
@@ -123,11 +123,11 @@ def _about(
     first = raised[next(iter(ranks.values()))[0]]
     where = [f"at {first.location}"] if first.location else []
     details = (*first.more, *where, *rest[:3], *more)
-    symptom = _pattern(first.reason)
+    symptom = message_pattern(first.reason)
     return Verdict(status, headline, details, symptom, location=first.location, where=first.where)
 
 
-def _pattern(message: str) -> str:
+def message_pattern(message: str) -> str:
     """A message without the numbers, shapes and placements that change from case to case."""
     changing = r"\w*\((?:[^()]|\([^()]*\))*\)|\[[^][]*\]|\bR\b|-?\b\d+\b"
     return re.sub(changing, "_", message)[:200]

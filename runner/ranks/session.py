@@ -188,10 +188,7 @@ class Session:
 
     def check_prefix(self, prefix: Case, mode: str, feed: Feed) -> Verdict:
         """Run one of a case's prefixes on that case's data."""
-        count = len(prefix.fed_types)
-        return self.check(
-            prefix, mode, replace(feed, values=feed.values[:count], tensors=feed.tensors[:count])
-        )
+        return self.check(prefix, mode, feed.first(len(prefix.fed_types)))
 
     def feed(self, case: Case, values: Sequence[Array] | None = None) -> Feed:
         """A case's data for this backend. Given `values` take the place of the recipe's.

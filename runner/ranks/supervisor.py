@@ -8,7 +8,7 @@ from pathlib import Path
 from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.ranks.devices import DeviceRequest, RankLocation, Slot, locate_ranks, rank_locations
 from sbpcheck.ranks.host_handle import HostHandle
-from sbpcheck.ranks.messages import Define, Fork, Loaded, Write
+from sbpcheck.ranks.messages import Define, Fork, Loaded, Tried, Try, Write, Written
 from sbpcheck.ranks.multihost.agents import Agent, LostHostError, OtherHosts
 from sbpcheck.ranks.multihost.rendezvous import Rendezvous
 from sbpcheck.ranks.outcome import failure
@@ -105,10 +105,13 @@ class Supervisor:
         self._host.defined = check
         self._unstartable.clear()
 
-    def scripts(self, cases: list[tuple[str, str]]) -> list[str]:
-        """The standalone script of each id in its mode; or none at all, if the writing fails."""
+    def write_scripts(self, request: Write) -> Written:
         self.stop()
-        return self._host.write_scripts(Write(cases, self._timeout))
+        return self._host.ask(request, Written, request.timeout)
+
+    def try_script(self, request: Try) -> Tried:
+        self.stop()
+        return self._host.ask(request, Tried, request.seconds)
 
     def cancel(self) -> None:
         """From another thread: make the one that waits for the ranks return, and start no more."""

@@ -1,1 +1,1 @@
-"""Standalone scripts that show a case without sbpcheck."""
+"""From a case to a standalone script that has been seen to show its fault."""

@@ -119,10 +119,10 @@ def _investigate(
     if not results.complete:
         return
     finished = {case.key: case for case in results.cases}
-    add_evidence(session, results.groups, finished)
     for group in results.groups[:_GROUPS_DIAGNOSED]:
         history = next(each for each in histories if finished[group.key] in each)
         diagnose(session, group, history[: history.index(finished[group.key]) + 1])
+    add_evidence(session, results.groups, finished)
 
 
 def _run(

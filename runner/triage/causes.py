@@ -4,12 +4,13 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
+from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.ranks.session import Session
 from sbpcheck.reports.conditions import conditions, ops_of
 from sbpcheck.reports.groups import group_failures, members_by_group, size_of
 from sbpcheck.reports.results import CaseResult, FailureGroup
-from sbpcheck.triage.shrinking import Shrunk, shrink
+from sbpcheck.triage.shrinking import Shrunk, same_way, shrink
 
 # Each try at a hang costs a timeout, and an adapter's mistake is in no case.
 _NOT_SHRUNK = (Status.HANG, Status.ADAPTER_ERROR)
@@ -19,6 +20,7 @@ _FEWEST_TO_TELL = 3  # failures, whose shared features shrinking has not put to 
 def find_causes(session: Session, cases: Sequence[CaseResult], seconds: float) -> dict[str, Shrunk]:
     """Give a `cause` to as many failures that fail the gate as time allows. By that, each one's."""
     deadline, found = time.monotonic() + seconds, dict[str, Shrunk]()
+    rule = session.backend.split_rule
     for case in cases:
         case.cause = ""
     failures = [
@@ -29,15 +31,26 @@ def find_causes(session: Session, cases: Sequence[CaseResult], seconds: float) -
     while queues and (left := deadline - time.monotonic()) > 0:
         first, *rest = queue = queues.pop(0)
         # A group is shown by its smallest case, so that one must really have been shrunk.
-        smaller = (each for each in found.values() if size_of(each.origin) < size_of(first))
-        shrunk = next((each for each in smaller if each.explains(first)), None)
-        if not (shrunk := shrunk or shrink(session, first, min(left, seconds / 3))):
+        smaller = (x for x in found.values() if x.is_a_cast or size_of(x.origin) < size_of(first))
+        shrunk = next((each for each in smaller if each.explains(first, rule)), None)
+        if not (shrunk := shrunk or _to_its_cause(session, first, min(left, seconds / 3))):
             continue
         shrunk = found.setdefault(f"{shrunk.smallest.mode} {shrunk.smallest.id}", shrunk)
         for case in queue:
-            case.cause = shrunk.smallest.id if case is first or shrunk.explains(case) else ""
+            case.cause = shrunk.smallest.id if case is first or shrunk.explains(case, rule) else ""
         queues += filter(None, [[case for case in rest if not case.cause]])
     return found
+
+
+def _to_its_cause(session: Session, failure: CaseResult, seconds: float) -> Shrunk | None:
+    """An op that cannot run without a cast is not to blame while that cast fails in the same way."""
+    shrunk = shrink(session, failure, seconds)
+    if not shrunk or shrunk.is_a_cast:
+        return shrunk
+    casts = parse_id(shrunk.smallest.id).needed_casts(session.backend.split_rule)
+    results = (session.run(cast, failure.mode) for cast in casts)
+    failing = next((result for result in results if same_way(result, shrunk.smallest)), None)
+    return (failing and shrink(session, failing, seconds)) or shrunk
 
 
 def described_groups(

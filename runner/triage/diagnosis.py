@@ -21,7 +21,7 @@ def diagnose(session: Session, group: FailureGroup, history: Sequence[CaseResult
     repeats = sum(_fails_on_fresh_ranks(session, [failure]) for _ in range(tries))
     if repeats == tries:
         group.rerun = "repeats"
-        group.findings = list(_findings(session, failure))
+        group.findings = list(findings(session, failure))
     elif (
         not repeats
         and len(replay := _replay(history)) > 1
@@ -60,7 +60,7 @@ def _replay(history: Sequence[CaseResult]) -> Sequence[CaseResult]:
     return history[start:]
 
 
-def _findings(session: Session, failure: CaseResult) -> Iterator[str]:
+def findings(session: Session, failure: CaseResult) -> Iterator[str]:
     """What parts and variants of a failed case show, on the same data."""
     known_hang = failure.status == Status.HANG and failure.expected  # Each part may cost a timeout.
     if failure.status == Status.ADAPTER_ERROR or known_hang:

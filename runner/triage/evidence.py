@@ -3,32 +3,40 @@
 from collections.abc import Mapping, Sequence
 
 from sbpcheck.oracle.cases.ids import parse_id
+from sbpcheck.oracle.demos.descriptions import NoScriptError
 from sbpcheck.ranks.session import Session
-from sbpcheck.reports.groups import to_reproduce
+from sbpcheck.reports.bug_report import bug_report
 from sbpcheck.reports.results import CaseResult, FailureGroup
+from sbpcheck.repro.reproducing import Effort, reproduce
 
 MOST_EXCERPTS = 2000  # of a run's cases, besides the smallest of each group
 _MOST_GROUPS = 300
-_SCRIPT_ELEMENTS = 4096  # A script holds its data.
+_IN_A_RUN = Effort(timeout=10, shrink_seconds=3, longest=40_000)
 
 
 def add_evidence(
     session: Session, groups: Sequence[FailureGroup], cases: Mapping[tuple[str, str], CaseResult]
 ) -> None:
-    """Give each group its script, and its smallest case an excerpt if that was dropped."""
-    scripted = []
+    """Give each group its script and its report, and an excerpt if that was dropped."""
+    for group in groups[_MOST_GROUPS:]:
+        group.no_script = f"a run writes those of its first {_MOST_GROUPS} groups"
     for group in groups[:_MOST_GROUPS]:
         first = cases[group.key]
         if first.excerpt is None and first.aspect == "values":
             first.excerpt = session.check(parse_id(first.id), first.mode).excerpt
-        name = to_reproduce(first)
-        if (
-            group.repro
-            and (case := parse_id(name)).script_graph()
-            and case.elements <= _SCRIPT_ELEMENTS
-        ):
-            scripted.append((group, name))
-    if scripted:
-        scripts = session.ranks.scripts([(name, group.mode) for group, name in scripted])
-        for (group, _), script in zip(scripted, scripts, strict=False):
-            group.script = script
+        try:
+            _add_script(session, group, first)
+        except NoScriptError as error:
+            group.no_script = str(error)
+
+
+def _add_script(session: Session, group: FailureGroup, first: CaseResult) -> None:
+    if group.rerun not in ("", "repeats"):
+        raise NoScriptError(f"it is {group.rerun}, so no script of one case shows it")
+    if group.repro and group.smallest not in ("", first.id):
+        first = session.run(parse_id(group.smallest), first.mode)
+    repro = reproduce(session, first, _IN_A_RUN)
+    if not repro.is_shown:
+        raise NoScriptError("none that was tried shows the fault")
+    group.title, group.script = repro.title, repro.script
+    group.report = bug_report(repro, [*group.conditions, *group.findings], first.id)

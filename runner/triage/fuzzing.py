@@ -90,7 +90,14 @@ class Search:
         report(self.finds[-1])
 
     def _counted(self, failure: CaseResult) -> bool:
-        find = next((each for each in self.finds if each.shrunk.explains(failure)), None)
+        find = next(
+            (
+                each
+                for each in self.finds
+                if each.shrunk.explains(failure, self.session.backend.split_rule)
+            ),
+            None,
+        )
         if find:
             find.count += 1
         return find is not None

@@ -11,11 +11,11 @@ from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.cases.recipes import DEFAULT_RECIPE
 from sbpcheck.oracle.judge.verdict import Status
 from sbpcheck.ranks.session import Session
+from sbpcheck.reports.conditions import conditions, ops_of
 from sbpcheck.reports.results import CaseResult
 
 # Shrinking makes these, or leaves them, whatever the cause.
 _INCIDENTAL = frozenset(["broadcast", "chain", "scalar", "unit_axis", "unit_shard"])
-_TELLING_LENGTH = 50
 # Shrinking takes these away if it can, so a smallest case that still has one needs it.
 _NEEDED = re.compile(r"Pavg|Pmax|Pmin|(?<=/)(?:bool|b?f16|f64|[iu]8|i16)(?=:)|setup=\w+")
 
@@ -27,23 +27,49 @@ class Shrunk:
     passing: Sequence[CaseResult]  # the cases on the way that passed
     finished: bool  # whether no simpler case fails the same way, or else time ran out
 
-    def explains(self, other: CaseResult) -> bool:
+    @property
+    def conditions(self) -> list[str]:
+        """What sets the smallest case apart from those of its ops that passed on the way."""
+        ops = ops_of(self.smallest.id)
+        return conditions([self.smallest], [x for x in self.passing if ops_of(x.id) == ops])
+
+    def explains(self, other: CaseResult, rule: str) -> bool:
         """Whether another failure has all that this one needs, and so likely its cause."""
         own = self.smallest
-        # An exception that says enough, from one place, has one cause whatever the op.
-        telling = own.status == Status.ERROR and len(own.symptom) > _TELLING_LENGTH
-        one_place = telling and own.location == other.location
-        return same_way(own, other) and (one_place or self.is_part_of(other))
+        if not same_way(own, other):
+            return False
+        # One exception from one place has one cause, whatever the op.
+        if (own.location and own.location == other.location) or self.is_part_of(other):
+            return True
+        moved = _moved(case := parse_id(own.id)) if self.is_a_cast else set()
+        casts = parse_id(other.id).needed_casts(rule) if moved else ()
+        return any(moved <= _moved(x) and _is_part(case, own.tags, x, x.tags(rule)) for x in casts)
+
+    @property
+    def is_a_cast(self) -> bool:
+        case = parse_id(self.smallest.id)
+        return case.step_count == 1 and list(case.ops) == ["cast"]
 
     def is_part_of(self, other: CaseResult) -> bool:
-        own, theirs = parse_id(self.smallest.id), parse_id(other.id)
-        ops = iter(theirs.ops)
-        return (
-            all(op in ops for op in own.ops)  # in that order
-            and set(self.smallest.tags) - _INCIDENTAL <= set(other.tags)
-            and own.data in (DEFAULT_RECIPE, theirs.data)
-            and set(_NEEDED.findall(own.id)) <= set(_NEEDED.findall(theirs.id))
+        return _is_part(
+            parse_id(self.smallest.id), self.smallest.tags, parse_id(other.id), other.tags
         )
+
+
+def _is_part(own: Case, own_tags: Sequence[str], other: Case, other_tags: Sequence[str]) -> bool:
+    ops = iter(other.ops)
+    return (
+        all(op in ops for op in own.ops)  # in that order
+        and set(own_tags) - _INCIDENTAL <= set(other_tags)
+        and own.data in (DEFAULT_RECIPE, other.data)
+        and set(_NEEDED.findall(own.id)) <= set(_NEEDED.findall(other.id))
+    )
+
+
+def _moved(cast: Case) -> set[type]:
+    """The kinds of entry that a cast leaves."""
+    pairs = zip(cast.fed_types[0].known_layout, cast.requested_types[0].known_layout, strict=False)
+    return {type(source) for source, target in pairs if source != target}
 
 
 def same_way(a: CaseResult, b: CaseResult) -> bool:

@@ -4,8 +4,8 @@ from functools import partial
 
 import torch
 import torch.distributed as dist
-from builders import Builders
-from collectives import SumOverRanks, on_two
+from builders import Builders, on_two
+from collectives import SumOverRanks
 from torch.distributed.tensor import Partial, Replicate, Shard
 from torch.distributed.tensor.experimental import local_map, register_sharding
 from torch.nn import functional

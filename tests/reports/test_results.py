@@ -9,7 +9,8 @@ from folders import SAMPLES
 from markdown_it import MarkdownIt
 
 from sbpcheck.oracle import InputError
-from sbpcheck.reports.diff import compare, diff_lines
+from sbpcheck.reports.diff import compare
+from sbpcheck.reports.diff_text import diff_lines
 from sbpcheck.reports.junit import junit
 from sbpcheck.reports.markdown import markdown
 from sbpcheck.reports.results import (
@@ -41,7 +42,7 @@ def test_format_1_opens_whole():
     stored |= {"expectations_digest": "", "code_digest": "", "ops_with_rules": [], "notes": []}
     for group in stored["groups"]:
         group.update(repro="", script="", smallest="", conditions=[])
-        group.update(title="", no_script="", report="", issue="")
+        group.update(ops=[], title="", no_script="", report="", issue="")
     for case in stored["cases"]:
         case.update(
             steps=0, cause="", excerpt=None, aspect="", location="", basis="", refused=False

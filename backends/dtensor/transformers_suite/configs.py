@@ -166,10 +166,26 @@ EXCEPTIONS: dict[str, Fields] = {
 
 
 def tiny_config(model_type: str) -> PreTrainedConfig:
+    return tiny_arguments(model_type).build()
+
+
+def tiny_arguments(model_type: str) -> "Arguments":
     return _shrink(CONFIG_MAPPING[model_type](), {})
 
 
-def _shrink(default: PreTrainedConfig, preset: Fields) -> PreTrainedConfig:
+@dataclasses.dataclass(frozen=True)
+class Arguments:
+    """Those of a config. A sub-config among them is one of these too."""
+
+    config_class: type[PreTrainedConfig]
+    fields: Fields
+
+    def build(self) -> PreTrainedConfig:
+        own = {k: x.build() if isinstance(x, Arguments) else x for k, x in self.fields.items()}
+        return self.config_class(**own)
+
+
+def _shrink(default: PreTrainedConfig, preset: Fields) -> Arguments:
     """`preset` holds the fields that a parent config sets on this sub-config."""
     # As declared, and not as `default` holds them, so that derived fields are derived anew.
     declared = {field.name: field.default for field in dataclasses.fields(default)} | preset
@@ -184,7 +200,7 @@ def _shrink(default: PreTrainedConfig, preset: Fields) -> PreTrainedConfig:
     for name, spec in default.sub_configs_defaults.items():
         if (part := getattr(default, name, None)) is not None:
             fields[name] = _shrink(part, spec.init_kwargs)
-    return type(default)(**preset | fields | EXCEPTIONS.get(default.model_type, {}))
+    return Arguments(type(default), preset | fields | EXCEPTIONS.get(default.model_type, {}))
 
 
 def _sizes(declared: Fields) -> Fields:

@@ -6,18 +6,22 @@ So a script cannot drift from the adapter, and holds only the calls that its cas
 
 import __future__
 
+import ast
 import builtins
 import inspect
 import operator
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from sbpcheck.backends.scripts.literals import nested
+
 _BINARY = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "matmul": "@", "or": "|", "and": "&"}
+_PLAIN = (bool, int, float, str, type(None))
 _COMPARING = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 
@@ -42,8 +46,11 @@ class Term:
         return self._transcript.part(getattr(self.value, name), f"{self.text}.{name}")
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
-        show = self._transcript.literal
-        shown = [*map(show, arguments), *(f"{name}={show(x)}" for name, x in named.items())]
+        show, (needed, by_name) = (
+            self._transcript.literal,
+            _without_defaults(self.value, arguments, named),
+        )
+        shown = [*map(show, needed), *(f"{name}={show(x)}" for name, x in by_name.items())]
         return self._transcript.make(
             f"{self.text}({', '.join(shown)})", self.value, arguments, named
         )
@@ -123,7 +130,7 @@ class Transcript:
 
     def lines(self, target: str, result: Term | None) -> list[str]:
         """The statements so far, which give `target`: as `result`, or by the call that raised."""
-        made, self._made = self._made, {}
+        made, self._made, self._count = self._made, {}, 0
         last = result.text if result else next(reversed(made))
         # In torch, a method that ends in `_` writes to its tensor.
         kept = {n: text for n, text in made.items() if n != last and re.search(r"\w_\(", text)}
@@ -134,7 +141,7 @@ class Transcript:
                 statements = [used.sub(lambda _: text, each) for each in statements]  # noqa: B023
             elif count:
                 statements.insert(0, f"{name} = {text}")
-        return [_without_brackets(each) for each in statements]
+        return [ast.unparse(ast.parse(each)) for each in statements]  # with no spare brackets
 
     def subscript(self, part: Any) -> str:
         if not isinstance(part, slice):
@@ -148,26 +155,35 @@ class Transcript:
         if own := self._dialect.literal(value):
             return own
         if isinstance(value, np.ndarray):
-            return f"np.array({array_literal(value)})"
+            return (
+                f"np.array({nested(value, 'np')})"
+                if value.size
+                else f"np.zeros({value.shape}, int)"
+            )
         if isinstance(value, tuple | list):
             inner = ", ".join(map(self.literal, value))
             return (
                 f"[{inner}]" if isinstance(value, list) else f"({inner}{',' * (len(value) == 1)})"
             )
-        return repr(value)
+        return f'float("{value}")' if isinstance(value, float) and value - value else repr(value)
 
 
-def _without_brackets(statement: str) -> str:
-    target, is_set, text = statement.partition(" = ")
-    whole = is_set and text[0] == "(" and all(depth for depth in list(_depths(text))[:-1])
-    return f"{target} = {text[1:-1]}" if whole else statement
+def _without_defaults(
+    function: Any, arguments: Sequence[Any], named: Mapping[str, Any]
+) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    try:
+        declared = inspect.signature(function).parameters
+    except (TypeError, ValueError):  # A built-in function may have no signature.
+        return arguments, named
 
+    def is_default(name: str, value: Any) -> bool:
+        default = declared[name].default if name in declared else inspect.Parameter.empty
+        return type(value) is type(default) and isinstance(value, _PLAIN) and value == default
 
-def _depths(text: str) -> Iterator[int]:
-    depth = 0
-    for character in text:
-        depth += (character == "(") - (character == ")")
-        yield depth
+    needed, names = list(arguments), list(declared)
+    while 0 < len(needed) <= len(names) and is_default(names[len(needed) - 1], needed[-1]):
+        needed.pop()
+    return needed, {name: x for name, x in named.items() if not is_default(name, x)}
 
 
 def _real(value: Any) -> Any:
@@ -176,19 +192,3 @@ def _real(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _real(each) for name, each in value.items()}
     return type(value)(map(_real, value)) if type(value) in (tuple, list) else value
-
-
-def array_literal(array: Any) -> str:
-    """Nested lists that give an array of its dtype back exactly. The script defines nan and inf."""
-    if not array.size:
-        return f"np.zeros({array.shape}, int)"
-    if array.ndim:
-        return f"[{', '.join(array_literal(array[at, ...]) for at in range(len(array)))}]"
-    if array.dtype.kind in "biu":
-        return repr(array.item())
-    exact = float(array.astype(np.float64))
-    if array.dtype.itemsize > 4:
-        return repr(exact)
-    # The shortest form of an f32 can round to another one by way of f64, though hardly ever.
-    short = float(str(array.astype(np.float32)))
-    return repr(short if float(np.float32(short)) == exact else exact)

@@ -1,0 +1,1 @@
+"""Cases as scripts of JAX alone."""

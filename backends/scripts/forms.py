@@ -1,0 +1,68 @@
+"""The forms that a script can take. Each adds lines, so it takes the first that shows its fault."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from sbpcheck.backends.scripts.source import sliced
+from sbpcheck.oracle.demos.answers import Answer
+from sbpcheck.oracle.errors import InputError
+from sbpcheck.oracle.judge.verdict import Status, Verdict
+from sbpcheck.oracle.tensors.layout import PAVG, PMAX, PMIN
+from sbpcheck.oracle.tensors.mesh import Mesh
+from sbpcheck.oracle.tensors.splits import regions
+from sbpcheck.oracle.tensors.tensor import TensorType
+
+
+@dataclass(frozen=True)
+class Form:
+    local_inputs: bool = False  # It makes inputs from each rank's shard, and has none scattered.
+    local_results: bool = False  # It compares each rank's shard, and has nothing gathered.
+    written_answers: bool = False  # It has the oracle's answers, as one device is wrong too.
+
+
+def forms(meshes: Sequence[Mesh], setup: str = "") -> Iterator[Form]:
+    """On an unusual mesh, a fault in scattering or gathering could pass for the case's own."""
+    usual = not setup and all(list(mesh.ranks) == sorted(mesh.ranks) for mesh in meshes)
+    for written_answers in (False, True):
+        if usual:
+            yield Form(False, False, written_answers)
+            yield Form(False, True, written_answers)
+        yield Form(True, True, written_answers)
+        yield Form(True, False, written_answers)
+
+
+def held_as(answer: Answer, verdict: Verdict, rule: str) -> TensorType | None:
+    """The type in which the ranks hold a tensor, if that is known and valid."""
+    seen = verdict.subject and verdict.subject.tensor
+    layout = seen.type.layout if seen else answer.type.layout
+    if verdict.indirect or not layout:
+        return None
+    try:
+        regions(held := answer.type.laid_out(layout), rule)
+    except InputError:
+        return None
+    return held
+
+
+def reduced_parts(held: TensorType, expected: str, module: str, rule: str) -> list[tuple[str, str]]:
+    """The source of each group's reduced `shards`, with that of the part that it must equal."""
+    layout, spans, parts = held.known_layout, regions(held, rule), []
+    for ranks in held.mesh.groups(layout.partial_axes()):
+        first, *others = (f"shards[{rank}]" for rank in ranks)
+        for other in others:
+            extreme = "maximum" if PMAX in layout else "minimum" if PMIN in layout else ""
+            first = f"{module}.{extreme}({first}, {other})" if extreme else f"{first} + {other}"
+        if (count := layout.parts(held.mesh, PAVG)) > 1:
+            first = f"({first}) / {count}"
+        parts.append((first, sliced(expected, spans[ranks[0]], held.shape)))
+    return parts
+
+
+def may_hang(verdict: Verdict) -> bool:
+    """Whether its script needs a time limit. That of a pass is for trying other versions."""
+    return verdict.status not in (Status.WRONG, Status.ERROR, Status.CRASH)
+
+
+def watchdog(verdict: Verdict, timeout: float) -> list[str]:
+    line = f"faulthandler.dump_traceback_later({timeout:g}, exit=True)  # It ends a hang."
+    return [line] * may_hang(verdict)

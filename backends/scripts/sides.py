@@ -1,0 +1,66 @@
+"""The two sides of a script: the same calls on one device and on the mesh."""
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from sbpcheck.backends.scripts.names import ACTUAL, EXPECTED, Names
+from sbpcheck.backends.scripts.source import Lines, function, joined
+
+_MOST_REPEATED = 2  # lines. Any more that both sides have become a function.
+_MOST_CALLS = 3  # that a title names
+_OPERATORS = {ast.MatMult: "@", ast.Add: "+", ast.Mult: "*", ast.Div: "/"}
+
+
+@dataclass(frozen=True)
+class Sides:
+    functions: Lines
+    expected: Lines
+    actual: Lines
+
+
+def both_sides(
+    body: Callable[[Names, bool], Lines],
+    names: Names,
+    *,
+    has_plain: bool,
+    wrapper: str = "",
+    more: tuple[str, ...] = (),
+) -> Sides:
+    """`body` gives the program's lines under some names, for sharded tensors or for plain ones.
+
+    `wrapper` compiles the sharded side, as in "jax.jit({})". `more` are further parameters.
+    """
+    plain_names, sharded_names = (replace(names, side=side) for side in (EXPECTED, ACTUAL))
+    plain, sharded = body(names, False) if has_plain else [], body(names, True)
+    shared = plain == sharded and bool(wrapper or len(plain) > _MOST_REPEATED)
+
+    def called(callee: str, own: Names) -> Lines:
+        return [f"{', '.join(own.returned)} = {callee}({', '.join([*own.arguments, *more])})"]
+
+    expected = called("f", plain_names) if shared else body(plain_names, False) if has_plain else []
+    if not (shared or wrapper):
+        return Sides([], expected, body(sharded_names, True))
+    defined = function(
+        "f", [*names.arguments, *more], [*sharded, f"return {', '.join(names.returned)}"]
+    )
+    return Sides(defined, expected, called((wrapper or "{}").format("f"), sharded_names))
+
+
+def call_of(statement: str) -> str:
+    """What the last of these lines does, as in "torch.gather", ".reshape()" or "x[...]"."""
+    made = [node.value for node in ast.walk(ast.parse(statement)) if isinstance(node, ast.Assign)]
+    node = made[-1] if made else None
+    if isinstance(node, ast.BinOp) and type(node.op) in _OPERATORS:
+        return f"the operator {_OPERATORS[type(node.op)]}"
+    if isinstance(node, ast.Subscript):
+        return "indexing"
+    return ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+
+
+def in_turn(calls: list[str]) -> str:
+    """As in "torch.sum after torch.gather"."""
+    *earlier, last = dict.fromkeys(calls)
+    if len(earlier) >= _MOST_CALLS:
+        return f"a chain of {len(calls)} ops that ends in {calls[-1]}"
+    return f"{last} after {joined(earlier)}" if earlier else last

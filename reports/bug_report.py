@@ -1,0 +1,70 @@
+"""A bug report in Markdown, for a framework's tracker."""
+
+import platform
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+
+from sbpcheck.reports.markdown import code_block
+from sbpcheck.reports.text import printable
+
+# What Markdown or a tracker would take for markup, a link, or a person to notify.
+_MARKUP = re.compile(r"[\\`*<&|~]|(?<![^\W_])_|_(?![^\W_])|(?<=\])\(|@(?=\w)")
+
+
+@dataclass(frozen=True)
+class Repro:
+    """A script, and its case in the framework's own terms."""
+
+    title: str
+    script: str
+    operands: Sequence[tuple[str, str, str]]  # each one's name, type and layout
+    mesh: str
+    difference: Sequence[str]  # what it gets, and what it should
+    packages: Sequence[str]  # whose versions bear on it
+    output: Sequence[str] = ()  # of a run of the script
+    is_shown: bool = False  # whether that ended as the case does
+
+
+def bug_report(repro: Repro, conditions: Sequence[str], name: str) -> str:
+    """`conditions` are sentences on when it shows, and `name` is the id of its case."""
+    return "\n\n".join(_parts(repro, conditions, name)) + "\n"
+
+
+def _parts(repro: Repro, conditions: Sequence[str], name: str) -> Iterator[str]:
+    yield f"# {_text(repro.title)}"
+    yield "## What happens"
+    yield f"The smallest case runs on {_text(repro.mesh)}{', with these tensors:' if repro.operands else '.'}"
+    if repro.operands:
+        rows = (f"| {' | '.join(map(_code, row))} |" for row in repro.operands)
+        yield "\n".join(["| Tensor | Type | Layout |", "|---|---|---|", *rows])
+    yield code_block(repro.difference)
+    if conditions:
+        yield "## When it happens"
+        yield "\n".join(f"- {_text(line[0].upper() + line[1:])}." for line in conditions)
+    yield "## To reproduce"
+    yield code_block(repro.script.splitlines(), "python")
+    if repro.output:
+        yield "It exits with 1, and prints:"
+        yield code_block(repro.output)
+    yield "## Versions"
+    versions = [*_versions([*repro.packages, "numpy"]), f"Python {platform.python_version()}"]
+    yield code_block([*versions, f"{platform.system()} {platform.machine()}"])
+    yield f"Found by sbpcheck {version('sbpcheck')}, as the case {_code(name)}."
+
+
+def _versions(packages: Sequence[str]) -> Iterator[str]:
+    for package in packages:
+        try:
+            yield f"{package} {version(package)}"
+        except PackageNotFoundError:  # It may be a build in a source tree.
+            yield f"{package}, of an unknown version"
+
+
+def _text(words: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(words))
+
+
+def _code(words: str) -> str:
+    return "`" + printable(words).replace("`", "'").replace("|", r"\|") + "`"

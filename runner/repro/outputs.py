@@ -1,0 +1,48 @@
+"""Reading what a script has printed: whether that is its fault, and the part that tells."""
+
+import re
+from difflib import SequenceMatcher
+
+from sbpcheck.oracle.judge.verdict import Status, Verdict
+from sbpcheck.ranks.messages import Tried
+from sbpcheck.ranks.outcome import message_pattern
+from sbpcheck.ranks.scripts import SCRIPT_NAME
+
+_FRAME = re.compile(r'(?m)^\s*File "([^"]+)", line')
+_EXCEPTION = re.compile(r"(?m)^(?:[\w.]+\.)?(\w+(?:Error|Exception|Failed|Unsupported)\b.*)$")
+_PACKAGES = re.compile(r'(?<=File ")[^"]*[/\\](?:(?:site|dist)-packages|python3\.\d+)[/\\]')
+_FIRST_RANK = re.compile(r"-- Process \d+ terminated with the following error:")
+_HANG, _CRASH = "Timeout (", re.compile(r"with signal SIG|ended with the exit code -\d")
+_ALIKE = 0.7  # A message may name a mesh's axes, and a script has other names for them.
+_HEAD, _TAIL = 10, 30  # lines
+
+
+def shows(tried: Tried, verdict: Verdict, must_raise: bool = False) -> bool:
+    """Whether the script has ended as its case did, and for the same reason."""
+    if verdict.status == Status.PASS or tried.code != 1:
+        return verdict.status == Status.PASS and tried.code == 0
+    if verdict.status == Status.HANG:
+        return _HANG in tried.output
+    if verdict.status == Status.CRASH:
+        return bool(_CRASH.search(tried.output))
+    raised = _EXCEPTION.findall(tried.output)
+    if verdict.status == Status.WRONG:
+        last = "".join(_FRAME.findall(tried.output)[-1:])
+        by_the_script = last == SCRIPT_NAME or "/testing/" in last
+        return by_the_script and any(line.startswith("AssertionError") for line in raised)
+    return must_raise or any(_is_alike(message_pattern(line), verdict.symptom) for line in raised)
+
+
+def _is_alike(message: str, symptom: str) -> bool:
+    same_type = message.partition(":")[0] == symptom.partition(":")[0]
+    return same_type and SequenceMatcher(None, message, symptom).ratio() >= _ALIKE
+
+
+def telling_part(output: str) -> list[str]:
+    """Without this machine's folders, and without what only passes a rank's error on."""
+    first = _FIRST_RANK.search(output)
+    lines = _PACKAGES.sub("", output[first.start() if first else 0 :]).strip().splitlines()
+    lines = [line for line in lines if line.strip(" ^~") or not line]
+    if len(lines) <= _HEAD + _TAIL + 1:
+        return lines
+    return [*lines[:_HEAD], f"[{len(lines) - _HEAD - _TAIL} lines left out]", *lines[-_TAIL:]]

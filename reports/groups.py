@@ -1,13 +1,17 @@
 """From many failures to a few groups, each with its smallest case."""
 
+import re
 import shlex
 from collections.abc import Hashable, Iterable
 
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.calls.signature import split_head
 from sbpcheck.oracle.cases.ids import parse_id
+from sbpcheck.oracle.cases.recipes import DEFAULT_RECIPE
 from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.reports.results import BackendInfo, CaseResult, FailureGroup
+
+_RARE = re.compile("Pavg|Pmax|Pmin")
 
 
 def members_by_group(cases: Iterable[CaseResult]) -> list[list[CaseResult]]:
@@ -58,14 +62,16 @@ def _urgency(alike: list[CaseResult]) -> tuple[bool, bool, int, str]:
 
 
 def size_of(result: CaseResult) -> tuple[list[int], str]:
-    """Fewest steps, then ranks, then elements. One rank or no elements show less, so go last."""
+    """Fewest steps, ranks, oddities and then elements. One rank or no elements show less."""
     try:
         case = parse_id(result.id)
     except InputError:  # written by a later release
         return [2, len(result.id)], result.id
     sizes = [tensor.size for tensor in case.fed_types or case.requested_types]
     degenerate = len(case.ranks) == 1 or 0 in sizes
-    return [degenerate, case.step_count, len(case.ranks), sum(sizes), len(result.id)], result.id
+    unusual = (case.data != DEFAULT_RECIPE) + case.mesh.ndim + bool(_RARE.search(result.id))
+    size = [degenerate, case.step_count, len(case.ranks), unusual, sum(sizes), len(result.id)]
+    return size, result.id
 
 
 def failing_part(case: CaseResult) -> str:

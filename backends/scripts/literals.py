@@ -2,6 +2,7 @@
 
 import textwrap
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,11 +35,13 @@ class Arrays:
         if self._formula(x) or _fits_in_rows(x, self.module):
             return f"{name} = {self.expression(x)}{suffix}"
         # A formatter would put each number on a line of its own.
-        numbers = ", ".join(nested(each, self.module) for each in x.reshape(-1, 1)[:, 0, ...])
+        is_bool = x.dtype == bool
+        numbers = nested(x.ravel().astype(int) if is_bool else x.ravel(), self.module)[1:-1]
         rows = textwrap.fill(f"{numbers},", 88, initial_indent="    ", subsequent_indent="    ")
         shape = f".reshape({_lengths(x)})" * (x.ndim > 1)
         made = f"{self.module}.{self.make}([\n{rows}\n]{self._named(x)})"
-        return f"{name} = {made}{shape}{suffix}  # fmt: skip"
+        converted = f".{self.convert}(bool)" * is_bool
+        return f"{name} = {made}{shape}{converted}{suffix}  # fmt: skip"
 
     def expression(self, x: Array) -> str:
         made = f"{self.module}.{self.make}"
@@ -53,8 +56,8 @@ class Arrays:
             return f"{name}_shards", [f"{name}_shards = [{', '.join(parts)}]"]
         variable = f"{name}_summands"
         wholes = (window(x, held[rank]) for rank in spec.mesh.ranks)
-        formulas = list(map(_from_the_whole, parts, wholes, own))
-        if x.size > _MANY and all(formulas):
+        formulas = list(map(partial(_from_the_whole, self.module), parts, wholes, own))
+        if x.size > _FEW and all(formulas):
             return variable, [f"{variable} = [{', '.join(formulas)}]"]
         if len({shard.shape for shard in own}) == 1:
             return variable, [self.assignment(variable, np.stack(own))]
@@ -117,15 +120,15 @@ def _fits_in_rows(x: Array, module: str) -> bool:
     return len(rows) <= _MOST_ROWS and all(len(nested(row, module)) <= _ROW_COLUMNS for row in rows)
 
 
-def _from_the_whole(name: str, whole: Array, summand: Array) -> str:
+def _from_the_whole(module: str, name: str, whole: Array, summand: Array) -> str:
     """As a multiple of the whole plus a constant; or nothing, if it is not that."""
     for factor in range(_MOST_SEEDS) if whole.size and whole.dtype != bool else ():
         with np.errstate(all="ignore"):
             term = (widen(summand) - factor * widen(whole)).flat[0].item()
-            if np.isfinite(term) and same(
-                (factor * widen(whole) + term).astype(whole.dtype), summand
-            ):
-                return (
-                    f"{f'{factor} * ' * (factor != 1)}{name} {'-' if term < 0 else '+'} {abs(term)}"
-                )
+            fits = same(np.asarray(factor * widen(whole) + term).astype(whole.dtype), summand)
+        if fits and np.isfinite(term):
+            if not factor:
+                return f"{module}.full_like({name}, {term})"
+            multiple = f"{factor} * {name}" if factor > 1 else name
+            return f"{multiple} {'-' if term < 0 else '+'} {abs(term)}"
     return ""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from sbpcheck.backends.scripts.names import ACTUAL, EXPECTED, Names
 from sbpcheck.backends.scripts.source import Lines, function, joined
+from sbpcheck.oracle.judge.verdict import Status, Verdict, is_failure
 
 _MOST_REPEATED = 2  # lines. Any more that both sides have become a function.
 _MOST_CALLS = 3  # that a title names
@@ -64,3 +65,9 @@ def in_turn(calls: list[str]) -> str:
     if len(earlier) >= _MOST_CALLS:
         return f"a chain of {len(calls)} ops that ends in {calls[-1]}"
     return f"{last} after {joined(earlier)}" if earlier else last
+
+
+def in_its_pass(call: str, verdict: Verdict, differentiates: bool) -> str:
+    """A failure that needs no backward pass has been cut short of it."""
+    is_late = differentiates and is_failure(verdict.status) and verdict.status != Status.WRONG
+    return f"the backward pass of {call}" if is_late and verdict.status != Status.HANG else call

@@ -126,6 +126,8 @@ class Transcript:
         if self._dialect.is_tensor(value):
             return Term(value, name, self)
         del self._made[name]
+        if isinstance(value, tuple) and any(map(self._dialect.is_tensor, value)):
+            return Term(value, text, self)
         return self.part(value, text)
 
     def lines(self, target: str, result: Term | None) -> list[str]:

@@ -180,7 +180,8 @@ class ProgramCase(Graph, Case):
         return replace(plan, id=plan.id and self._with_data_and_seed(plan.id))
 
     def demo(self, feed: Feed, verdict: Verdict) -> Demo:
-        return program_demo(Graph(self.values, self.grad, self.sgd, self.setup), feed, verdict)
+        graph = Graph(self.values, self.grad, self.sgd, self.setup)
+        return program_demo(graph, feed, verdict, self.involved)
 
     def rounder_feeds(self, feed: Feed) -> Iterator[Feed]:
         return rounder_program_feeds(self, feed)

@@ -26,6 +26,7 @@ class ProgramDemo(_Demo):
     graph: Graph
     values: Sequence[Array]  # for each of `Graph.fed_types`
     fed: Sequence[Sharded]
+    involved: Sequence[int]  # the ranks that must raise, if it is to be refused
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """The demo of a program, and rounder data for it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import replace
 
 import numpy as np
@@ -25,13 +25,16 @@ def rounder_program_feeds(graph: Graph, feed: Feed) -> Iterator[Feed]:
     kept += [False] * bool(graph.grad)
     for how in ROUNDINGS if feed.values else ():
         values = rounded_values(feed.values, kept, how)
-        pairs = zip(values, feed.tensors, strict=True)
-        tensors = [with_round_summands(x, like, how, feed.rule) for x, like in pairs]
+        # A fault may need the summands of an index to be out of range.
+        tensors = [
+            like if keep and how != ROUNDINGS[0] else with_round_summands(x, like, how, feed.rule)
+            for x, like, keep in zip(values, feed.tensors, kept, strict=True)
+        ]
         yield replace(feed, values=values, tensors=tensors)
 
 
-def program_demo(graph: Graph, feed: Feed, verdict: Verdict) -> ProgramDemo:
-    demo = ProgramDemo(verdict, graph, feed.values, feed.tensors)
+def program_demo(graph: Graph, feed: Feed, verdict: Verdict, involved: Set[int]) -> ProgramDemo:
+    demo = ProgramDemo(verdict, graph, feed.values, feed.tensors, sorted(involved))
     try:
         answers = list(_answers(graph, feed))
     except RefusalError as error:

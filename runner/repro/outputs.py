@@ -34,8 +34,10 @@ def shows(tried: Tried, verdict: Verdict, must_raise: bool = False) -> bool:
 
 
 def _is_alike(message: str, symptom: str) -> bool:
-    same_type = message.partition(":")[0] == symptom.partition(":")[0]
-    return same_type and SequenceMatcher(None, message, symptom).ratio() >= _ALIKE
+    kind, _, words = message.partition(": ")
+    if kind != symptom.partition(":")[0]:  # That of a refusal has no type.
+        return bool(words) and words == symptom
+    return SequenceMatcher(None, message, symptom).ratio() >= _ALIKE
 
 
 def telling_part(output: str) -> list[str]:

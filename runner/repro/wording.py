@@ -15,7 +15,7 @@ from sbpcheck.oracle.tensors.splits import region_shape, regions
 _MOST_OPERANDS = 3  # that a title names
 _MOST_SHOWN = 48  # elements
 _FIRST_FEW = 3
-_MESSAGE_LENGTH = 60  # in a title
+_MESSAGE_LENGTHS = range(12, 60)  # that a title quotes
 _PATTERN = re.compile(r"\d+ times too \w+|shards in the wrong order|replicas differ")
 _ASPECTS = {
     "layout": "gives {} the wrong layout",
@@ -48,7 +48,8 @@ def title_of(script: Script, verdict: Verdict) -> str:
     else:
         when = f" when {joined([f'{x.name} is {x.layout}' for x in special])}" * bool(special)
     when = when or " on replicated inputs" * bool(script.operands)
-    return f"{script.call} {_what_happens(script, verdict)}{when}{f', {script.mode}' * bool(script.mode)}"
+    mode = f", {script.mode}" * bool(script.mode)
+    return f"{script.call} {_what_happens(script, verdict)}{when}{mode}"
 
 
 def _what_happens(script: Script, verdict: Verdict) -> str:
@@ -60,7 +61,7 @@ def _what_happens(script: Script, verdict: Verdict) -> str:
         Status.ERROR: f"raises {raised}",
         Status.DIVERGED: f"raises {raised} on only some ranks",
         Status.HANG: "hangs",
-        Status.CRASH: f"crashes{''.join(f' with {x}' for x in re.findall('SIG[A-Z]+', verdict.symptom))}",
+        Status.CRASH: " with ".join(["crashes", *re.findall("SIG[A-Z]+", verdict.symptom)]),
         Status.UNSUPPORTED: "is refused",
     }.get(status, "cannot be judged")
 
@@ -68,8 +69,8 @@ def _what_happens(script: Script, verdict: Verdict) -> str:
 def _exception(verdict: Verdict) -> str:
     """Its type, and its message if that is short."""
     kind, _, message = verdict.reason.partition(" raised ")[2].partition(": ")
-    is_short = 0 < len(message) <= _MESSAGE_LENGTH and message.isprintable()
-    return (kind or "an error") + f" ({message.rstrip('.')})" * is_short
+    is_short = len(message) in _MESSAGE_LENGTHS and message.isprintable()
+    return (kind if kind.isidentifier() else "an error") + f" ({message.rstrip('.')})" * is_short
 
 
 def _what_is_wrong(script: Script, verdict: Verdict) -> str:
@@ -109,9 +110,11 @@ def got_and_expected(verdict: Verdict, answer: Answer | None, rule: str) -> list
 
 def _values(got: Array, want: Array) -> Iterator[str]:
     if want.size <= _MOST_SHOWN:
+        is_close = np.allclose(widen(got), widen(want), rtol=1e-3, atol=0, equal_nan=True)
+        digits = 17 if is_close else 5
         for label, x in (("got:      ", got), ("expected: ", want)):
             shown = x if x.dtype.kind != "V" else widen(x)
-            text = np.array2string(shown, 90, 17, separator=", ", prefix=label, floatmode="unique")
+            text = np.array2string(shown, 90, digits, separator=", ", prefix=label)
             yield from f"{label}{text}".splitlines()
         return
     with np.errstate(all="ignore"):

@@ -18,6 +18,7 @@ from sbpcheck.backends.scripts.forms import Form, forms, watchdog
 from sbpcheck.backends.scripts.names import describe, distinct, distributed
 from sbpcheck.backends.scripts.protocol import Script
 from sbpcheck.backends.scripts.samples import arguments_of, tensor_names
+from sbpcheck.backends.scripts.sides import in_its_pass
 from sbpcheck.backends.scripts.source import Lines, paragraphs, targets
 from sbpcheck.oracle.demos.answers import Answer
 from sbpcheck.oracle.demos.descriptions import CallDemo
@@ -102,9 +103,10 @@ class _Writer:
         database, entry, attribute = self.call.settings["entry"]
         lookup = [f"op = next(op for op in {database} if op.full_name == {entry!r}).{attribute}"]
         imports = [*_LITERALS, f"from {_DATABASES} import {database}"]
+        title = self.function.removeprefix("torch.nn.functional.") or entry
         return Script(
             frame.on_ranks(mesh.size, body, lookup * (not self.function), imports),
-            self.function.removeprefix("torch.nn.functional.") or self.call.signature.call.name,
+            in_its_pass(title, demo.verdict, bool(demo.wanted)),
             [operand(name, x.type) for name, x in zip(names, demo.fed, strict=True)],
             frame.mesh_words(mesh),
             frame.setting(mesh.size),

@@ -1,6 +1,7 @@
 """The ops of the suite `collective`, as the calls that `dtensor.collectives` makes."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -15,8 +16,7 @@ def collectives_alone(demo: ProgramDemo, tensors: Tensors, watchdog: Lines) -> t
     """With no DTensor: the lines that make the calls, and those that compare the result."""
     (fed,), (rows,), size = demo.fed, demo.values, demo.graph.world_size
 
-    def copy(part: str) -> str:
-        return in_memory(part, fed, rows.ndim - 1 - ("[" in part and part != "rows[rank]"))
+    copy = partial(in_memory, fed=fed)
 
     start = [
         "# Each rank has one row.",

@@ -184,7 +184,8 @@ class MachineryWriter:
         wrapped, data_ranks = "wrapped" if is_ddp else "module", self._plan.mesh.size
         for axis in self._plan.model_axes:
             data_ranks //= self._plan.mesh.shape[axis]
-        factor = f" * {data_ranks * count} / {self._terms}" * (data_ranks * count != self._terms)
+        averaged = data_ranks * count  # The machinery averages over data ranks and microbatches.
+        factor = f" * {averaged}" * (averaged != 1) + f" / {self._terms}" * (self._terms != 1)
         total = f"summed_loss(output, target{', module.mesh' * self._plan.is_split}){factor}"
         lines = [
             *self._own_rows(),

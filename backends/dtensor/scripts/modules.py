@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from torch import nn
+
 from sbpcheck.backends.dtensor.scripts.steps import Steps
 from sbpcheck.backends.dtensor.scripts.tensors import placement_list
 from sbpcheck.backends.dtensor.scripts.training import uniform
@@ -36,17 +38,17 @@ class StageWriter:
         self.places: dict[str, list[str]] = {name: [] for name in plan.variables.values()}
         for layer in plan.layers:
             for variable, attribute in zip(layer.variables, ATTRIBUTES, strict=False):
-                self.places[variable].append(f"{identifier(layer.name)}.{attribute}")
+                self.places[variable].append(f"{_attribute(layer.name)}.{attribute}")
         self._loose = [x for x in self._run.variables if self.places.get(x.name) == []]
-        self.places |= {x.name: [identifier(x.name)] for x in self._loose}
+        self.places |= {x.name: [_attribute(x.name)] for x in self._loose}
 
     def definition(self) -> Lines:
         plan = self.plan
         start = ["super().__init__()", *["self.mesh = None"] * plan.is_split]
-        start += [f"self.{identifier(x.name)} = {self._module(x)}" for x in plan.layers]
+        start += [f"self.{_attribute(x.name)} = {self._module(x)}" for x in plan.layers]
         for x in self._loose:
             value = uniform(self._graph.types[x.number], x.start)
-            start.append(f"self.{identifier(x.name)} = nn.Parameter({value})")
+            start.append(f"self.{_attribute(x.name)} = nn.Parameter({value})")
         known = {n: self._names[n] for n in plan.entries}
         body = [*self._entered(known, "self.mesh"), *self._lines(plan.exit, known)]
         last = known[plan.exit]
@@ -55,7 +57,9 @@ class StageWriter:
         body.append(f"return {last}{'.clone()' * (not body)}")
         initial = function("__init__", ["self"], [*start, *self.ties("self")])
         forward = function("forward", ["self", *(self._names[n] for n in plan.entries)], body)
-        return block(f"class {self.name}(nn.Module)", paragraphs(initial, forward))
+        return block(
+            f"class {self.name}(nn.Module)", paragraphs(initial * (len(start) > 1), forward)
+        )
 
     def summed_loss(self) -> Lines:
         plan, step = self.plan, self.plan.step(self._run.loss)
@@ -80,7 +84,7 @@ class StageWriter:
     def styles(self) -> str:
         whole = "input_layouts=Replicate(), output_layouts=Replicate(), "
         each = (
-            f"{identifier(layer.name)!r}: {style}({whole * (layer.kind == 'embedding')}use_local_output=False)"
+            f"{_attribute(layer.name)!r}: {style}({whole * (layer.kind == 'embedding')}use_local_output=False)"
             for layer, style in self.plan.styles()
         )
         return f"{{{', '.join(each)}}}"
@@ -116,10 +120,14 @@ class StageWriter:
             yield from self._lines(operand, known)
         operands, known[number] = [known[n] for n in needs], name
         if layer:
-            yield f"{name} = self.{identifier(layer.name)}({operands[0]})"
+            yield f"{name} = self.{_attribute(layer.name)}({operands[0]})"
         elif (step := self.plan.step(number)).op != "cast":
             yield from self._steps.call(name, step, operands)
         elif self.plan.is_split and number != self.plan.exit:
             yield f"{name} = cast({operands[0]}, {placement_list(self.plan.placements(number))})"
         else:
             known[number] = operands[0]
+
+
+def _attribute(name: str) -> str:
+    return identifier(name) + "_layer" * hasattr(nn.Module, name)

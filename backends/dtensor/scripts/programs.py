@@ -7,13 +7,20 @@ from sbpcheck.backends.dtensor.collectives import COLLECTIVES
 from sbpcheck.backends.dtensor.scripts import frame
 from sbpcheck.backends.dtensor.scripts.collectives import collectives_alone
 from sbpcheck.backends.dtensor.scripts.steps import Steps
-from sbpcheck.backends.dtensor.scripts.tensors import ARRAYS, RULE, Tensors, operand, placements
+from sbpcheck.backends.dtensor.scripts.tensors import (
+    ARRAYS,
+    RULE,
+    Tensors,
+    memory_functions,
+    operand,
+    placements,
+)
 from sbpcheck.backends.protocol import UnsupportedError
 from sbpcheck.backends.scripts.forms import Form, forms, watchdog
 from sbpcheck.backends.scripts.names import ACTUAL, EXPECTED, Names, describe, distributed
 from sbpcheck.backends.scripts.protocol import Script
 from sbpcheck.backends.scripts.randomness import is_about_draws, property_checks
-from sbpcheck.backends.scripts.sides import both_sides, in_turn
+from sbpcheck.backends.scripts.sides import both_sides, in_its_pass, in_turn
 from sbpcheck.backends.scripts.source import Lines, block, function, paragraphs, targets
 from sbpcheck.oracle.demos.descriptions import ProgramDemo
 from sbpcheck.oracle.judge.verdict import Status
@@ -46,7 +53,7 @@ class _Writer:
         # One device has no collectives, and the oracle cannot know what a backend draws.
         collectives = any(step.op in COLLECTIVES for step in self._graph.steps)
         self._has_plain = bool(self._graph.drawn) or not (form.written_answers or collectives)
-        self._functions: Lines = []
+        self._functions = memory_functions(demo.fed)
 
     def script(self) -> Script:
         demo, graph, size = self._demo, self._graph, self._graph.world_size
@@ -77,7 +84,9 @@ class _Writer:
         ]
         return Script(
             frame.on_ranks(size, body, self._functions),
-            in_turn([self._steps.title(step) for step in graph.steps]),
+            in_its_pass(
+                in_turn([*map(self._steps.title, graph.steps)]), demo.verdict, bool(graph.grad)
+            ),
             operands,
             frame.mesh_words(graph.mesh),
             frame.setting(size),
@@ -160,9 +169,12 @@ class _Writer:
         waits = ["dist.monitored_barrier(timeout=timedelta(seconds=10))"]
         handled = [
             'print(f"rank {rank} raises {error!r}")',
-            *waits * (self._demo.verdict.status != Status.WRONG),
+            *waits * (self._demo.verdict.status == Status.DIVERGED),
         ]
-        accepted = [f'raise AssertionError(f"rank {{rank}} accepts this: " {self._demo.refusal!r})']
+        message = f"one device raises, as {self._demo.refusal}, but this rank does not"
+        accepted = [f"raise AssertionError({message!r})"]
+        if len(self._demo.involved) < self._graph.world_size:
+            accepted = block(f"if rank in {list(self._demo.involved)}", accepted)
         return [
             *block("try", lines),
             *block("except Exception as error", handled),

@@ -30,6 +30,15 @@ _DEFAULTS: dict[str, Tolerance] = {
     "complex64": (1.3e-6, 1e-5),
     "complex128": (1e-7, 1e-7),
 }
+_MEMORY = {
+    "with_gaps": """\
+def with_gaps(x):
+    return torch.stack([torch.zeros_like(x), x], -1)[..., 1]""",
+    "column_major": """\
+def column_major(x):
+    order = list(reversed(range(x.ndim)))
+    return x.permute(order).clone(memory_format=torch.contiguous_format).permute(order)""",
+}
 
 
 def placement_list(each: Iterable[Placement]) -> str:
@@ -56,14 +65,18 @@ def operand(name: str, tensor: TensorType) -> Operand:
     return Operand(name, type_name(tensor), alone, set(tensor.known_layout) == {B})
 
 
-def in_memory(local: str, fed: Sharded, ndim: int) -> str:
+def in_memory(local: str, fed: Sharded) -> str:
     """The source of a copy that has the strides of `fed`."""
-    if not fed.strides:
-        return f"{local}.clone()"
-    if min(fed.strides) > 1:
-        return f"torch.stack([torch.zeros_like({local}), {local}], -1)[..., 1]"
-    order = ", ".join(map(str, reversed(range(ndim))))
-    return f"{local}.permute({order}).contiguous().permute({order})" if ndim > 1 else local
+    return f"{_memory(fed)}({local})" if fed.strides else f"{local}.clone()"
+
+
+def memory_functions(fed: Iterable[Sharded]) -> Lines:
+    """Those that `in_memory` calls."""
+    return list(dict.fromkeys(_MEMORY[_memory(x)] for x in fed if x.strides))
+
+
+def _memory(fed: Sharded) -> str:
+    return "with_gaps" if min(fed.strides or [1]) > 1 else "column_major"
 
 
 def tolerance_arguments(tolerance: Tolerance) -> str:
@@ -94,9 +107,7 @@ class Tensors:
             shards, lines = ARRAYS.shards(name, x, fed, RULE)
             local = f"{shards}[{self._position(spec)}]"
         if fed.strides or not layout.partial_axes():
-            local = in_memory(
-                local + ".detach()" * (grad and not layout.partial_axes()), fed, x.ndim
-            )
+            local = in_memory(local + ".detach()" * (grad and not layout.partial_axes()), fed)
         if spec.mesh.size < self.world_size and spec.ndim:
             local += f" if rank in {spec.mesh.ranks} else {name}.new_empty(0)"
         is_even = all(length % spec.parts(dim) == 0 for dim, length in enumerate(spec.shape))

@@ -21,7 +21,7 @@ from sbpcheck.backends.scripts.forms import forms, watchdog
 from sbpcheck.backends.scripts.names import describe, distinct, distributed
 from sbpcheck.backends.scripts.protocol import Script
 from sbpcheck.backends.scripts.samples import arguments_of, tensor_names
-from sbpcheck.backends.scripts.sides import call_of
+from sbpcheck.backends.scripts.sides import call_of, in_its_pass
 from sbpcheck.backends.scripts.source import Lines, function, paragraphs
 from sbpcheck.backends.scripts.transcription import Term
 from sbpcheck.oracle.demos.answers import Answer
@@ -65,7 +65,7 @@ def call_scripts(call: Call, demo: CallDemo, frame: Frame, timeout: float) -> It
                 )
                 yield Script(
                     code,
-                    title,
+                    in_its_pass(title, demo.verdict, bool(demo.wanted)),
                     [operand(name, x.type) for name, x in zip(names, demo.fed, strict=True)],
                     mesh_words(mesh := demo.fed[0].type.mesh),
                     setting(mesh.size),

@@ -12,7 +12,7 @@ from sbpcheck.backends.scripts.forms import Form, forms, watchdog
 from sbpcheck.backends.scripts.names import ACTUAL, EXPECTED, Names, describe, distributed
 from sbpcheck.backends.scripts.protocol import Script
 from sbpcheck.backends.scripts.randomness import is_about_draws, property_checks
-from sbpcheck.backends.scripts.sides import both_sides, in_turn
+from sbpcheck.backends.scripts.sides import both_sides, in_its_pass, in_turn
 from sbpcheck.backends.scripts.source import Lines, block, function, paragraphs, targets
 from sbpcheck.oracle.demos.answers import Answer
 from sbpcheck.oracle.demos.descriptions import ProgramDemo
@@ -48,9 +48,10 @@ class _Writer:
         operands = [
             operand(name, x.type) for name, x in zip(self._names.fed, demo.fed, strict=True)
         ]
+        calls = in_turn([self._steps.title(*each) for each in self._numbered])
         return Script(
             frame.code(definitions, body, demo.verdict, x64=x64, setup=graph.setup),
-            in_turn([self._steps.title(*each) for each in self._numbered]),
+            in_its_pass(calls, demo.verdict, bool(graph.grad)),
             operands + [operand("the result", step.type) for step in graph.sources[:1]],
             mesh_words(graph.mesh),
             setting(graph.world_size),

@@ -2,7 +2,9 @@
 
 import contextlib
 import fcntl
+import gzip
 import os
+import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,7 +23,11 @@ from sbpcheck.reports.results import (
     read_results,
 )
 
-_JUNIT, _MARKDOWN, _PREVIOUS = "junit.xml", "summary.md", "previous"
+PREVIOUS = "previous"
+_JUNIT, _MARKDOWN = "junit.xml", "summary.md"
+# The runs before the previous one, compressed, so that `report` finds those that it has not seen.
+_EARLIER, _EARLIER_NAME = "earlier", re.compile(r"[0-9]{6}-(results|bench)\.json\.gz")
+_MOST_EARLIER_FILES, _MOST_EARLIER_BYTES = 200, 50_000_000
 _STALE = "stale"
 _STALE_NOTE = "A later run was started in this folder and gave no results. These are older.\n"
 # For the results as they come, their final copy, and the JUnit file.
@@ -40,6 +46,11 @@ def read_latest(path: Path) -> Results:
     results = read_results(path)
     results.complete &= not is_stale(path)
     return results
+
+
+def earlier_files(path: Path) -> list[Path]:
+    """In a run's folder, those of the runs before the previous one. The oldest comes first."""
+    return sorted(f for f in (path / _EARLIER).glob("*.gz") if _EARLIER_NAME.fullmatch(f.name))
 
 
 class Folder:
@@ -116,8 +127,23 @@ class Folder:
         replace_file(self.benchmarks_path, benchmarks.encode_benchmarks(run))
 
     def _keep(self, name: str) -> None:
-        (self.path / _PREVIOUS).mkdir(exist_ok=True)
-        (self.path / name).replace(self.path / _PREVIOUS / name)
+        previous = self.path / PREVIOUS / name
+        previous.parent.mkdir(exist_ok=True)
+        if previous.suffix == ".json" and previous.is_file():
+            self._keep_as_earlier(previous)
+        (self.path / name).replace(previous)
+
+    def _keep_as_earlier(self, file: Path) -> None:
+        kept = earlier_files(self.path)
+        number = int(kept[-1].name.partition("-")[0]) + 1 if kept else 1
+        newest = self.path / _EARLIER / f"{number:06}-{file.name}.gz"
+        newest.parent.mkdir(exist_ok=True)
+        replace_file(newest, gzip.compress(file.read_bytes(), compresslevel=4))
+        size = newest.stat().st_size
+        for count, older in enumerate(reversed(kept), 2):
+            size += older.stat().st_size
+            if count > _MOST_EARLIER_FILES or size > _MOST_EARLIER_BYTES:
+                older.unlink()
 
     def _check_room(self, cases: int) -> None:
         """Fail now, with the earlier results untouched, and not when the run is half done."""

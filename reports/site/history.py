@@ -1,87 +1,189 @@
-"""The stored runs under some paths, sorted into each backend's history."""
+"""Every run that a site was ever given: an index, and the pieces that its entries name.
 
+Pieces are written before the index and removed after it, so a report may stop at any moment.
+"""
+
+import contextlib
+import fcntl
+import os
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime, timezone
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
 
 from sbpcheck.oracle import InputError
-from sbpcheck.oracle.judge.verdict import is_failure
-from sbpcheck.reports import benchmarks, results
-from sbpcheck.reports.benchmarks import Benchmarks, read_benchmarks
-from sbpcheck.reports.files import read_text
-from sbpcheck.reports.results import Results, read_results
+from sbpcheck.reports.files import decode_json, read_text, replace_file
+from sbpcheck.reports.site.cases import pieces_of_table
+from sbpcheck.reports.site.entries import BenchEntry, Entry, RunEntry
+from sbpcheck.reports.site.pieces import DamagedPieceError, Pieces
 
-_NAMES = (results.FILE_NAME, benchmarks.FILE_NAME)
+FORMAT = 1
+FOLDER, INDEX = "history", "index.json"
+_CURE = "restore it from a copy, or move that folder away to start a new history"
+
+E = TypeVar("E", bound=Entry)
 
 
-@dataclass
+class _Index(msgspec.Struct, forbid_unknown_fields=True):
+    format: int
+    forgotten: dict[str, list[str]]  # by key, the digests of a dropped run and of its files
+    runs: list[RunEntry]
+    benches: list[BenchEntry]
+
+
 class History:
-    """What one backend did on one device, oldest first. Its version may change on the way."""
+    """That of the site in a folder. Nothing there changes before `save`."""
 
-    label: str
-    runs: list[Results] = field(default_factory=list)
-    benches: list[Benchmarks] = field(default_factory=list)
+    def __init__(self, site: Path) -> None:
+        self.folder = site / FOLDER
+        self.pieces = Pieces(self.folder)
+        self._stored = self._index_text()
+        index = _Index(FORMAT, {}, [], [])
+        if self._stored is not None:
+            index = decode_json(self.folder / INDEX, self._stored, _Index, FORMAT, _CURE)
+        self.runs, self.benches, self._forgotten = index.runs, index.benches, index.forgotten
+        self._removed: list[Entry] = []
 
+    @property
+    def entries(self) -> list[Entry]:
+        return [*self.runs, *self.benches]
 
-def read_histories(paths: Sequence[Path]) -> list[History]:
-    """In the order that the paths first name each backend. A copy of a run counts once."""
-    files = {file.resolve(): file for path in paths for file in _files_of(path)}
-    histories: dict[str, History] = {}
-    for file in files.values():
-        run = _read(file)
-        name, device = run.backend.name, run.backend.device
-        label = name if device == "cpu" else f"{name} on {device}"
-        history = histories.setdefault(label, History(label))
-        if isinstance(run, Results):
-            history.runs += [run] * (run not in history.runs)
+    def has_read(self, file_digest: str) -> bool:
+        """Whether that file need not be read again. It is, if that may mend a damaged piece."""
+        entry = next((each for each in self.entries if file_digest in each.files), None)
+        return entry is not None and not self._damage_to(entry)
+
+    def has_forgotten(self, digest: str) -> bool:
+        return any(digest in digests for digests in self._forgotten.values())
+
+    def add(self, new: RunEntry | BenchEntry) -> bool:
+        """False if it was forgotten. A run that is already here counts once, at its fullest."""
+        if self.has_forgotten(new.digest) or self.has_forgotten(new.key):
+            return False
+        if isinstance(new, RunEntry):
+            self._merge(new, self.runs)
         else:
-            history.benches += [run] * (run not in history.benches)
-    for history in histories.values():
-        history.runs.sort(key=_age)
-        history.benches.sort(key=_age)
-    return list(histories.values())
+            self._merge(new, self.benches)
+        return True
 
+    def add_all_of(self, other: "History") -> None:
+        other.check()
+        for name in other._pieces_of(other.entries):
+            self.pieces.add_script(name, other.pieces.script(name))
+        for entry in (*other.runs, *other.benches):
+            self.add(entry)
 
-def start_time(run: Results | Benchmarks) -> float | None:
-    """In seconds since 1970, if the file says."""
-    try:
-        moment = datetime.fromisoformat(run.started.strip().replace("Z", "+00:00"))
-    except ValueError:
+    def forget(self, key: str) -> None:
+        found = [entry for entry in self.entries if entry.key == key]
+        if not found and key not in self._forgotten:
+            raise InputError(
+                f"no run in {self.folder} has the key {key!r}; the view Trends lists the keys"
+            )
+        for entry in found:
+            self._forgotten.setdefault(key, []).extend([entry.digest or key, *entry.files])
+            self._removed.append(entry)
+        self.runs = [run for run in self.runs if run.key != key]
+        self.benches = [bench for bench in self.benches if bench.key != key]
+
+    def check(self) -> None:
+        for entry in self.entries:
+            if damage := self._damage_to(entry):
+                raise InputError(
+                    f"{damage}, and run {entry.key} of {entry.label} needs it; restore the file, "
+                    f"give that run again, or drop it with --forget {entry.key}"
+                )
+
+    def save(self) -> None:
+        if self._index_text() != self._stored:
+            raise InputError(f"another report has just changed {self.folder}; try again")
+        if self._stored is None:  # Pieces without an index would look like a damaged history.
+            self._write_index(_Index(FORMAT, {}, [], []))
+        used = self._pieces_of(self.entries)
+        for name in used & self.pieces.unsaved.keys():
+            replace_file(self.pieces.path(name), self.pieces.unsaved[name])
+        self._write_index(_Index(FORMAT, self._forgotten, self.runs, self.benches))
+        for name in self._pieces_of(self._removed) - used:
+            with contextlib.suppress(DamagedPieceError):
+                self.pieces.path(name).unlink(missing_ok=True)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """While one report writes to a site, another waits."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = os.open(self.folder, os.O_RDONLY)
+        try:
+            with contextlib.suppress(OSError):  # Some network file systems have no locks.
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(lock)
+
+    def _merge(self, new: E, entries: list[E]) -> None:
+        old = next((each for each in entries if _is_same_run(each, new)), None)
+        if old is None:
+            if any(each.key == new.key for each in self.entries):
+                new.key = new.digest[:8] or f"{new.key}0"
+            entries.append(new)
+            return
+        files = sorted({*old.files, *new.files})
+        if _fullness(new) > _fullness(old) or (new.table and self._damage_to(old)):
+            new.key, new.files = old.key, files  # Links to it go on working.
+            entries[entries.index(old)] = new
+            self._removed.append(old)
+            for run in self.runs:
+                run.changes = None if run.changes and run.changes.since == old.key else run.changes
+        else:
+            old.files = files
+
+    def _names_in(self, entry: Entry) -> Iterator[str]:
+        if isinstance(entry, RunEntry) and entry.table:
+            yield from pieces_of_table(entry.table, self.pieces)
+        elif entry.table:
+            yield entry.table
+
+    def _pieces_of(self, entries: Iterable[Entry]) -> set[str]:
+        names: set[str] = set()
+        for entry in entries:
+            with contextlib.suppress(DamagedPieceError):  # That may be why it was removed.
+                names.update(self._names_in(entry))
+        return names
+
+    def _damage_to(self, entry: Entry) -> str:
+        try:
+            for name in self._names_in(entry):
+                self.pieces.check(name)
+        except DamagedPieceError as error:
+            return str(error)
+        return ""
+
+    def _index_text(self) -> str | None:
+        if (self.folder / INDEX).exists():
+            return read_text(self.folder / INDEX)
+        if any(re.fullmatch(r"[0-9a-f]{16}", path.stem) for path in self.folder.glob("*.js")):
+            raise InputError(f"{self.folder / INDEX} is missing; {_CURE}")
         return None
-    return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+
+    def _write_index(self, index: _Index) -> None:
+        """With one run a line, for git."""
+        text = msgspec.json.encode(index).replace(b'{"key":', b'\n{"key":') + b"\n"
+        replace_file(self.folder / INDEX, text)
 
 
-def _age(run: Results | Benchmarks) -> float:
-    return start_time(run) or 0.0
+def _is_same_run(a: Entry, b: Entry) -> bool:
+    if (a.backend, a.device) != (b.backend, b.device):
+        return False
+    if not (a.digest and b.digest):  # One comes from a site of the first release.
+        return _outline(a) == _outline(b)
+    unfinished = any(not each.complete or each.ran < each.size for each in (a, b))
+    return a.digest == b.digest or (unfinished and a.attempt != "" and a.attempt == b.attempt)
 
 
-def _files_of(path: Path) -> Iterator[Path]:
-    if not path.is_dir():
-        yield path
-        return
-    # The run before comes first, so that it stays first if both began in the same second.
-    candidates = [folder / name for folder in (path / "previous", path) for name in _NAMES]
-    found = [file for file in candidates if file.exists()]
-    if not found:
-        below = any(file for name in _NAMES for file in path.glob(f"*/{name}"))
-        cure = f"for the runs in it, give {path / '*'}" if below else "give the --out of a run"
-        raise InputError(f"{path} has no {' or '.join(_NAMES)}; {cure}")
-    yield from found
+def _outline(entry: Entry) -> tuple[object, ...]:
+    return entry.version, entry.started, entry.seconds, entry.command, entry.size, entry.ran
 
 
-def _read(file: Path) -> Results | Benchmarks:
-    if _holds_benchmarks(file):
-        return read_benchmarks(file)
-    run = read_results(file)
-    for case in run.cases:  # Another program may have written the file, with no word of the gate.
-        if is_failure(case.status) and not (case.expected or case.surprise):
-            case.surprise = "failure"
-    return run
-
-
-def _holds_benchmarks(file: Path) -> bool:
-    """By its content, as people rename the files that they keep."""
-    found = re.search(r'"(cases|measurements)"\s*:\s*\[', read_text(file))
-    return found[1] == "measurements" if found else file.name == benchmarks.FILE_NAME
+def _fullness(entry: Entry) -> tuple[int, ...]:
+    return bool(entry.table), bool(entry.digest), entry.complete, entry.ran

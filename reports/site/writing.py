@@ -15,23 +15,30 @@ _ENTRY = re.compile(r"(?m)^([0-9a-f]{64})  ((?:\w+/)*\w[\w.-]*)$")
 _Entries = set[tuple[str, str]]
 
 
-def write_site(files: Mapping[str, bytes], out: Path) -> None:
-    old = _read_ledger(out / LEDGER)
-    new = {(_digest(data), name) for name, data in files.items()}
-    known = old | new
+def check_nothing_is_in_the_way(files: Mapping[str, bytes], out: Path) -> None:
+    known = _read_ledger(out / LEDGER) | _entries(files)
     for name in files:
         if _is_taken(out / name) and not _is_ours(out, name, known):
             raise _in_the_way(out / name)
+
+
+def write_site(files: Mapping[str, bytes], out: Path) -> None:
+    """After `check_nothing_is_in_the_way`."""
+    old, new = _read_ledger(out / LEDGER), _entries(files)
     for folder in sorted({(out / name).parent for name in files}):
         folder.mkdir(parents=True, exist_ok=True)
     # With both versions in the ledger, the next report can take over from one that was stopped.
-    _write_ledger(out / LEDGER, known)
+    _write_ledger(out / LEDGER, old | new)
     for name, data in files.items():
         replace_file(out / name, data)
     for _, name in old:
         if name not in files and _is_ours(out, name, old):
             (out / name).unlink()
     _write_ledger(out / LEDGER, new)
+
+
+def _entries(files: Mapping[str, bytes]) -> _Entries:
+    return {(_digest(data), name) for name, data in files.items()}
 
 
 def _is_taken(path: Path) -> bool:

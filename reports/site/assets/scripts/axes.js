@@ -3,7 +3,7 @@
 
 const DAY = 86400;
 const DATE_STEPS = [1, 5, 15, 60, 300, 900, 3600, 10800, 21600, 43200].concat(
-  [1, 2, 7, 14, 30, 90, 180, 365, 3650].map((days) => days * DAY),
+  [1, 2, 3, 4, 7, 14, 30, 60, 90, 120, 180, 365, 3650].map((days) => days * DAY),
 );
 
 // A logarithmic axis from one power of `base` to another, with at most `most` labels.
@@ -41,7 +41,7 @@ function dateAxis(starts) {
   return {
     format: moment,
     scale: { range: () => [first - margin, last + margin] },
-    axis: { space: 90, incrs, values },
+    axis: { space: 80, incrs, values },
   };
 }
 

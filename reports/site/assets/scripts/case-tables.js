@@ -50,7 +50,6 @@ function loadTables() {
     return {
       label,
       runs,
-      version: distinct(runs.map((run) => run.version)).join(", "),
       modes: distinct(runs.flatMap((run) => run.modes)),
       cases: own.flatMap((table) => table.cases),
       causes: own.flatMap((table) => table.causes),
@@ -58,6 +57,9 @@ function loadTables() {
   };
   return Promise.all(checkedBackends().map(loadTable));
 }
+
+/** @param {Case[]} cases */
+const versionsOf = (cases) => distinct(cases.map((each) => each.run.version)).join(", ");
 
 /** @type {(each: Case) => Promise<Evidence>} */
 const loadEvidence = async ({ block, number }) => {

@@ -27,13 +27,25 @@ function causesOf(groups, cases) {
     const cause = {
       key: name || groupName,
       name,
-      title: words || title || smallestCase.reason || smallestCase.status,
+      title:
+        words || title || `${opsOf(smallestCase)}: ${smallestCase.reason || smallestCase.status}`,
       groups: alike,
       cases: alike.flatMap((group) => members.get(group)),
     };
     for (const group of alike) group.cause = cause;
     return cause;
   });
+}
+
+/**
+ * The ops or the function that a case calls.
+ * @param {Case} each
+ */
+function opsOf({ id }) {
+  const parts = id.split("/");
+  const first = parts.slice(0, /^\d/.test(parts[1]) && !CALL_SUITES.includes(parts[0]) ? 1 : 2);
+  const later = parts.filter((part) => part.startsWith("+")).map((part) => part.slice(1));
+  return [first.join("/"), ...later].join(", then ");
 }
 
 /** @param {Case} each */

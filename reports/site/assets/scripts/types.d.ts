@@ -151,7 +151,6 @@ interface CaseTable {
 /** The cases of all runs that are shown for one backend. */
 interface BackendTable extends CaseTable {
   label: string;
-  version: string;
   runs: Run[];
   modes: string[];
 }

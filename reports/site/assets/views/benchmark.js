@@ -23,7 +23,7 @@ async function benchmarkView({ id = "", backend, mode }) {
     duration(median),
     i ? speedChange(median / timeline.points[i - 1].median) : NONE,
   ]);
-  const titles = ["Run", "Version", ">Median", ">Against the run before"];
+  const titles = ["Run", "Version", ">Median", ">Change"];
   const chart = timelineChart([timeline]);
   return [
     heading(

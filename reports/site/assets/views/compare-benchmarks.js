@@ -36,7 +36,7 @@ async function benchComparison(old, latest) {
   const draw = (some) =>
     h(
       "div.card.flush.figures",
-      table("Times", ["Benchmark", ">From", ">To", ">Change"], some.map(cells)),
+      table("Times", ["Benchmark", ">First run", ">Second run", ">Change"], some.map(cells)),
     );
   return [
     h("section.card.outcome-summary", h("h2", summary), h("p.muted", moved)),

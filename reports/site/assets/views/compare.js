@@ -56,9 +56,9 @@ async function compareView(params) {
     h(
       "div.sides",
       { "data-chosen": chosen },
-      side("From", "old", comparable, old),
+      side("First run", "old", comparable, old),
       h("a.swap", { href: hrefWith({ old: latest.key, new: old.key }) }, "⇄ Swap"),
-      side("To", "new", all, latest),
+      side("Second run", "new", all, latest),
     ),
     lost.length > 0 &&
       h(
@@ -107,8 +107,8 @@ async function caseComparison(old, latest, params) {
     return { cases: modes.get(mode) ?? [], menu: menu(label, name, run.modes, mode) };
   };
   const sides = await Promise.all([
-    side(old, "oldMode", "From mode"),
-    side(latest, "newMode", "To mode"),
+    side(old, "oldMode", "Mode of the first"),
+    side(latest, "newMode", "Mode of the second"),
   ]);
   const pairs = pairCases(sides[0].cases, sides[1].cases, byMode);
   const bundles = groupBy(changesByCause(pairs), (bundle) => bundle.section);

@@ -38,17 +38,19 @@ function failuresOf(table, params) {
     params,
   );
   const members = groupBy(failed, (each) => each.group.cause);
-  const isNew = (cause) => Number(Boolean(leadingCase(cause).surprise));
+  const urgency = (cause) =>
+    2 * Number(Boolean(leadingCase(cause).surprise)) +
+    Number(leadingCase(cause).status === "wrong");
   const causes = table.causes
     .filter((cause) => members.has(cause))
-    .sort((a, b) => isNew(b) - isNew(a));
+    .sort((a, b) => urgency(b) - urgency(a));
   const counts = failed.length
     ? `${plural(failed.length, "failure")} with ${plural(causes.length, "cause")}`
     : "no failures";
   const item = (cause) => causeItem(cause, members.get(cause), params);
   return h(
     "section",
-    sectionTitle(table.label, dotted(table.version, counts)),
+    sectionTitle(table.label, dotted(versionsOf(table.cases), counts)),
     causes.length > 0 &&
       paged(`causes of ${table.label}`, causes, 25, (some) =>
         h("ul.card.flush.causes", some.map(item)),
@@ -97,7 +99,7 @@ function causeItem(cause, members, params) {
           ? h("span.tag.alarm", run.examples ? "fails the check" : "fails the gate")
           : h("span.tag", "known"),
       ),
-      example.reason !== cause.title && h("p.message.clamped.small.muted", example.reason),
+      !cause.title.endsWith(example.reason) && h("p.message.clamped.small.muted", example.reason),
       h(
         "p.small.muted",
         dotted(group.conditions.join("; "), ops.length > 1 && `in ${firstFew(ops)}`),

@@ -34,7 +34,7 @@ function familyMaps(tables, placed, areModels, shown) {
   const rows = [...groupBy(suiteOf.keys(), (op) => suiteOf.get(op)).values()].flat();
   const meshes = placed.flatMap((cases) => distinct(cases.map((each) => placeOf(each).mesh)));
   const columns = distinct(meshes.sort(byMesh).map(column));
-  return tables.map(({ label, version }, i) => {
+  return tables.map(({ label }, i) => {
     const cells = new Map(
       [...byOp[i]].map(([op, cases]) => [op, groupBy(cases, (each) => column(placeOf(each).mesh))]),
     );
@@ -59,6 +59,6 @@ function familyMaps(tables, placed, areModels, shown) {
       rowTitle: areModels ? "model" : "op",
       columnTitle: "mesh",
     };
-    return cells.size > 0 && mapCard(label, version, heatmap(map));
+    return cells.size > 0 && mapCard(label, versionsOf(placed[i]), heatmap(map));
   });
 }

@@ -70,9 +70,9 @@ async function mapsView(params) {
 }
 
 /** @param {BackendTable} table */
-function layoutMap({ label, version }, placed, { op, mesh, mode, across, rows, columns }) {
+function layoutMap({ label }, placed, { op, mesh, mode, across, rows, columns }) {
   const cases = placed.filter((each) => placeOf(each).op === op && placeOf(each).mesh === mesh);
-  if (!cases.length) return mapCard(label, version, h("p.muted", "No such case in this run."));
+  if (!cases.length) return mapCard(label, "", h("p.muted", "No such case in this run."));
   const cells = groupBy(
     cases,
     (each) =>
@@ -98,7 +98,7 @@ function layoutMap({ label, version }, placed, { op, mesh, mode, across, rows, c
   };
   return mapCard(
     label,
-    version,
+    versionsOf(cases),
     h("p.small.muted", tallyText(tallyOf(cases))),
     heatmap({ ...map, wide: columns.names.length <= 10 }),
   );

@@ -113,7 +113,11 @@ function runsTable(runs) {
   return historyTable("Runs", runs, "overview", titles, (run) => {
     const sums = tally(run.counts);
     return [
-      dotted(selectionName(run), run.seed > 0 && `seed ${run.seed}`, partialNote(run)),
+      dotted(
+        !run.partial.startsWith("only") && selectionName(run),
+        run.seed > 0 && `seed ${run.seed}`,
+        partialNote(run),
+      ),
       number(sums.pass),
       number(sums.failed),
       number(sums.unsupported),

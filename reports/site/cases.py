@@ -105,10 +105,10 @@ def pieces_of_table(name: str, pieces: Pieces) -> Iterator[str]:
         yield from (block.listing, block.outcomes, *(each for _, each in block.evidence))
 
 
-def read_outcomes(name: str, pieces: Pieces) -> Results:
-    """As much of a stored run as a comparison needs. Its ids are without its seed."""
-    cases = []
-    for block in pieces.read(name, Table).blocks:
+def read_outcomes(name: str, pieces: Pieces, unless_in: str) -> Results:
+    """As much of a stored run as a comparison with another needs. Its ids are without its seed."""
+    cases, shared = [], pieces.read(unless_in, Table).blocks
+    for block in (each for each in pieces.read(name, Table).blocks if each not in shared):
         listing = pieces.read(block.listing, _Listing)
         outcomes = pieces.read(block.outcomes, dict[str, Column])
         columns = (listing.columns["suite"], outcomes["status"], outcomes["indirect"])
@@ -177,7 +177,9 @@ def _groups(run: Results) -> Iterator[tuple[FailureGroup, list[CaseResult]]]:
         if known := [stored[case.key] for case in members if case.key in stored]:
             yield max(known, key=lambda group: bool(group.script)), members
         else:
-            yield _alone(min(members, key=size_of), run.backend), members
+            group = _alone(min(members, key=size_of), run.backend)
+            bare = FailureGroup(group.id, group.mode, group.count)
+            yield bare if is_saved_check(run) else group, members
 
 
 def _alone(case: CaseResult, backend: BackendInfo) -> FailureGroup:

@@ -96,9 +96,11 @@ class History:
                     f"give that run again, or drop it with --forget {entry.key}"
                 )
 
+    def is_outdated(self) -> bool:
+        """Whether another report has changed the folder since it was read."""
+        return self._index_text() != self._stored
+
     def save(self) -> None:
-        if self._index_text() != self._stored:
-            raise InputError(f"another report has just changed {self.folder}; try again")
         if self._stored is None:  # Pieces without an index would look like a damaged history.
             self._write_index(_Index(FORMAT, {}, [], []))
         used = self._pieces_of(self.entries)

@@ -63,7 +63,7 @@ class Pieces:
             return self.unsaved[name]
         try:
             script = self.path(name).read_bytes().rstrip()  # A hook of git may add a line end.
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             raise DamagedPieceError(f"{self.path(name)} is missing") from None
         if _name_of(script) != name:
             raise DamagedPieceError(f"{self.path(name)} is damaged")

@@ -47,13 +47,17 @@ def run_entry(run: Results, pieces: Pieces) -> RunEntry:
 
 
 def changes_between(old: RunEntry, new: RunEntry, pieces: Pieces) -> Changes:
-    diff = compare(read_outcomes(old.table, pieces), read_outcomes(new.table, pieces))
+    diff = compare(
+        read_outcomes(old.table, pieces, unless_in=new.table),
+        read_outcomes(new.table, pieces, unless_in=old.table),
+    )
+    changed = len(diff.regressions) + len(diff.fixes) + len(diff.others)
     return Changes(
         since=old.key,
         regressions=len(diff.regressions),
         fixes=len(diff.fixes),
         others=len(diff.others),
-        same=diff.same,
+        same=new.ran - len(diff.added) - changed,
         added=len(diff.added),
         added_failures=sum(is_failure(case.status) for case in diff.added),
         dropped=len(diff.dropped),

@@ -30,7 +30,8 @@ def write_site(files: Mapping[str, bytes], out: Path) -> None:
     # With both versions in the ledger, the next report can take over from one that was stopped.
     _write_ledger(out / LEDGER, old | new)
     for name, data in files.items():
-        replace_file(out / name, data)
+        if not _is_ours(out, name, new):
+            replace_file(out / name, data)
     for _, name in old:
         if name not in files and _is_ours(out, name, old):
             (out / name).unlink()

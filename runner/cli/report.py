@@ -42,19 +42,28 @@ def report(
     The site keeps every run that it is given. Exit codes: 0 written, 2 bad input, 3 no room.
     """
     with one_line_errors():
-        with _as_bad_input("read", out, "check the path"):
-            history, notes = _updated_history(out, runs or [], split_names(forget or []))
-            backends = backends_of(history)
-            for track in (track for backend in backends for track in backend.tracks):
-                update_changes(track, history)
-            files = site_contents(backends, history.pieces)
-        with _as_bad_input("write to", out, "give another --out"):
-            check_nothing_is_in_the_way(files, out)
-            with history.locked():
-                history.save()
-                write_site(files, out)
-        summaries = (line for backend in backends for line in _summary(backend))
-        say([*notes, *summaries, f"dashboard: {out / PAGE}"])
+        while not (lines := _try_report(runs or [], out, split_names(forget or []))):
+            pass
+        say(lines)
+
+
+def _try_report(paths: Sequence[Path], out: Path, forget: Sequence[str]) -> list[str]:
+    """What to print; or nothing, if another report wrote to the site first."""
+    with _as_bad_input("read", out, "check the path"):
+        history, notes = _updated_history(out, paths, forget)
+        backends = backends_of(history)
+        for track in (track for backend in backends for track in backend.tracks):
+            update_changes(track, history)
+        files = site_contents(backends, history.pieces)
+    with _as_bad_input("write to", out, "give another --out"):
+        check_nothing_is_in_the_way(files, out)
+        with history.locked():
+            if history.is_outdated():
+                return []
+            history.save()
+            write_site(files, out)
+    summaries = (line for backend in backends for line in _summary(backend))
+    return [*notes, *summaries, f"dashboard: {out / PAGE}"]
 
 
 def _updated_history(

@@ -1,0 +1,1 @@
+receive("H4sIAAAAAAAAA4uOBQApu0wNAgAAAA==");

@@ -1,0 +1,1 @@
+receive({"0":{"details":["at [0, 1]: got 5.0, want 2.0"],"excerpt":{"name":"the result","type":"f32:1x2:B","mesh":"2","tiles":[{"rank":1,"region":[[0,1],[0,2]],"start":[0,0],"got":[["1.0","5.0"]],"wrong":[[0,1]],"want":["2.0"],"wrong_count":1}]},"cause":"","command":"sbpcheck run cast/2/f32:4x2:S0/to=B --backend mine","repro":"","script":"print('the script')\n"}});

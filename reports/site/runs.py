@@ -84,7 +84,8 @@ def _subject(run: Results) -> str:
 def _examples(run: Results) -> str:
     """A function's dtypes and shapes, or a model's meshes."""
     rest = split_head(run.cases[0].id)[1]
-    return rest if re.match(r"\w+=", rest) else " ".join(re.findall(r"/(\w+:\w+):", rest))
+    tensors = " ".join(re.findall(r"/(\w+:\w+):", rest)) or "no tensors"
+    return rest if re.match(r"\w+=", rest) else tensors
 
 
 def _in_order(counts: Counter[str]) -> Counts:

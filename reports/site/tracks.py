@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from sbpcheck.oracle.judge.verdict import Status
@@ -14,37 +14,40 @@ from sbpcheck.reports.site.runs import changes_between
 _SHARE_OF_A_WHOLE_RUN = 0.9
 # On this many days with no whole run between, a smaller selection has become the routine.
 _DAYS_TO_TAKE_OVER = 7
-_DAY = 86_400
 
 E = TypeVar("E", bound=Entry)
 
 
-@dataclass
 class Track(Generic[E]):
     """Runs of the same thing, oldest first. Runs on different tracks never hide each other."""
 
-    entries: list[E]
-    partial: dict[str, str] = field(default_factory=dict)  # by key, why a run is not whole
-
-    def __post_init__(self) -> None:
-        whole: list[E] = []
+    def __init__(self, entries: list[E]) -> None:
+        self.entries = entries
+        self.partial: dict[str, str] = {}  # by key, why a run is not whole
+        self._leader: E | None = None
+        of_level: dict[str, E] = {}
         days: dict[str, set[float]] = defaultdict(set)
-        for entry in self.entries:
-            if not (flaw := _flaw(entry)) and (flaw := _shortfall(entry, whole)) and entry.size > 1:
-                days[entry.selection].add((entry.started or 0) // _DAY)
+        for entry in entries:
+            last = of_level.get(_level(entry), self._leader) if _level(entry) else self._leader
+            flaw = _flaw(entry)
+            if not flaw and last and (flaw := _shortfall(entry, last)) and entry.size > 1:
+                days[entry.selection].add(_day(entry) // 1)
                 flaw = "" if len(days[entry.selection]) >= _DAYS_TO_TAKE_OVER else flaw
             if flaw:
                 self.partial[entry.key] = flaw
-            else:
-                whole.append(entry)
-                days.clear()
+                continue
+            days.clear()
+            of_level[_level(entry)] = entry
+            if not (self._leader and _yields_to(entry, self._leader)):
+                self._leader = entry
 
     @property
     def headline(self) -> E:
         """The last whole run; or if none is whole, the last of those that got furthest."""
         usable = [entry for entry in self.entries if entry.table] or self.entries
-        whole = [entry for entry in usable if entry.key not in self.partial]
-        return whole[-1] if whole else max(reversed(usable), key=lambda entry: entry.ran)
+        if self._leader and self._leader.table:
+            return self._leader
+        return max(reversed(usable), key=lambda entry: entry.ran)
 
     def before(self, number: int) -> E | None:
         """What a run is compared with: the last whole one, of the same selection if possible."""
@@ -116,24 +119,29 @@ def _flaw(entry: Entry) -> str:
     return "" if entry.ran else "ran no case"
 
 
-def _shortfall(entry: Entry, whole: Sequence[Entry]) -> str:
+def _shortfall(entry: Entry, last: Entry) -> str:
     """How it falls short of the last whole run."""
     is_run = isinstance(entry, RunEntry)
-    if _level(entry) in ("standard", "full"):  # A larger run now and then does not outrank these.
-        whole = [each for each in whole if _level(each) == _level(entry)]
-    if not whole:
-        return ""
-    last = whole[-1]
     share = 1.0 if _level(last) and not _level(entry) else _SHARE_OF_A_WHOLE_RUN
-    if entry.size < share * last.size:
+    if entry.size < share * last.size and _level(entry) in ("", _level(last)):
         return f"only {entry.size:,} of {last.size:,} {'cases' if is_run else 'benchmarks'}"
     if not is_run and entry.gate == 1 and entry.ran < last.ran:
         return "benchmarks failed"
-    if entry.ran + 1 < _SHARE_OF_A_WHOLE_RUN * last.ran:
+    if entry.ran + 1 < _SHARE_OF_A_WHOLE_RUN * min(last.ran, entry.size):
         return f"only {entry.ran:,} of {entry.size:,} {'ran' if is_run else 'were timed'}"
     if _has_numbers(last) and not _has_numbers(entry) and entry.size > 1:
         return "no case gave a result"
     return ""
+
+
+def _yields_to(entry: Entry, leader: Entry) -> bool:
+    """The smoke level is whole, and has a trend, but says less than a recent run of more cases."""
+    is_smaller = _level(entry) == "smoke" != _level(leader) and entry.size < leader.size
+    return is_smaller and _day(entry) - _day(leader) < _DAYS_TO_TAKE_OVER
+
+
+def _day(entry: Entry) -> float:
+    return (entry.started or 0.0) / 86_400
 
 
 def _level(entry: Entry) -> str:

@@ -104,5 +104,5 @@ def _summary(backend: Backend) -> Iterator[str]:
         for track in (track for track in tracks if track.entries):
             last, headline = track.entries[-1], track.headline
             if last is not headline:
-                why = track.partial.get(last.key, "counts only")
-                yield f"  {noun} {last.key} is not whole ({why}), so {headline.key} stays in front"
+                why = track.partial.get(last.key, "a smaller level")
+                yield f"  {noun} {headline.key} stays the headline, and not {last.key} ({why})"

@@ -121,7 +121,6 @@ def test_a_site_can_be_given_to_another_or_to_itself(site, night, tmp_path):
     [
         ({FIRST: "wrong"}, {}, "only 1 of 20 cases"),
         (passing(19), {}, "only 19 of 20 cases"),
-        (passing(10), {"plan": {"level": "smoke"}}, "only 10 of 20 cases"),
         (WHOLE, {"complete": False}, "stopped early"),
         (WHOLE, {"plan": {"part": 2, "parts": 3}}, "part 2 of 3"),
         (WHOLE, {"plan": {"retried": [[FIRST, "eager"]]}}, "a rerun of failures"),
@@ -139,7 +138,7 @@ def test_only_a_whole_run_becomes_the_headline(site, night, statuses, fields, wh
     (track,) = night(statuses, 2, **fields)["tracks"]
     assert [run["partial"] for run in track["runs"]] == ["", why]
     assert headline(track)["version"] == ("1" if why else "2")
-    assert (f"is not whole ({why})" in site.output) == bool(why)
+    assert (f"({why})" in site.output) == bool(why)
     (track,) = night(WHOLE, 3, plan=STANDARD)["tracks"]
     assert headline(track)["version"] == "3"
     if why:
@@ -168,6 +167,19 @@ def test_a_smaller_selection_takes_over_after_a_week_but_one_case_never(night, s
     night(WHOLE, 1)
     tracks = [night(passing(size), day)["tracks"][0] for day in range(2, 10)]
     assert [int(headline(track)["version"]) for track in tracks] == leading
+
+
+def test_each_level_is_whole_but_smoke_yields_to_a_larger_run_of_the_last_week(night):
+    sizes = {"smoke": 5, "standard": 20, "full": 40}
+    levels = {1: "smoke", 2: "full", 3: "standard", 4: "smoke", 11: "smoke"}
+    tracks = [
+        night(passing(sizes[level]), day, plan={"level": level})["tracks"][0]
+        for day, level in levels.items()
+    ]
+    assert [headline(track)["version"] for track in tracks] == ["1", "2", "3", "3", "11"]
+    runs = tracks[-1]["runs"]
+    assert {run["partial"] for run in runs} == {""}
+    assert runs[3]["changes"]["since"] == runs[0]["key"]
 
 
 def test_another_seed_is_the_same_selection_and_is_compared_case_by_case(site, night):

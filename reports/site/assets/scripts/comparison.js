@@ -69,11 +69,21 @@ function changesByCause(pairs) {
     return [...groupBy(alike, bundleOf).values()].map((changes) => {
       const cause = changes[0][side].group?.cause;
       const all = members.get(cause) ?? [];
-      const unchanged = all.filter(({ was, now }) => was?.group && now?.group).length;
+      const unchanged = all.filter(failsAlike).length;
       const unmatched = all.filter(({ was, now }) => !was || !now).length;
       return { section: sectionOf(kind, cause, unchanged), cause, changes, unchanged, unmatched };
     });
   });
+}
+
+/**
+ * Whether a case fails in both runs, for all that can be told, for the same reason.
+ * @param {Change} change
+ */
+function failsAlike({ was, now }) {
+  if (!(was?.group && now?.group)) return false;
+  const [old, latest] = [was.group.cause.name, now.group.cause.name];
+  return old && latest ? old === latest : was.status === now.status;
 }
 
 /** @param {Change} change */

@@ -51,7 +51,8 @@ async function drawView() {
   pinAddress(main);
   drawHeader();
   document.title = `${titleOf()} · sbpcheck`;
-  if (focused !== searchBox) placeReader(focused, title === titleOf());
+  if (drawing === 1) scrollTo(0, remembered("scroll") ?? 0);
+  else if (focused !== searchBox) placeReader(focused, title === titleOf());
   if (remembered("scroll") == null)
     main.querySelector(".revealed")?.scrollIntoView({ block: "nearest" });
   main.ariaBusy = "false";

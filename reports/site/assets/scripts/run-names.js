@@ -17,7 +17,8 @@ function trackName(track) {
 
 /** @param {Entry} run */
 function runName(run) {
-  const sameMinute = run.track.runs.filter((each) => moment(each.started) === moment(run.started));
+  const minuteOf = ({ started }) => Math.floor(started / 60);
+  const sameMinute = run.track.runs.filter((each) => minuteOf(each) === minuteOf(run));
   const own = runByKey(run.key);
   const scope =
     run.track.kind === "bench" ? `${number(run.ran)} timed` : !own.examples && selectionName(own);
@@ -60,7 +61,7 @@ function gateBadge(run) {
 }
 
 /**
- * The runs after a track's headline, none of which is whole.
+ * The runs after a track's headline, and why each has not taken its place.
  * @param {Track} track
  */
 function laterRuns(track) {
@@ -72,12 +73,12 @@ function laterRuns(track) {
     h(
       "li",
       link(hrefAt(run, isBench ? "speed" : "overview"), moment(run.started)),
-      `: ${dotted(run.partial, run.gate === 1 && !isBench && "its gate fails").join("")}`,
+      `: ${dotted(run.partial || selectionName(run), run.gate === 1 && !isBench && "its gate fails").join("")}`,
     );
   const count = plural(after.length, isBench ? "later benchmark run" : "later run");
   return h(
     "div.later.small",
-    `${count} ${after.length > 1 ? "are" : "is"} not whole`,
+    `${count}, not shown here`,
     h(
       "ul",
       after.slice(0, 3).map(item),
@@ -93,7 +94,7 @@ function runNotices(kinds) {
   const chosen = (run) => {
     const { runs, headline, kind } = run.track;
     const isEarlier = runs.indexOf(run) < runs.indexOf(runByKey(headline));
-    const which = `${isEarlier ? "an earlier" : "a partial"} ${kind === "bench" ? "benchmark " : ""}run`;
+    const which = `${isEarlier ? "an earlier" : "a later"} ${kind === "bench" ? "benchmark " : ""}run`;
     const lack = run.table ? "" : "Only its counts were kept. ";
     return `Showing ${which} of ${run.label}: ${runName(run)}. ${lack}`;
   };

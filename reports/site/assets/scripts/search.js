@@ -109,7 +109,8 @@ const CHIPS = {
 function filterChips(params) {
   const chip = ([name, title]) => {
     const run = name === "of" && runByKey(params.of);
-    const text = `${title} ${run ? trackName(run.track) : params[name]}`;
+    const isNameless = name === "cause" && /^[0-9a-f]{16}$/.test(params.cause);
+    const text = isNameless ? "one cause" : `${title} ${run ? trackName(run.track) : params[name]}`;
     return h(
       "a.tag",
       { href: hrefWith({ [name]: null }), "aria-label": `Remove the filter ${text}` },

@@ -90,13 +90,15 @@ def _results(entry: RunEntry, plan: _Json, table: _Json, load: _Load) -> Results
         for number, case_id in enumerate(table["ids"])
     ]
     groups = [group | {"script": evidence[group["first"]]["script"]} for group in table["groups"]]
-    option = re.search(r"--backend '?([^\s']+)", groups[0]["command"]) if groups else None
+    # Each case's commands are made again, so the backend must be as they had it.
+    command = next((facts["command"] for facts in evidence.values() if facts["command"]), "")
+    option = re.search(r"--backend '?([^\s']+)", command)
     seed = re.search(r"--seed[ =](\d+)", entry.command)
     backend = {
         **_backend(entry),
         "option": option[1] if option else "",
-        "modes": entry.modes,
-        "writes_scripts": any(group["repro"] for group in groups),
+        "modes": [*entry.modes, "another"] if " --mode " in command else [],
+        "writes_scripts": any(facts["repro"] for facts in evidence.values()),
     }
     run = {"format": results.FORMAT, "complete": entry.complete, "backend": backend, "plan": plan}
     run |= {"seed": int(seed[1]) if seed else 0, "groups": groups, "cases": cases}

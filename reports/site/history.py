@@ -48,7 +48,7 @@ class History:
         self._removed: list[Entry] = []
 
     @property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[RunEntry | BenchEntry]:
         return [*self.runs, *self.benches]
 
     def has_read(self, file_digest: str) -> bool:
@@ -73,7 +73,7 @@ class History:
         other.check()
         for name in other._pieces_of(other.entries):
             self.pieces.add_script(name, other.pieces.script(name))
-        for entry in (*other.runs, *other.benches):
+        for entry in other.entries:
             self.add(entry)
 
     def forget(self, key: str) -> None:

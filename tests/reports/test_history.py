@@ -330,6 +330,7 @@ def test_an_earlier_site_is_taken_over(site, night, tmp_path, sample):
     assert (runs[3]["changes"]["regressions"], runs[4]["changes"]["fixes"]) == (1, 1)
     evidence = site.evidence(runs[3], A)
     assert evidence["script"] == "print('the script')\n"
+    assert evidence["command"] == f"sbpcheck run {A} --backend mine"
     assert evidence["excerpt"]["tiles"][0]["want"] == ["2.0"]
     assert [bench["ran"] for bench in benches] == [2, 2]
     assert site.load(benches[1]["table"])[0]["median"] == 0.004

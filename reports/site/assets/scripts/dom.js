@@ -60,7 +60,12 @@ function table(label, titles, rows) {
   const kind = (i) => (titles[i].startsWith(">") ? ".number" : "");
   const title = (i) => titles[i].replace(/^>/, "");
   const head = titles.map((_, i) => h(`th${kind(i)}`, { scope: "col" }, title(i)));
-  const cell = (content, i) => h(`td${kind(i)}`, { "data-title": title(i) }, h("div", content));
+  const cell = (content, i) =>
+    h(
+      `td${kind(i)}`,
+      { "data-title": title(i), "data-empty": content === NONE },
+      h("div", content),
+    );
   const body = rows.map((cells) => h("tr", cells.map(cell)));
   return scroller(label, h("table.list", h("thead", h("tr", head)), h("tbody", body)));
 }

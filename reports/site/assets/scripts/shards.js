@@ -12,8 +12,8 @@ function shardsCard({ name, type, mesh, tiles }) {
   const style = { gridTemplateColumns: `repeat(${axes.at(-1)}, minmax(0, max-content))` };
   const note = dotted(
     "Indices are global",
-    "wrong elements are boxed",
-    partial && "each rank holds a summand, and “want” is what they must reduce to",
+    "a wrong element is boxed, over the value that it should have",
+    partial && "each rank holds a summand, and that value is what they must reduce to",
     tiles.length < ranks && `${tiles.length} of ${ranks} ranks are shown`,
   );
   return h(

@@ -119,6 +119,13 @@ async function caseComparison(old, latest, params) {
         sides.map((each) => each.menu),
       ),
     comparisonSummary(pairs, bundles),
+    old.label !== latest.label &&
+      h(
+        "p.small.muted",
+        `Here “new” means that only ${latest.label} has the fault, and “mended” that only ${old.label} has it.`,
+      ),
+    old.seed !== latest.seed &&
+      h("p.small.muted", "The runs have different seeds, so a change may come from the data."),
     Object.keys(SECTIONS)
       .filter((name) => bundles.has(name))
       .map((name) => changeSection(name, bundles.get(name))),

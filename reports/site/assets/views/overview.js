@@ -37,7 +37,7 @@ function backendCard(backend) {
     { "aria-label": label },
     h(
       "div.spread",
-      h("h2", label, h("span.muted", dotted(version, device === "cpu" && device))),
+      h("h2", label, h("span.muted", dotted(!run && version, device === "cpu" && device))),
       run && gateBadge(run),
     ),
     run && runFacts(run),

@@ -16,7 +16,8 @@ function causesOf(groups, cases) {
   );
   for (const group of groups) {
     const own = members.get(group);
-    group.smallestCase = own.find((each) => each.id === group.id) ?? own[0];
+    group.smallestCase =
+      own.find((each) => each.id === group.id && each.mode === group.mode) ?? own[0];
   }
   return [...groupBy(groups, faultOf).values()].map((alike) => {
     const usefulness = (group) => 2 * Number(group.report) + Number(group.script);

@@ -77,7 +77,8 @@ def store_cases(run: Results, pieces: Pieces) -> str:
         for group, members in _groups(run)
     }
     group_of = {case.key: name for name, (_, members) in groups.items() for case in members}
-    leaders = {group.key: group for group, _ in groups.values()}
+    # An earlier release may have made more groups of the same failures. Their scripts stay too.
+    leaders = {group.key: group for group in run.groups}
     blocks = [
         Block(
             mode=cases[0].mode,

@@ -45,6 +45,14 @@ def test_a_killed_run_has_groups_and_no_green_gate(site, tmp_path):
     assert groups[A] == groups[B] != groups[C] == ""
 
 
+def test_scripts_stay_if_their_groups_have_since_become_one(site, tmp_path):
+    groups = [{"id": name, "mode": "eager", "count": 1, "script": f"# {name}"} for name in (A, B)]
+    site(made_up_run(tmp_path / "run", {A: "wrong", B: "wrong"}, groups=groups))
+    (run,) = site.runs()
+    assert len(set(site.column(run, "group").values())) == 1
+    assert [site.evidence(run, name)["script"] for name in (A, B)] == [f"# {A}", f"# {B}"]
+
+
 def test_benchmarks_by_any_name_and_no_time_for_a_wrong_result(site, tmp_path):
     old = made_up_bench(tmp_path / "old", [measurement(median=0.004), measurement(4096)])
     wrong = measurement(4096, status="wrong", bus_bandwidth=1e9, sent_bytes=1)

@@ -158,7 +158,9 @@ function reproCard(each, evidence, groupEvidence) {
     commandLine("Run this case", "run command", evidence.command),
     commandLine("To run it alone, give the check", "arguments", alone),
     commandLine("Print a script", "repro command", repro),
-    !isSmallest && h("p.small.muted", "What follows is for the smallest case of its group."),
-    reproParts({ ...group, repro: "" }, groupEvidence, true),
+    !isSmallest &&
+      !evidence.script &&
+      h("p.small.muted", "What follows is for the smallest case of its group."),
+    reproParts({ ...group, repro: "" }, evidence.script ? evidence : groupEvidence, true),
   );
 }

@@ -2,7 +2,7 @@
 
 import platform
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 
@@ -11,6 +11,7 @@ from sbpcheck.reports.text import printable
 
 # What Markdown or a tracker would take for markup, a link, or a person to notify.
 _MARKUP = re.compile(r"[\\`*<&|~]|(?<![^\W_])_|_(?![^\W_])|(?<=\])\(|@(?=\w)")
+_SUBJECTS = {"only": "It happens", "right": "It is", "already": "It is"}
 
 
 @dataclass(frozen=True)
@@ -23,26 +24,28 @@ class Repro:
     mesh: str
     difference: Sequence[str]  # what it gets, and what it should
     packages: Sequence[str]  # whose versions bear on it
+    terms: Mapping[str, str]  # the framework's words for some of sbpcheck's
     output: Sequence[str] = ()  # of a run of the script
     is_shown: bool = False  # whether that ended as the case does
 
 
 def bug_report(repro: Repro, conditions: Sequence[str], name: str) -> str:
-    """`conditions` are sentences on when it shows, and `name` is the id of its case."""
+    """`conditions` say when it shows, as a run does, and `name` is the id of its case."""
     return "\n\n".join(_parts(repro, conditions, name)) + "\n"
 
 
 def _parts(repro: Repro, conditions: Sequence[str], name: str) -> Iterator[str]:
     yield f"# {_text(repro.title)}"
     yield "## What happens"
-    yield f"The smallest case runs on {_text(repro.mesh)}{', with these tensors:' if repro.operands else '.'}"
+    ending = ", with these tensors:" if repro.operands else "."
+    yield f"This case runs on {_text(repro.mesh)}{ending}"
     if repro.operands:
         rows = (f"| {' | '.join(map(_code, row))} |" for row in repro.operands)
         yield "\n".join(["| Tensor | Type | Layout |", "|---|---|---|", *rows])
     yield code_block(repro.difference)
     if conditions:
         yield "## When it happens"
-        yield "\n".join(f"- {_text(line[0].upper() + line[1:])}." for line in conditions)
+        yield "\n".join(f"- {_text(_sentence(line, repro.terms))}." for line in conditions)
     yield "## To reproduce"
     yield code_block(repro.script.splitlines(), "python")
     if repro.output:
@@ -52,6 +55,12 @@ def _parts(repro: Repro, conditions: Sequence[str], name: str) -> Iterator[str]:
     versions = [*_versions([*repro.packages, "numpy"]), f"Python {platform.python_version()}"]
     yield code_block([*versions, f"{platform.system()} {platform.machine()}"])
     yield f"Found by sbpcheck {version('sbpcheck')}, as the case {_code(name)}."
+
+
+def _sentence(finding: str, terms: Mapping[str, str]) -> str:
+    for ours, theirs in terms.items():
+        finding = re.sub(rf"\b{ours}\b", theirs, finding)
+    return f"{_SUBJECTS.get(finding.partition(' ')[0], 'It')} {finding}"
 
 
 def _versions(packages: Sequence[str]) -> Iterator[str]:

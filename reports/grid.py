@@ -12,8 +12,8 @@ _ONE_CAST = re.compile(r"(\w+)/[^/]+/\w+:\w+:([^/]+)/to=([^/]+)(?:/\w+=[^/]+)*")
 _WIDEST = 16
 _BASIC = ("S0", "S1", "B", "P")
 _LEGEND = (
-    ". pass   X failure   - unsupported   + some pass, some unsupported   ? not run   blank: no case",
-    "S0 split along dimension 0   SS0 strided split   B broadcast   P partial sum (or avg, max, min)",
+    ". pass   X failure   - unsupported   + some pass, some unsupported   ? not run   blank: none",
+    "S0 split along dimension 0   SS0 strided   B broadcast   P partial sum, or avg, max or min",
 )
 
 _Layout = tuple[str, ...]

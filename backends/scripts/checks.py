@@ -2,14 +2,14 @@
 
 import sys
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 from sbpcheck.backends.checking import Checking
 from sbpcheck.backends.protocol import Backend
 from sbpcheck.backends.scripts.names import distinct
 from sbpcheck.backends.scripts.protocol import Script, Scripted
-from sbpcheck.backends.scripts.source import Lines, mapping, paragraphs
+from sbpcheck.backends.scripts.source import Lines, attribute, mapping, paragraphs
 from sbpcheck.backends.user_calls import AS_WRITTEN, REGISTERED, UserCall
 from sbpcheck.oracle.demos.descriptions import CheckDemo, NoScriptError
 from sbpcheck.oracle.errors import InputError
@@ -47,8 +47,8 @@ def check_script(
     for key, x in (kept | dict(demo.narrowed) | options).items():
         given.append(f"{key}={writer.argument(x, f'call.keywords[{key!r}]')}")
     found = [f"call = sbpcheck.registered({name!r})"] * writer.needs_registration
-    call = f"sbpcheck.{written.func.__name__}({', '.join(given)})"
-    code = paragraphs([*_IMPORTS, *writer.imports], [*found, *writer.tensors], [call])
+    checking = f"sbpcheck.{written.func.__name__}({', '.join(given)})"
+    code = paragraphs([*_IMPORTS, *writer.imports], [*found, *writer.tensors], [checking])
     meshes = [str(x) for key, x in demo.narrowed.items() if key in ("mesh", "src", "dst")]
     mesh = f"a mesh of shape {demo.inputs[0].mesh.shape}" if demo.inputs else " and ".join(meshes)
     operands = list(map(backend.operand, labels, demo.inputs))
@@ -102,9 +102,7 @@ class _Writer:
         home = getattr(function, "__module__", None) or ""
         names = [str(getattr(function, key, "")) for key in ("__qualname__", "__name__")]
         for name in names if home in sys.modules and home != "__main__" else ():
-            found = reduce(
-                lambda x, part: getattr(x, part, None), name.split("."), sys.modules[home]
-            )  # type: ignore[arg-type, return-value]
+            found = attribute(sys.modules[home], name)
             if found is function and all(map(str.isidentifier, home.split("."))):
                 self.imports.append(f"import {home}")
                 return f"{home}.{name}"

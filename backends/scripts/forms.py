@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from sbpcheck.backends.scripts.source import sliced
 from sbpcheck.oracle.demos.answers import Answer
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.judge.verdict import Status, Verdict
 from sbpcheck.oracle.tensors.layout import PAVG, PMAX, PMIN
-from sbpcheck.oracle.tensors.mesh import Mesh
 from sbpcheck.oracle.tensors.splits import regions
 from sbpcheck.oracle.tensors.tensor import TensorType
 
@@ -17,18 +17,29 @@ from sbpcheck.oracle.tensors.tensor import TensorType
 class Form:
     local_inputs: bool = False  # It makes inputs from each rank's shard, and has none scattered.
     local_results: bool = False  # It compares each rank's shard, and has nothing gathered.
-    written_answers: bool = False  # It has the oracle's answers, as one device is wrong too.
+    # Where one device is wrong too, the right answer comes from f32 or from the oracle.
+    reference: Literal["same", "f32", "written"] = "same"
+
+    @property
+    def words(self) -> str:
+        return "also on one device" * (self.reference != "same")
 
 
-def forms(meshes: Sequence[Mesh], setup: str = "") -> Iterator[Form]:
+def forms(types: Sequence[TensorType], setup: str = "") -> Iterator[Form]:
     """On an unusual mesh, a fault in scattering or gathering could pass for the case's own."""
-    usual = not setup and all(list(mesh.ranks) == sorted(mesh.ranks) for mesh in meshes)
-    for written_answers in (False, True):
+    usual = not setup and all(list(x.mesh.ranks) == sorted(x.mesh.ranks) for x in types)
+    for reference in ("same", "f32", "written"):
+        if reference == "f32" and not any(map(is_half, types)):
+            continue
         if usual:
-            yield Form(False, False, written_answers)
-            yield Form(False, True, written_answers)
-        yield Form(True, True, written_answers)
-        yield Form(True, False, written_answers)
+            yield Form(False, False, reference)
+            yield Form(False, True, reference)
+        yield Form(True, True, reference)
+        yield Form(True, False, reference)
+
+
+def is_half(x: TensorType) -> bool:
+    return x.kind == "float" and x.dtype.itemsize == 2
 
 
 def held_as(answer: Answer, verdict: Verdict, rule: str) -> TensorType | None:

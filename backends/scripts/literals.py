@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sbpcheck.backends.scripts.source import Lines, sliced
-from sbpcheck.oracle.demos import round_numbers
+from sbpcheck.oracle.demos import formulas
 from sbpcheck.oracle.tensors.dtypes import Array, kind_of, same, widen
 from sbpcheck.oracle.tensors.splits import regions, window
 from sbpcheck.oracle.tensors.tensor import Sharded
@@ -56,9 +56,9 @@ class Arrays:
             return f"{name}_shards", [f"{name}_shards = [{', '.join(parts)}]"]
         variable = f"{name}_summands"
         wholes = (window(x, held[rank]) for rank in spec.mesh.ranks)
-        formulas = list(map(partial(_from_the_whole, self.module), parts, wholes, own))
-        if x.size > _FEW and all(formulas):
-            return variable, [f"{variable} = [{', '.join(formulas)}]"]
+        sources = list(map(partial(_from_the_whole, self.module), parts, wholes, own))
+        if x.size > _FEW and all(sources):
+            return variable, [f"{variable} = [{', '.join(sources)}]"]
         if len({shard.shape for shard in own}) == 1:
             return variable, [self.assignment(variable, np.stack(own))]
         return variable, [f"{variable} = [{', '.join(map(self.expression, own))}]"]
@@ -71,6 +71,8 @@ class Arrays:
         shape *= x.ndim > 1
         if not x.size:
             return f"{module}.zeros({x.shape}, dtype={dtype})"
+        if x.dtype.kind == "c" and not x.imag.any() and (real := self._formula(x.real)):
+            return f"{real}.{self.convert}({dtype})"
         if x.size <= _FEW or kind_of(x.dtype) not in ("float", "int"):
             return ""
         first = widen(x).flat[0]
@@ -78,16 +80,16 @@ class Arrays:
             return f"{module}.full({x.shape}, {nested(x.flat[0], module)}{self._named(x)})"
         if first in range(1, _MOST_SEEDS):
             step = int(first)
-            if same(x, round_numbers.counting(x.shape, x.dtype, step)):
+            if same(x, formulas.counting(x.shape, x.dtype, step)):
                 ends = [step, x.size * step + 1, *[step] * (step > 1)]
                 floats = kind_of(x.dtype) == "float"
                 given = ", ".join(str(float(end) if floats else end) for end in ends)
                 return f"{module}.arange({given}{self._named(x)}){shape}"
-            if same(x, round_numbers.cycling(x.shape, x.dtype, step)):
-                numbers = f"{module}.arange({step}, {x.size + step}) % {round_numbers.CYCLE}"
+            if same(x, formulas.cycling(x.shape, x.dtype, step)):
+                numbers = f"{module}.arange({step}, {x.size + step}) % {formulas.CYCLE}"
                 return f"({numbers}){shape}.{self.convert}({dtype})"
         for seed in range(_MOST_SEEDS) if x.size > _MANY else ():
-            if same(x, round_numbers.uniform(x.shape, x.dtype, seed)):
+            if same(x, formulas.uniform(x.shape, x.dtype, seed)):
                 numbers = f"np.random.RandomState({seed}).uniform(-1, 1, {x.shape})"
                 return f"{module}.{self.make}({numbers}, dtype={dtype})"
         return ""
@@ -116,7 +118,7 @@ def _lengths(x: Array) -> str:
 
 
 def _fits_in_rows(x: Array, module: str) -> bool:
-    rows = x.reshape(-1, x.shape[-1]) if x.ndim else []
+    rows = x.reshape(-1, x.shape[-1] if x.ndim else 1)
     return len(rows) <= _MOST_ROWS and all(len(nested(row, module)) <= _ROW_COLUMNS for row in rows)
 
 

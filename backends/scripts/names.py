@@ -11,7 +11,11 @@ from sbpcheck.oracle.programs.graph import Graph, Step
 
 # What a name starts with, in a function and in the lines for one device and for the mesh.
 INSIDE, EXPECTED, ACTUAL = "", "expected", "actual"
-_ROLES = {"gradient": "the gradient of {}", "update": "{} after a step", "argument": "{} itself"}
+_ROLES = {
+    "gradient": "the gradient of {}",
+    "update": "{} after a step",
+    "argument": "its argument {}",
+}
 
 
 def distributed(name: str) -> str:

@@ -41,6 +41,7 @@ class Scripted(ABC):
     """Internal: the built-in adapters of torch and JAX are this."""
 
     arrays: Arrays
+    terms: Mapping[str, str] = {}  # the framework's words for some of sbpcheck's
 
     @abstractmethod
     def scripts(self, demo: Demo, timeout: float) -> Iterator[Script]:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 
-from sbpcheck.backends.scripts.source import Lines, sliced
+from sbpcheck.backends.scripts.source import Lines, block, sliced
 from sbpcheck.oracle.judge.verdict import Status, Verdict
 from sbpcheck.oracle.programs.graph import Graph, Step
 from sbpcheck.oracle.tensors.splits import region_shape, regions
 
 _BITS_TO_DIFFER = 30
+_SEEDS = 20
 _BINS, _DEVIATIONS = 16, 7
 
 
@@ -20,9 +21,9 @@ def is_about_draws(graph: Graph, verdict: Verdict) -> bool:
 
 
 def property_checks(
-    step: Step, verdict: Verdict, rule: str, draw: Callable[[int | None, bool], str]
+    step: Step, verdict: Verdict, rule: str, draw: Callable[[int | str | None, bool], str]
 ) -> Lines:
-    """`draw` gives the source of a whole random tensor: from a seed or the next, and perhaps as B."""
+    """`draw` gives the source of a whole tensor: from a seed or else the next, and perhaps as B."""
     low, high, out = (step.keywords[name] for name in ("low", "high", "out"))
     first, name = f"x = {draw(0, False)}", verdict.symptom
     enough = math.ceil(_BITS_TO_DIFFER / math.log2(max(high - low, 2)))
@@ -48,13 +49,17 @@ def property_checks(
     if name == "no repeats":
         length = 2 * enough
         return [
-            f"numbers = {draw(0, False)}.flatten().tolist() + {draw(None, False)}.flatten().tolist()",
-            f"runs = [tuple(numbers[i : i + {length}]) for i in range(len(numbers) - {length - 1})]",
+            first,
+            f"numbers = x.flatten().tolist() + {draw(None, False)}.flatten().tolist()",
+            f"starts = range(len(numbers) - {length - 1})",
+            f"runs = [tuple(numbers[start : start + {length}]) for start in starts]",
             f'assert len(set(runs)) == len(runs), "a run of {length} numbers comes twice"',
         ]
     if name == "uniformity":
         return [first, *_uniformity(low, high, out.size)]
-    in_range = [f"assert (({low} <= x) & (x <= {high - 1})).all(), x"]
+    in_range = [f"assert ((x >= {low}) & (x <= {high - 1})).all(), x"]
+    if name == "range":
+        return block(f"for seed in range({_SEEDS})", [f"x = {draw('seed', False)}", *in_range])
     if name == "independent shards":
         return [first, *all_differ("x")]
     can_differ = verdict.status == Status.PASS and len(large) > 1 and high - low > 1
@@ -70,5 +75,6 @@ def _uniformity(low: int, high: int, size: int) -> Lines:
         f"numbers = [int(number) - {low} for number in x.flatten().tolist()]",
         f"for bins in ([n * {bins} // {span} for n in numbers], [n % {bins} for n in numbers]):",
         f"    counts = [bins.count(each) for each in range({bins})]",
-        f"    assert all(abs(count - {size // bins}) <= {math.ceil(room)} for count in counts), counts",
+        f"    deviation = max(abs(count - {size // bins}) for count in counts)",
+        f"    assert deviation <= {math.ceil(room)}, counts",
     ]

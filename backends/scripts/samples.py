@@ -20,14 +20,18 @@ class _Source(str):
         return str(self)
 
 
-def tensor_names(signature: Signature) -> list[str]:
-    """Those of the function's parameters, where they make good variables."""
+def tensor_names(signature: Signature, positional: Sequence[str] = ()) -> list[str]:
+    """Those of the function's parameters, where they make good variables.
+
+    `positional` names them for a function that does not say.
+    """
 
     def is_good(name: str) -> bool:
         reserved = name in _TAKEN or keyword.iskeyword(name) or hasattr(builtins, name)
         return name.isidentifier() and name.islower() and not reserved
 
-    labels = [x.label for x in signature.tensors]
+    known = {f"args[{n}]": name for n, name in enumerate(positional)}
+    labels = [known.get(x.label, x.label) for x in signature.tensors]
     spare = iter([name for name in "xyz" if name not in labels] + ["x"] * len(labels))
     return distinct(name if is_good(name) else next(spare) for name in labels)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from sbpcheck.backends.scripts.names import ACTUAL, EXPECTED, Names
 from sbpcheck.backends.scripts.source import Lines, function, joined
 from sbpcheck.oracle.judge.verdict import Status, Verdict, is_failure
+from sbpcheck.oracle.programs.graph import Graph, Step
 
 _MOST_REPEATED = 2  # lines. Any more that both sides have become a function.
 _MOST_CALLS = 3  # that a title names
@@ -57,6 +58,12 @@ def call_of(statement: str) -> str:
     if isinstance(node, ast.Subscript):
         return "indexing"
     return ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+
+
+def telling_steps(graph: Graph) -> list[tuple[int, Step]]:
+    """With their numbers. A cast after other steps mostly just fixes the result's layout."""
+    steps = [(n, x) for n, x in enumerate(graph.values) if isinstance(x, Step)]
+    return steps[:-1] if steps[-1][1].op == "cast" and steps[0][1].op != "cast" else steps
 
 
 def in_turn(calls: list[str]) -> str:

@@ -53,3 +53,16 @@ def type_name(tensor: TensorType) -> str:
 def joined(words: Sequence[str]) -> str:
     """As in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def text(words: str) -> str:
+    """A string, in pieces that a formatter can put on lines of their own."""
+    pieces = textwrap.wrap(words, 72, drop_whitespace=False, replace_whitespace=False)
+    return " ".join(map(repr, pieces or [""]))
+
+
+def attribute(home: object, dotted: str) -> object:
+    """What a script gets by that name, or None."""
+    for part in dotted.split("."):
+        home = getattr(home, part, None)
+    return home

@@ -124,7 +124,7 @@ class LoopWriter:
         return self.labels(tensor, field.below) if field.below else self.uniform(tensor, SAMPLES)
 
     def calls(self) -> tuple[str, str]:
-        """Of `train`: on one device, and on the mesh. The script defines `cast` and `distribute`."""
+        """Of `train` on one device and on the mesh, with the script's `cast` and `distribute`."""
         given = self._parameters()
         shared = [
             "[distribute(batch) for batch in batches]"
@@ -138,6 +138,13 @@ class LoopWriter:
             f"expected = train({', '.join([*plain, *given])}, cast=lambda x, layout: x)",
             f"actual = train({', '.join([*sharded, *shared])}, cast=cast)",
         )
+
+    def comparing(self, form: str) -> Lines:
+        """`form` is a statement that compares two tensors."""
+        if not self.compared.startswith("["):
+            return [form.format("actual", "expected")]
+        each = "for got, right in zip(actual, expected, strict=True)"
+        return block(each, [form.format("got", "right")])
 
     def train(self) -> Lines:
         run, compared = self.run, self.compared
@@ -215,10 +222,8 @@ class LoopWriter:
         lines += [f"loss = loss{unscaled}"] * bool(unscaled)
         if self.compared == "loss" and run.steps == 1:
             return lines
-        return [
-            *lines,
-            f"grads = {{name: cast(grad, {table}[name]){unscaled} for name, grad in grads.items()}}",
-        ]
+        laid_out = f"cast(grad, {table}[name]){unscaled}"
+        return [*lines, f"grads = {{name: {laid_out} for name, grad in grads.items()}}"]
 
     def _norm(self) -> Lines:
         if not self.run.clip:
@@ -248,7 +253,8 @@ class LoopWriter:
                 f"square = state[name][1] * {second} + grad * grad * (1 - {second})",
                 f"state[name] = [cast(mean, {table}[name]), cast(square, {table}[name])]",
                 f"spread = {self.module}.sqrt(square) * (1 - {second}**step) ** -0.5",
-                f"change = mean / (spread + {optimizer.eps}) * (-{optimizer.rate} / (1 - {first}**step))",
+                f"rate = {optimizer.rate} / (1 - {first}**step)",
+                f"change = mean / (spread + {optimizer.eps}) * -rate",
             ]
         elif optimizer.momentum:
             lines += [
@@ -263,7 +269,7 @@ class LoopWriter:
 def forward_functions(
     loop: LoopWriter, lines: Callable[[dict[int, str], list[int], bool], Lines]
 ) -> Lines:
-    """`lines` are those that give some values, from their variables, on sharded or plain tensors."""
+    """`lines` give some values from their variables, on sharded tensors or on plain ones."""
     run, names = loop.run, variable_names(loop.run)
     inputs = [names[n] for n in run.names]
     buffers = mapping((identifier(x.name), names[x.successor]) for x in run.buffers)

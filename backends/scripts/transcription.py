@@ -126,7 +126,7 @@ class Transcript:
         if self._dialect.is_tensor(value):
             return Term(value, name, self)
         del self._made[name]
-        if isinstance(value, tuple) and any(map(self._dialect.is_tensor, value)):
+        if isinstance(value, tuple | list) and any(map(self._dialect.is_tensor, value)):
             return Term(value, text, self)
         return self.part(value, text)
 

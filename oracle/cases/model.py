@@ -120,7 +120,7 @@ class CheckpointCase(ModelCase):
         yield from (replace(self, dst=mesh) for mesh in (_smaller(self.dst) if self.dst else ()))
 
     def _meshes(self) -> dict[str, dict[str, int] | None]:
-        return {"src": _as_argument(self.on), "dst": self.dst and _as_argument(self.dst)}
+        return {"src": _as_argument(self.on), "dst": _as_argument(self.dst) if self.dst else None}
 
     def explain(self, rule: str, feed: Callable[[], Feed]) -> Iterator[str]:
         yield self.id

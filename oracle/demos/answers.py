@@ -1,16 +1,12 @@
 """The right value of a tensor that a script compares, and how close a right backend comes to it."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from sbpcheck.oracle.judge.verdict import Verdict
 from sbpcheck.oracle.tensors.dtypes import Array, widen
-from sbpcheck.oracle.tensors.sharding import reduced_groups
-from sbpcheck.oracle.tensors.splits import regions, window
-from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
+from sbpcheck.oracle.tensors.tensor import TensorType
 
 Tolerance = tuple[float, float]  # relative and absolute
 
@@ -45,27 +41,6 @@ class Answer:
         if self.got is None:
             return True
         return not np.allclose(widen(self.got), widen(self.value), *tolerance, equal_nan=True)
-
-
-def to_compare(answers: Sequence[Answer], verdict: Verdict, rule: str) -> list[Answer]:
-    """The tensor that is wrong; or if none is, all but the arguments."""
-    if not (subject := verdict.subject):
-        return [answer for answer in answers if answer.role != "argument"]
-    (answer,) = (answer for answer in answers if answer.name == subject.name)
-    if verdict.aspect != "values" or not subject.tensor:
-        return [answer]
-    return [replace(answer, got=_furthest(subject.tensor, answer.value, rule))]
-
-
-def _furthest(tensor: Sharded, right: Array, rule: str) -> Array:
-    """Its value. Where replicas differ, it has the element that is not right."""
-    whole, held = right.astype(tensor.type.dtype), regions(tensor.type, rule)
-    with np.errstate(all="ignore"):
-        for ranks, value in reduced_groups(tensor):
-            own, wanted = (window(x, held[ranks[0]]) for x in (whole, widen(right)))
-            errors = [np.abs(widen(x) * 1.0 - wanted) for x in (value, own)]
-            own[...] = np.where(errors[0] < errors[1], own, value)
-    return whole
 
 
 def _rounded_up(x: float) -> float:

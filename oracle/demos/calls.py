@@ -7,9 +7,10 @@ import numpy as np
 
 from sbpcheck.oracle.calls.trial import Trial
 from sbpcheck.oracle.calls.values import is_signs
-from sbpcheck.oracle.demos.answers import Answer, to_compare
+from sbpcheck.oracle.demos.answers import Answer
 from sbpcheck.oracle.demos.descriptions import CallDemo
-from sbpcheck.oracle.demos.round_numbers import ROUNDINGS, rounded_values, with_round_summands
+from sbpcheck.oracle.demos.round_numbers import ROUNDINGS, laid_out_like, rounded_values
+from sbpcheck.oracle.demos.subjects import to_compare
 from sbpcheck.oracle.judge.feed import Feed
 from sbpcheck.oracle.judge.noise import LIMIT
 from sbpcheck.oracle.judge.verdict import Verdict
@@ -28,8 +29,7 @@ def rounder_call_feeds(feed: Feed) -> Iterator[Feed]:
         values = rounded_values(last.values, kept, how)
         cotangents = rounded_values(last.cotangents, [False] * len(last.cotangents), how)
         if trial := baseline.trial_of(values, cotangents):
-            pairs = zip(values, feed.tensors[-count:], strict=True)
-            fed = [with_round_summands(x, like, how, feed.rule) for x, like in pairs]
+            fed = laid_out_like(values, feed.tensors[-count:], kept, how, feed.rule)
             yield _of_one_trial(feed, trial, fed)
     for number, trial in enumerate(baseline.trials):
         yield _of_one_trial(feed, trial, feed.tensors[number * count :][:count])

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from sbpcheck.oracle.demos.answers import Answer, to_compare
+from sbpcheck.oracle.demos.answers import Answer
 from sbpcheck.oracle.demos.descriptions import NoScriptError, ProgramDemo
-from sbpcheck.oracle.demos.round_numbers import ROUNDINGS, rounded_values, with_round_summands
+from sbpcheck.oracle.demos.round_numbers import ROUNDINGS, laid_out_like, rounded_values
+from sbpcheck.oracle.demos.subjects import to_compare
 from sbpcheck.oracle.errors import RefusalError, UndecidableError, UnjudgeableError
 from sbpcheck.oracle.judge.feed import Feed
 from sbpcheck.oracle.judge.reference import Reference
@@ -25,11 +26,7 @@ def rounder_program_feeds(graph: Graph, feed: Feed) -> Iterator[Feed]:
     kept += [False] * bool(graph.grad)
     for how in ROUNDINGS if feed.values else ():
         values = rounded_values(feed.values, kept, how)
-        # A fault may need the summands of an index to be out of range.
-        tensors = [
-            like if keep and how != ROUNDINGS[0] else with_round_summands(x, like, how, feed.rule)
-            for x, like, keep in zip(values, feed.tensors, kept, strict=True)
-        ]
+        tensors = laid_out_like(values, feed.tensors, kept, how, feed.rule)
         yield replace(feed, values=values, tensors=tensors)
 
 

@@ -5,33 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from sbpcheck.oracle.tensors.dtypes import Array, DType, kind_of, widen
+from sbpcheck.oracle.demos.formulas import counting, cycling, uniform
+from sbpcheck.oracle.tensors.dtypes import Array, kind_of, widen
 from sbpcheck.oracle.tensors.layout import PAVG, PMAX, PMIN
 from sbpcheck.oracle.tensors.sharding import distribute
 from sbpcheck.oracle.tensors.splits import regions, window
-from sbpcheck.oracle.tensors.tensor import Shape, Sharded
+from sbpcheck.oracle.tensors.tensor import Sharded
 
-CYCLE = 13  # Long tensors count in cycles of this length, which divides few shapes.
 _HIGHEST = 60  # Every dtype holds the whole numbers up to twice this.
 _LONG = 256  # elements, which are too many to read
 
 # From a tensor and its position among the inputs, another of the same dtype and shape.
 Rounding = Callable[[Array, int], Array]
-
-
-def counting(shape: Shape, dtype: DType, step: int) -> Array:
-    """1, 2, 3 and so on, times `step`."""
-    return (np.arange(1, np.prod(shape, dtype=int) + 1) * step).reshape(shape).astype(dtype)
-
-
-def cycling(shape: Shape, dtype: DType, start: int) -> Array:
-    numbers = np.arange(start, np.prod(shape, dtype=int) + start)
-    return (numbers % CYCLE).reshape(shape).astype(dtype)
-
-
-def uniform(shape: Shape, dtype: DType, seed: int) -> Array:
-    """numpy promises that this generator never changes."""
-    return np.random.RandomState(seed).uniform(-1, 1, shape).astype(dtype)
 
 
 def _counted(x: Array, position: int) -> Array:
@@ -65,18 +50,27 @@ ROUNDINGS: tuple[Rounding, ...] = (_counted, _ranked, _fractions)
 def rounded_values(values: Sequence[Array], kept: Sequence[bool], how: Rounding) -> list[Array]:
     """`kept` ones, such as indices, stay as they are."""
     return [
-        x if keep or kind_of(x.dtype) not in ("float", "int") else how(x, position)
-        for position, (x, keep) in enumerate(zip(values, kept, strict=True))
+        x if keep or x.dtype == bool else _counted(x, n) if x.dtype.kind == "c" else how(x, n)
+        for n, (x, keep) in enumerate(zip(values, kept, strict=True))
     ]
 
 
-def with_round_summands(x: Array, like: Sharded, how: Rounding, rule: str) -> Sharded:
-    """`x` in the layout and with the strides of `like`."""
-    spec, shards = like.type, {}
+def laid_out_like(
+    values: Sequence[Array], fed: Sequence[Sharded], kept: Sequence[bool], how: Rounding, rule: str
+) -> list[Sharded]:
+    """A fault may need an index's summands to be out of range, so later roundings keep those."""
+    return [
+        like if keep and how is not _counted else _with_round_summands(x, like, how, rule)
+        for x, like, keep in zip(values, fed, kept, strict=True)
+    ]
+
+
+def _with_round_summands(x: Array, like: Sharded, how: Rounding, rule: str) -> Sharded:
+    spec, shards = like.type, dict[int, Array]()
     layout, held = spec.known_layout, regions(spec, rule)
     if not layout.partial_axes() or x.dtype.kind in "buc":
         return replace(distribute(x, spec, rule, "round", bits=3), strides=like.strides)
-    gap = 0.25 if how is _fractions and spec.kind == "float" else 1
+    gap = 0.75 if how is _fractions and spec.kind == "float" else 1
     for ranks in spec.mesh.groups(layout.partial_axes()):
         whole = window(widen(x), held[ranks[0]])
         if PMAX in layout or PMIN in layout:

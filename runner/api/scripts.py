@@ -45,6 +45,7 @@ def with_scripts(
             continue
         group.title = title_of(script, verdict)
         group.script = formatted(script, group.title) or ""
-        repro = as_repro(script, verdict, group.script, got_and_expected(verdict, None, rule))
+        difference = got_and_expected(verdict, None, rule)
+        repro = as_repro(script, verdict, group.script, difference, adapter.terms)
         group.report = bug_report(repro, group.conditions, group.id)
     return results

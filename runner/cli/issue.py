@@ -19,6 +19,8 @@ from sbpcheck.selection.cases import one_case
 from sbpcheck.triage.diagnosis import findings
 from sbpcheck.triage.shrinking import shrink
 
+_VERBS: dict[str, str] = {Status.PASS: "is right", Status.UNSUPPORTED: "is refused"}
+
 
 def issue(
     case: options.OneId,
@@ -58,11 +60,7 @@ def _modes(session: Session, failure: CaseResult) -> Iterator[str]:
     case, by_status = parse_id(failure.id), defaultdict(list)
     for mode in session.modes_of(case):
         if mode != failure.mode:
-            by_status[session.run(case, mode).status].append(mode.replace("-", " "))
+            by_status[session.run(case, mode).status].append(mode)
     for status, modes in by_status.items():
-        verb = {
-            failure.status: "does the same",
-            Status.PASS: "is right",
-            Status.UNSUPPORTED: "is refused",
-        }
-        yield f"it {verb.get(status, f'is {status}')} in the mode{'s' * (len(modes) > 1)} {', '.join(modes)}"
+        verb = "does the same" if status == failure.status else _VERBS.get(status, f"is {status}")
+        yield f"{verb} in the mode{'s' * (len(modes) > 1)} {', '.join(modes)}"

@@ -122,6 +122,7 @@ class Written(Message):
 
     scripts: list[Script]
     problem: str = ""
+    terms: dict[str, str] = {}  # as in `Scripted`
 
 
 class Try(Message):

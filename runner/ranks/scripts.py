@@ -30,7 +30,7 @@ def write_scripts(backend: Backend[Any], request: Write) -> Written:
         demo = pickle.loads(request.demo)  # from the runner that started this host
         if request.needs_users_modules:
             import_modules(wanted_modules())
-        return Written(list(backend.scripts(demo, request.timeout)))
+        return Written(list(backend.scripts(demo, request.timeout)), terms=dict(backend.terms))
     except (InputError, NoScriptError, UnsupportedError) as error:
         return Written([], str(error))
     except Exception as error:
@@ -62,7 +62,7 @@ def _become_script(backend: Scripted, request: Try, script: Path, log: Path) -> 
         os.register_at_fork(after_in_child=lambda: signal.alarm(request.seconds))
         if request.fresh:
             os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
-            os.execv(sys.executable, [sys.executable, script])
+            os.execv(sys.executable, [sys.executable, str(script)])
         with backend.forking_scripts():
             runpy.run_path(str(script), run_name="__main__")
         code = 0

@@ -26,7 +26,7 @@ def formatted(script: Script, title: str, imports: Sequence[str] = ()) -> str | 
     mended = _ruff(
         draft, "check", "--fix", "--unsafe-fixes", f"--select={_MENDED},{_UNDEFINED_NAME}"
     )
-    return mended and _ruff(mended, "format")
+    return mended and _ruff(mended, "format", "--config=format.skip-magic-trailing-comma=true")
 
 
 def _inert(text: str) -> str:

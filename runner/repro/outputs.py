@@ -11,6 +11,10 @@ from sbpcheck.ranks.scripts import SCRIPT_NAME
 _FRAME = re.compile(r'(?m)^\s*File "([^"]+)", line')
 _EXCEPTION = re.compile(r"(?m)^(?:[\w.]+\.)?(\w+(?:Error|Exception|Failed|Unsupported)\b.*)$")
 _PACKAGES = re.compile(r'(?<=File ")[^"]*[/\\](?:(?:site|dist)-packages|python3\.\d+)[/\\]')
+# A fork's stack dump has the frames that started it too.
+_OWN_FRAME = re.compile(
+    r'\s*File "(.*sbpcheck/ranks/\w+\.py|<frozen runpy>|<string>)", line \d+ in '
+)
 _FIRST_RANK = re.compile(r"-- Process \d+ terminated with the following error:")
 _HANG, _CRASH = "Timeout (", re.compile(r"with signal SIG|ended with the exit code -\d")
 _ALIKE = 0.7  # A message may name a mesh's axes, and a script has other names for them.
@@ -44,7 +48,7 @@ def telling_part(output: str) -> list[str]:
     """Without this machine's folders, and without what only passes a rank's error on."""
     first = _FIRST_RANK.search(output)
     lines = _PACKAGES.sub("", output[first.start() if first else 0 :]).strip().splitlines()
-    lines = [line for line in lines if line.strip(" ^~") or not line]
+    lines = [x for x in lines if (x.strip(" ^~") or not x) and not _OWN_FRAME.match(x)]
     if len(lines) <= _HEAD + _TAIL + 1:
         return lines
     return [*lines[:_HEAD], f"[{len(lines) - _HEAD - _TAIL} lines left out]", *lines[-_TAIL:]]

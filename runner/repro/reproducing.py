@@ -5,7 +5,7 @@ The judge says which data will do, and a run of each script says which form will
 
 import pickle
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -46,7 +46,7 @@ class _Example:
 
 
 def reproduce(session: Session, result: CaseResult, effort: Effort) -> Repro:
-    """Raises `NoScriptError`. If no script shows the fault, it gives the one closest to the case."""
+    """Raises `NoScriptError`. If no script shows the fault, it gives the last that it tried."""
     backend = session.backend
     if not backend.writes_scripts:
         raise NoScriptError(f"the adapter of {backend.name} writes none")
@@ -71,10 +71,12 @@ def verdict_in(result: CaseResult) -> Verdict:
     )
 
 
-def as_repro(script: Script, verdict: Verdict, source: str, difference: list[str]) -> Repro:
+def as_repro(
+    script: Script, verdict: Verdict, source: str, difference: list[str], terms: Mapping[str, str]
+) -> Repro:
     operands = [(x.name, x.type, x.layout) for x in script.operands]
     title = title_of(script, verdict)
-    return Repro(title, source, operands, script.mesh, difference, script.packages)
+    return Repro(title, source, operands, script.mesh, difference, script.packages, terms)
 
 
 @dataclass(frozen=True)
@@ -165,7 +167,8 @@ class _Finder:
     def _repros(self, example: _Example, demo: Demo) -> Iterator[Repro]:
         session, effort, verdict = self.session, self.effort, example.verdict
         is_check, size = isinstance(demo, CheckDemo), example.case.world_size
-        request = Write(pickle.dumps(demo), self.mode, size, effort.timeout, is_check)
+        timeout = effort.timeout * example.case.timeout_factor
+        request = Write(pickle.dumps(demo), self.mode, size, timeout, is_check)
         written = session.ranks.write_scripts(request)
         if not written.scripts:
             raise NoScriptError(written.problem)
@@ -175,7 +178,7 @@ class _Finder:
             if effort.longest and len(script.code) > effort.longest:
                 continue
             if source := formatted(script, title_of(script, verdict), session.extras.imports):
-                repro = as_repro(script, verdict, source, difference)
+                repro = as_repro(script, verdict, source, difference, written.terms)
                 yield self._tried(repro, script, example, bool(demo.refusal))
 
     def _tried(self, repro: Repro, script: Script, example: _Example, must_raise: bool) -> Repro:

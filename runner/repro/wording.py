@@ -16,6 +16,7 @@ _MOST_OPERANDS = 3  # that a title names
 _MOST_SHOWN = 48  # elements
 _FIRST_FEW = 3
 _MESSAGE_LENGTHS = range(12, 60)  # that a title quotes
+_RANKS = re.compile(r"^ranks? [\d, -]+ (raised )?")
 _PATTERN = re.compile(r"\d+ times too \w+|shards in the wrong order|replicas differ")
 _ASPECTS = {
     "layout": "gives {} the wrong layout",
@@ -87,12 +88,13 @@ def _what_is_wrong(script: Script, verdict: Verdict) -> str:
 
 def got_and_expected(verdict: Verdict, answer: Answer | None, rule: str) -> list[str]:
     if verdict.status != Status.WRONG:
+        # Unless the ranks diverge, it does not matter which of them were there.
+        got = (
+            verdict.reason if verdict.status == Status.DIVERGED else _RANKS.sub("", verdict.reason)
+        )
         more = (line for line in verdict.details if not line.startswith("that is after step"))
-        return [
-            f"got:      {verdict.reason}",
-            *(f"          {line}" for line in more),
-            "expected: the result of one device",
-        ]
+        rest = [f"          {line}" for line in more]
+        return [f"got:      {got}", *rest, "expected: the same result as on one device"]
     tensor = verdict.subject and verdict.subject.tensor
     if answer and answer.got is not None:
         return list(_values(answer.got, answer.value))

@@ -43,7 +43,7 @@ def find_causes(session: Session, cases: Sequence[CaseResult], seconds: float) -
 
 
 def _to_its_cause(session: Session, failure: CaseResult, seconds: float) -> Shrunk | None:
-    """An op that cannot run without a cast is not to blame while that cast fails in the same way."""
+    """An op that cannot run without a cast is not to blame if that cast fails in the same way."""
     shrunk = shrink(session, failure, seconds)
     if not shrunk or shrunk.is_a_cast:
         return shrunk

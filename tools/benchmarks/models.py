@@ -37,7 +37,8 @@ class Block(nn.Module):
         q, k, v = self.qkv(self.norm1(x)).unflatten(-1, (-1, 3, HEAD)).permute(3, 0, 2, 1, 4)
         mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.out(mixed.transpose(1, 2).flatten(2))
-        return x.add(self.down(functional.gelu(self.up(self.norm2(x)))))
+        update: torch.Tensor = self.down(functional.gelu(self.up(self.norm2(x))))
+        return x + update
 
 
 def build(width: int) -> nn.Module:
@@ -83,14 +84,14 @@ def main() -> None:
         partial(sbpcheck.check_checkpoint, src=MESH, dst={"dp": 1, "tp": 2}),
     ]
     for check in checks:
-        before = None
+        before: tuple[float, ...] = ()
         for width in map(int, sys.argv[1:] or WIDTHS):
             with torch.device("meta"):
                 millions = sum(x.numel() for x in build(width).parameters()) / 1e6
             with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as fresh:
                 call = partial(check, partial(build, width), parallelize)
                 now = millions, *fresh.submit(cost, call).result()
-            growth = ", ".join(f"{a / b:.1f} x" for a, b in zip(now, before or (), strict=False))
+            growth = ", ".join(f"{a / b:.1f} x" for a, b in zip(now, before, strict=False))
             figures = "{:6.1f} M {:6.1f} s {:5.1f} GB".format(*now)
             print(f"{check.func.__name__:16} {figures}  {growth}", flush=True)
             before = now

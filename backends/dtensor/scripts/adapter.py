@@ -8,6 +8,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch.multiprocessing.spawn import start_processes
 
 from sbpcheck.backends.checking import Checking
 from sbpcheck.backends.dtensor.compiling import COMPILERS
@@ -25,9 +26,11 @@ from sbpcheck.oracle.calls.signature import LIBRARY
 from sbpcheck.oracle.demos.descriptions import CallDemo, CheckDemo, Demo, ProgramDemo
 from sbpcheck.oracle.tensors.tensor import TensorType
 
+_TERMS = {"is split": "is sharded", "a cast": "a redistribution", "the cotangent": "grad_output"}
+
 
 class TorchScripts(Backend[Any], Scripted):
-    arrays = tensors.ARRAYS
+    arrays, terms = tensors.ARRAYS, _TERMS
 
     @abstractmethod
     def _check_own_code(self, ops: Iterable[str]) -> None: ...
@@ -64,5 +67,5 @@ class TorchScripts(Backend[Any], Scripted):
         return {"GLOO_SOCKET_IFNAME": LOOPBACK}
 
     def forking_scripts(self) -> AbstractContextManager[object]:
-        forking = partial(torch.multiprocessing.start_processes, start_method="fork")
+        forking = partial(start_processes, start_method="fork")
         return mock.patch.object(torch.multiprocessing, "spawn", forking)

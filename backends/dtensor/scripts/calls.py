@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -19,7 +19,7 @@ from sbpcheck.backends.scripts.names import describe, distinct, distributed
 from sbpcheck.backends.scripts.protocol import Script
 from sbpcheck.backends.scripts.samples import arguments_of, tensor_names
 from sbpcheck.backends.scripts.sides import in_its_pass
-from sbpcheck.backends.scripts.source import Lines, paragraphs, targets
+from sbpcheck.backends.scripts.source import Lines, attribute, paragraphs, targets
 from sbpcheck.oracle.demos.answers import Answer
 from sbpcheck.oracle.demos.descriptions import CallDemo
 
@@ -31,9 +31,10 @@ def call_scripts(
     call: Call, demo: CallDemo, compiler: str | None, timeout: float
 ) -> Iterator[Script]:
     """The database wraps some functions. Their public names come first, and may not do."""
-    mesh = demo.fed[0].type.mesh
-    for function, form, gives_dtensors in product(_functions(call), forms([mesh]), (True, False)):
-        if not form.written_answers and (gives_dtensors or form == Form()):
+    for function, form, gives_dtensors in product(
+        _functions(call), forms([x.type for x in demo.fed]), (True, False)
+    ):
+        if form.reference == "same" and (gives_dtensors or form == Form()):
             yield _Writer(call, demo, function, form, gives_dtensors, compiler, timeout).script()
 
 
@@ -43,7 +44,7 @@ def _functions(call: Call) -> Iterator[str]:
         ".".join([text, *own]): function
         for own in filter(None, (parts, parts[:-1]))
         for home, text in ((torch, "torch"), (torch.Tensor, "Tensor"))
-        if callable(function := reduce(lambda x, part: getattr(x, part, None), own, home))  # type: ignore[arg-type, return-value]
+        if callable(function := attribute(home, ".".join(own)))
     }
     exact = [text for text, function in found.items() if function is call.function]
     yield from exact[:1] or [*list(found)[:1], ""]
@@ -61,7 +62,10 @@ class _Writer:
 
     @cached_property
     def _names(self) -> list[str]:
-        return tensor_names(self.call.signature)
+        packet = getattr(torch.ops.aten, self.function.rpartition(".")[2] or "?", None)
+        overloads = [getattr(packet, name) for name in packet.overloads()] if packet else []
+        declared = overloads[0]._schema.arguments if overloads else []
+        return tensor_names(self.call.signature, [argument.name for argument in declared])
 
     @cached_property
     def _results(self) -> list[tuple[str, Any]]:
@@ -100,8 +104,8 @@ class _Writer:
             ],
             [line for answer in demo.answers for line in self._compared(answer, tensors)],
         )
-        database, entry, attribute = self.call.settings["entry"]
-        lookup = [f"op = next(op for op in {database} if op.full_name == {entry!r}).{attribute}"]
+        database, entry, variant = self.call.settings["entry"]
+        lookup = [f"op = next(op for op in {database} if op.full_name == {entry!r}).{variant}"]
         imports = [*_LITERALS, f"from {_DATABASES} import {database}"]
         title = self.function.removeprefix("torch.nn.functional.") or entry
         return Script(
@@ -150,13 +154,11 @@ class _Writer:
             ends = [f"{name}{path}{whole}" for path, _, _ in cotangents]
             starts = [variable for _, variable, _ in cotangents]
             leaves = [tensors[n] for n in self.demo.wanted]
-            lists = (
-                each[0] if len(each) == 1 else f"[{', '.join(each)}]" for each in (ends, starts)
-            )
+            end, start = (x[0] if len(x) == 1 else f"[{', '.join(x)}]" for x in (ends, starts))
             unused = ", materialize_grads=True" * (len(leaves) > 1 and self._has_unused)
             made = targets([self._gradient(name, n) for n in self.demo.wanted])
             lines.append(
-                f"{made} = torch.autograd.grad({next(lists)}, [{', '.join(leaves)}], {next(lists)}{unused})"
+                f"{made} = torch.autograd.grad({end}, [{', '.join(leaves)}], {start}{unused})"
             )
         return lines
 
@@ -169,7 +171,7 @@ class _Writer:
         results = pytree.tree_leaves(
             self.call.arguments.apply(self.call.function, [x.clone() for x in tensors])
         )
-        total = sum(x.abs().sum() for x in results if getattr(x, "requires_grad", False))
+        total = [x.abs().sum() for x in results if getattr(x, "requires_grad", False)]
         leaves = [tensors[n] for n in self.demo.wanted]
         return any(x is None for x in torch.autograd.grad(total, leaves, allow_unused=True))
 

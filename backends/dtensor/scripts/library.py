@@ -38,7 +38,8 @@ def library_scripts(demo: CheckDemo, timeout: float) -> Iterator[Script]:
             'model.save_pretrained(f"{folder}/model")',
             "dist.barrier()",
         ]
-        loading = f'f"{{folder}}/model", config=copy.deepcopy(config), distributed_config=DistributedConfig(tp_size={size})'
+        plan = f"distributed_config=DistributedConfig(tp_size={size})"
+        loading = f'f"{{folder}}/model", config=copy.deepcopy(config), {plan}'
         forward = [
             *watchdog(verdict, timeout),
             f"parallel = type(model).from_pretrained({loading}).train()",

@@ -105,9 +105,8 @@ class MachineryWriter:
         for field in run.fields:
             spec = types[field.number]
             spec = replace(spec, shape=(run.accumulate, *spec.shape))
-            lines.append(
-                f"{field.name} = {labels(spec, field.below) if field.below else uniform(spec, SAMPLES)}"
-            )
+            made = labels(spec, field.below) if field.below else uniform(spec, SAMPLES)
+            lines.append(f"{field.name} = {made}")
         for at, count in enumerate(last_ignored(self._demo)):
             lines += [f"{run.names[run.targets or 0]}[{at}, :{count}] = {IGNORED}"] if count else []
         return lines
@@ -120,9 +119,8 @@ class MachineryWriter:
 
     def _reference(self) -> Lines:
         inputs, target = self._fields("{}.flatten(0, 1)")
-        loss = [
-            f"loss = summed_loss(reference({inputs}), {target}){f' / {self._terms}' * (self._terms != 1)}"
-        ]
+        mean = f" / {self._terms}" * (self._terms != 1)
+        loss = [f"loss = summed_loss(reference({inputs}), {target}){mean}"]
         clip = [f"nn.utils.clip_grad_norm_(reference.parameters(), {self._run.clip:g})"] * bool(
             self._run.clip
         )
@@ -156,9 +154,8 @@ class MachineryWriter:
         if not axes:
             wrapping = []
         elif self._is_sharded:
-            wrapping = [
-                f"fully_shard(module, mesh=mesh[{axes}], reshard_after_forward={self._run.zero > 2})"
-            ]
+            resharding = f"reshard_after_forward={self._run.zero > 2}"
+            wrapping = [f"fully_shard(module, mesh=mesh[{axes}], {resharding})"]
         else:
             lines += [f"group = {group}", *["wrapped = module"] * self._has_bare_stage]
             wrapping = ["wrapped = DistributedDataParallel(module, process_group=group)"]
@@ -196,7 +193,8 @@ class MachineryWriter:
         if self._is_piped:
             inputs, target = self._fields("{}.flatten(0, 1)")
             target = f"torch.zeros({count})" if target == "None" else target
-            piece = f'PipelineStage({wrapped}, stage, {len(self._stages)}, torch.device("cpu"), group=mesh.get_group("pp"))'
+            where = 'torch.device("cpu"), group=mesh.get_group("pp")'
+            piece = f"PipelineStage({wrapped}, stage, {len(self._stages)}, {where})"
             lines += [
                 f"piece = {piece}",
                 f"schedule = {self._schedule}(piece, {count}, loss_fn=loss_fn)",
@@ -233,7 +231,8 @@ class MachineryWriter:
         clip = [f"nn.utils.clip_grad_norm_(module.parameters(), {limit:g})"] * bool(limit)
         if limit and self._is_piped:
             clip = [
-                "square = whole(nn.utils.get_total_norm([p.grad for p in module.parameters()])) ** 2",
+                "grads = [param.grad for param in module.parameters()]",
+                "square = whole(nn.utils.get_total_norm(grads)) ** 2",
                 'dist.all_reduce(square, group=mesh.get_group("pp"))',
                 f"nn.utils.clip_grads_with_norm_(module.parameters(), {limit:g}, square.sqrt())",
             ]
@@ -248,18 +247,16 @@ class MachineryWriter:
 
     def _own_rows(self) -> Lines:
         """Each rank keeps its part of each microbatch."""
-        lines = []
+        lines, latest = list[str](), None
         for field in self._run.fields:
             spec = self._run.graph.types[field.number]
-            spans = [regions(spec, RULE)[rank][0] for rank in spec.mesh.ranks]
-            if len(set(spans)) > 1:
-                ends = [(span.start, span.stop) for span in spans]
+            spans = (regions(spec, RULE)[rank][0] for rank in spec.mesh.ranks)
+            ends = [(span.start, span.stop) for span in spans]
+            if len(set(ends)) > 1:
                 place = f"rank % {len(ends)}" if self._is_piped else "rank"
-                own = [
-                    f"start, stop = {ends}[{place}]",
-                    f"{field.name} = {field.name}[:, start:stop]",
-                ]
-                lines += own[own[0] in lines[:1] and len(lines) == 2 :]
+                lines += [f"start, stop = {ends}[{place}]"] * (ends != latest)
+                lines.append(f"{field.name} = {field.name}[:, start:stop]")
+                latest = ends
         return lines
 
     def _compared(self) -> Lines:
@@ -268,7 +265,8 @@ class MachineryWriter:
         part = "" if self._compares_weights else ".grad"
         unscaled = f" / {run.loss_scale:g}" * (run.loss_scale != 1 and not self._updates)
         options = tolerance_arguments(tolerance_of(run))
-        close = f"torch.testing.assert_close(whole(param{part}){unscaled}, {reference}.get_parameter(name){part}{options})"
+        pair = f"whole(param{part}){unscaled}, {reference}.get_parameter(name){part}"
+        close = f"torch.testing.assert_close({pair}{options})"
         places = [
             own[0]
             for stage in self._stages
@@ -298,5 +296,6 @@ class MachineryWriter:
         if not isinstance(chosen, Adam) and chosen.momentum:
             options += f", momentum={chosen.momentum}"
         if module == "module" and self._is_zero:
-            return f'ZeroRedundancyOptimizer(module.parameters(), {kind}, mesh.get_group("dp"), {options})'
+            given = f'module.parameters(), {kind}, mesh.get_group("dp"), {options}'
+            return f"ZeroRedundancyOptimizer({given})"
         return f"{kind}({module}.parameters(), {options})"

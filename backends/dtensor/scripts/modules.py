@@ -8,7 +8,7 @@ from sbpcheck.backends.dtensor.scripts.steps import Steps
 from sbpcheck.backends.dtensor.scripts.tensors import placement_list
 from sbpcheck.backends.dtensor.scripts.training import uniform
 from sbpcheck.backends.dtensor.stage_plan import ATTRIBUTES, StagePlan
-from sbpcheck.backends.scripts.source import Lines, block, function, paragraphs
+from sbpcheck.backends.scripts.source import Lines, block, function, mapping, paragraphs
 from sbpcheck.backends.scripts.training import identifier, variable_names
 from sbpcheck.oracle.demos.descriptions import NoScriptError
 from sbpcheck.oracle.training.description import Layer
@@ -83,11 +83,11 @@ class StageWriter:
 
     def styles(self) -> str:
         whole = "input_layouts=Replicate(), output_layouts=Replicate(), "
-        each = (
-            f"{_attribute(layer.name)!r}: {style}({whole * (layer.kind == 'embedding')}use_local_output=False)"
-            for layer, style in self.plan.styles()
+        last = "use_local_output=False"
+        return mapping(
+            (_attribute(x.name), f"{style}({whole * (x.kind == 'embedding')}{last})")
+            for x, style in self.plan.styles()
         )
-        return f"{{{', '.join(each)}}}"
 
     def _module(self, layer: Layer) -> str:
         rows, *columns = self._graph.types[self.plan.weight(layer)].shape

@@ -16,12 +16,12 @@ from sbpcheck.backends.dtensor.scripts.tensors import (
     placements,
 )
 from sbpcheck.backends.protocol import UnsupportedError
-from sbpcheck.backends.scripts.forms import Form, forms, watchdog
+from sbpcheck.backends.scripts.forms import Form, forms, is_half, watchdog
 from sbpcheck.backends.scripts.names import ACTUAL, EXPECTED, Names, describe, distributed
 from sbpcheck.backends.scripts.protocol import Script
 from sbpcheck.backends.scripts.randomness import is_about_draws, property_checks
-from sbpcheck.backends.scripts.sides import both_sides, in_its_pass, in_turn
-from sbpcheck.backends.scripts.source import Lines, block, function, paragraphs, targets
+from sbpcheck.backends.scripts.sides import both_sides, in_its_pass, in_turn, telling_steps
+from sbpcheck.backends.scripts.source import Lines, block, function, paragraphs, targets, text
 from sbpcheck.oracle.demos.descriptions import ProgramDemo
 from sbpcheck.oracle.judge.verdict import Status
 from sbpcheck.oracle.programs.graph import Step
@@ -35,7 +35,7 @@ _SETUPS = {
 
 
 def program_scripts(demo: ProgramDemo, compiler: str | None, timeout: float) -> Iterator[Script]:
-    for form in forms([x.mesh for x in demo.graph.types], demo.graph.setup):
+    for form in forms(demo.graph.types, demo.graph.setup):
         yield _Writer(demo, form, compiler, timeout).script()
 
 
@@ -52,7 +52,9 @@ class _Writer:
         )
         # One device has no collectives, and the oracle cannot know what a backend draws.
         collectives = any(step.op in COLLECTIVES for step in self._graph.steps)
-        self._has_plain = bool(self._graph.drawn) or not (form.written_answers or collectives)
+        self._has_plain = bool(self._graph.drawn) or not (
+            form.reference == "written" or collectives
+        )
         self._functions = memory_functions(demo.fed)
 
     def script(self) -> Script:
@@ -67,9 +69,9 @@ class _Writer:
             for line in frame.mesh_lines(name, mesh, size, graph.setup)
         ]
         if all(step.op in COLLECTIVES for step in graph.steps) and not self._compiler:
-            calls, compared = collectives_alone(demo, self._tensors, self._watchdog)
+            made, compared = collectives_alone(demo, self._tensors, self._watchdog)
             body, operands = (
-                ["", *(self._refusing(calls) if demo.refusal else calls), *compared],
+                ["", *(self._refusing(made) if demo.refusal else made), *compared],
                 [],
             )
         elif is_about_draws(graph, demo.verdict) and demo.verdict.aspect in ("", "replicas"):
@@ -81,12 +83,12 @@ class _Writer:
             _SETUPS.get(graph.setup, ""),
             f'under torch.compile(backend="{self._compiler}")' * bool(self._compiler),
             "with inputs that are not contiguous" * bool(strides),
+            self._tensors.form.words,
         ]
+        calls = in_turn([self._steps.title(step) for _, step in telling_steps(graph)])
         return Script(
             frame.on_ranks(size, body, self._functions),
-            in_its_pass(
-                in_turn([*map(self._steps.title, graph.steps)]), demo.verdict, bool(graph.grad)
-            ),
+            in_its_pass(calls, demo.verdict, bool(graph.grad)),
             operands,
             frame.mesh_words(graph.mesh),
             frame.setting(size),
@@ -100,7 +102,7 @@ class _Writer:
         yield from self._inputs()
         has_plain = self._has_plain and not demo.refusal
         if self._compiler:
-            wrapper = f'torch.compile({{}}, backend="{self._compiler}", fullgraph=True)'
+            wrapper = self._compiled("{}")
             forward = replace(names, graph=replace(self._graph, grad=None, sgd=0))
             sides = both_sides(self._forward, forward, has_plain=has_plain, wrapper=wrapper)
             expected = sides.expected + self._backward(replace(names, side=EXPECTED)) * has_plain
@@ -132,6 +134,9 @@ class _Writer:
             )
         ]
 
+    def _compiled(self, function: str) -> str:
+        return f'torch.compile({function}, backend="{self._compiler}", fullgraph=True)'
+
     def _inputs(self) -> Iterator[Lines]:
         demo, graph, names = self._demo, self._graph, self._names
         leaves = [names.plain[n] for n in graph.differentiated]
@@ -141,7 +146,10 @@ class _Writer:
             mesh, grad = self._meshes[fed.type.mesh], name in leaves
             own = self._tensors.inputs(name, x, fed, mesh, grad=grad, is_changed=is_changed)
             plain, sharded = plain + own[0], sharded + own[1]
-        drawn = [(names.plain[n], x) for n in names.given if isinstance(x := graph.values[n], Step)]
+            if self._tensors.form.reference == "f32" and is_half(fed.type):
+                sharded.append(f"{name} = {name}.detach().float(){'.requires_grad_()' * grad}")
+        steps = ((names.plain[n], graph.values[n]) for n in names.given)
+        drawn = [(name, step) for name, step in steps if isinstance(step, Step)]
         sharded += ["torch.manual_seed(0)"] * bool(drawn)
         for name, step in drawn:
             sharded += self._drawing(distributed(name), step)
@@ -172,7 +180,7 @@ class _Writer:
             *waits * (self._demo.verdict.status == Status.DIVERGED),
         ]
         message = f"one device raises, as {self._demo.refusal}, but this rank does not"
-        accepted = [f"raise AssertionError({message!r})"]
+        accepted = [f"raise AssertionError({text(message)})"]
         if len(self._demo.involved) < self._graph.world_size:
             accepted = block(f"if rank in {list(self._demo.involved)}", accepted)
         return [
@@ -188,7 +196,7 @@ class _Writer:
         where = f"device_mesh={self._meshes[out.mesh]}, placements={where or placements(out)}"
         call = "torch.randint_like"
         if self._compiler:
-            call = f'torch.compile(lambda *args: {call}(*args), backend="{self._compiler}", fullgraph=True)'
+            call = self._compiled(f"lambda *args: {call}(*args)")
         generator = ", generator=torch.default_generator" * ("generator" in step.keywords)
         return [
             f"like = dist.tensor.empty({out.shape}, dtype={ARRAYS.dtype(out.dtype)}, {where})",
@@ -206,9 +214,8 @@ class _Writer:
         if demo.verdict.aspect == "replicas":
             size = self._graph.world_size
             checks = [f"seen = [None] * {size}", "dist.all_gather_object(seen, draw(0).tolist())"]
-            checks += [
-                f"assert all(seen[r] == seen[{step.type.mesh.ranks[0]}] for r in {step.type.mesh.ranks}), seen"
-            ]
+            checks += [f"values = [seen[each] for each in {step.type.mesh.ranks}]"]
+            checks += ["assert all(value == values[0] for value in values), values"]
         else:
             checks = property_checks(step, demo.verdict, RULE, lambda seed, _: f"draw({seed})")
             if step.type.mesh.size < self._graph.world_size:

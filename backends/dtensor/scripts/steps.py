@@ -117,7 +117,8 @@ class Steps:
 
         def call(tensor: str, layout: Layout) -> str:
             waiting = ", async_op=True" * (self._graph.setup == "async")
-            return f"{tensor}.redistribute(placements={placements(step.type.laid_out(layout))}{waiting})"
+            where = placements(step.type.laid_out(layout))
+            return f"{tensor}.redistribute(placements={where}{waiting})"
 
         lines = [f"{name} = {call(x, step.keywords['to'])}"]
         if gradto := step.keywords.get("gradto"):

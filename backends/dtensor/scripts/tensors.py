@@ -102,7 +102,7 @@ class Tensors:
             ]
 
         if set(layout) == {B} and spec.mesh.size == self.world_size:
-            local, lines = name, []
+            local, lines = name, list[str]()
         else:
             shards, lines = ARRAYS.shards(name, x, fed, RULE)
             local = f"{shards}[{self._position(spec)}]"
@@ -144,6 +144,7 @@ class Tensors:
         default = _DEFAULTS.get(answer.value.dtype.name, (0.0, 0.0))
         tolerance = answer.tolerance(default)
         options = tolerance_arguments(tolerance) * (tolerance != default)
+        options += ", check_dtype=False" * (self.form.reference == "f32")
         options += ", equal_nan=True" * bool((answer.value != answer.value).any())
         return f"torch.testing.assert_close({actual}, {expected}{options})"
 

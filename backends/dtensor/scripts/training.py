@@ -6,7 +6,7 @@ from sbpcheck.backends.dtensor.scripts.tensors import ARRAYS, placements, tolera
 from sbpcheck.backends.scripts.forms import watchdog
 from sbpcheck.backends.scripts.names import needed
 from sbpcheck.backends.scripts.protocol import Script
-from sbpcheck.backends.scripts.source import Lines, block, function, paragraphs
+from sbpcheck.backends.scripts.source import Lines, function, paragraphs
 from sbpcheck.backends.scripts.training import IGNORED, LoopWriter, forward_functions, tolerance_of
 from sbpcheck.oracle.demos.descriptions import TrainingDemo
 from sbpcheck.oracle.tensors.tensor import TensorType
@@ -54,12 +54,8 @@ def training_script(demo: TrainingDemo, compiler: str | None, timeout: float) ->
         loop.train(),
     )
     expected, actual = loop.calls()
-    close = f"torch.testing.assert_close({{}}.full_tensor(), {{}}{tolerance_arguments(tolerance_of(run))})"
-    compared = [close.format("actual", "expected")]
-    if loop.compared.startswith("["):
-        compared = block(
-            "for got, right in zip(actual, expected, strict=True)", [close.format("got", "right")]
-        )
+    options = tolerance_arguments(tolerance_of(run))
+    compared = loop.comparing(f"torch.testing.assert_close({{}}.full_tensor(), {{}}{options})")
     body = paragraphs(
         frame.mesh_lines("mesh", run.graph.mesh, size),
         function("distribute", ["tensors"], [_DISTRIBUTE]),

@@ -181,7 +181,9 @@ class Arguments:
     fields: Fields
 
     def build(self) -> PreTrainedConfig:
-        own = {k: x.build() if isinstance(x, Arguments) else x for k, x in self.fields.items()}
+        own: Fields = {
+            k: x.build() if isinstance(x, Arguments) else x for k, x in self.fields.items()
+        }
         return self.config_class(**own)
 
 

@@ -18,9 +18,18 @@ from sbpcheck.backends.user_calls import find_call
 from sbpcheck.oracle.demos.descriptions import CallDemo, CheckDemo, Demo, ProgramDemo
 from sbpcheck.oracle.tensors.tensor import TensorType
 
+_TERMS = {
+    "is split": "is sharded",
+    "a cast": "a reshard",
+    "a partial": "an unreduced axis",
+    "partial": "unreduced",
+    "rank": "device",
+    "ranks": "devices",
+}
+
 
 class JaxScripts(Backend[Array], Scripted):
-    arrays = arrays.ARRAYS
+    arrays, terms = arrays.ARRAYS, _TERMS
     _meshes: Meshes
 
     @abstractmethod

@@ -19,6 +19,14 @@ from sbpcheck.oracle.tensors.tensor import Sharded, TensorType
 RULE = "even"
 ARRAYS = Arrays("jnp", "array", "astype", ("bool",))
 _EXACT = (0.0, 0.0)
+_FROM_SHARDS = """\
+def from_shards(shape, shards, sharding):
+    shards = list(map(jax.device_put, shards, sharding.mesh.devices.flat))
+    return jax.make_array_from_single_device_arrays(shape, sharding, shards)"""
+
+
+def helpers_of(lines: Lines) -> Lines:
+    return [_FROM_SHARDS] * any("from_shards(" in line for line in lines)
 
 
 def spec_source(spec: Any) -> str:
@@ -55,9 +63,10 @@ class ShardedArrays:
         if not (self.form.local_inputs or spec.known_layout.partial_axes()):
             return plain, [f"{distributed(name)} = jax.device_put({name}, {where})"]
         shards, lines = ARRAYS.shards(name, x, fed, RULE)
-        placed = f"shards = list(map(jax.device_put, {shards}, {self.frame.names[spec.mesh]}.devices.flat))"
-        made = f"jax.make_array_from_single_device_arrays({name}.shape, {where}, shards)"
-        return plain, [*lines, placed, f"{distributed(name)} = {made}"]
+        return plain, [
+            *lines,
+            f"{distributed(name)} = from_shards({name}.shape, {shards}, {where})",
+        ]
 
     def compared(self, actual: str, expected: str, answer: Answer, may_be_unreduced: bool) -> Lines:
         spec, aspect, held = answer.type, self.verdict.aspect, held_as(answer, self.verdict, RULE)
@@ -75,10 +84,10 @@ class ShardedArrays:
             if aspect == "layout":
                 return lines
         if not self.form.local_results or (unreduced and not held):
-            whole = self.frame.within(spec.mesh, [f"{actual} = jax.reshard({actual}, P())"])
-            return [*lines, *whole * unreduced, self.close(actual, expected, answer)]
+            whole = f"jax.reshard({actual}, NamedSharding({mesh}, P()))" if unreduced else actual
+            return [*lines, self.close(whole, expected, answer)]
         if held and unreduced:
-            shards = f"{{shard.device.id: np.array(shard.data) for shard in {actual}.addressable_shards}}"
+            shards = f"{{x.device.id: np.array(x.data) for x in {actual}.addressable_shards}}"
             parts = reduced_parts(held, expected, "np", RULE)
             return [*lines, f"shards = {shards}", *(self.close(*part, answer) for part in parts)]
         own = self.close("shard.data", f"{expected}[shard.index]", answer)
@@ -90,4 +99,5 @@ class ShardedArrays:
             actual, expected = (f"np.float32({x})" for x in (actual, expected))
         if tolerance == _EXACT:
             return f"np.testing.assert_array_equal({actual}, {expected})"
-        return f"np.testing.assert_allclose({actual}, {expected}, rtol={relative:g}, atol={absolute:g})"
+        options = f"rtol={relative:g}, atol={absolute:g}"
+        return f"np.testing.assert_allclose({actual}, {expected}, {options})"

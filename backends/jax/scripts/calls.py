@@ -1,28 +1,28 @@
 """One of JAX's test harnesses as a script of JAX alone."""
 
-import inspect
 import types
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from typing import Any
 
 import jax
-import jax.extend
 
 from sbpcheck.backends.checking import Call
 from sbpcheck.backends.jax.binding import is_key
 from sbpcheck.backends.jax.differentiation import is_inexact
 from sbpcheck.backends.jax.one_device import with_x64
-from sbpcheck.backends.jax.scripts.arrays import ARRAYS, ShardedArrays, operand
+from sbpcheck.backends.jax.scripts.arrays import ARRAYS, ShardedArrays, helpers_of, operand
 from sbpcheck.backends.jax.scripts.frame import Frame, mesh_words, setting
-from sbpcheck.backends.jax.scripts.steps import transcript_for
+from sbpcheck.backends.jax.scripts.steps import public_name, transcript_for
 from sbpcheck.backends.scripts.forms import forms, watchdog
 from sbpcheck.backends.scripts.names import describe, distinct, distributed
 from sbpcheck.backends.scripts.protocol import Script
 from sbpcheck.backends.scripts.samples import arguments_of, tensor_names
 from sbpcheck.backends.scripts.sides import call_of, in_its_pass
-from sbpcheck.backends.scripts.source import Lines, function, paragraphs
+from sbpcheck.backends.scripts.source import Lines, function, paragraphs, text
 from sbpcheck.backends.scripts.transcription import Term
 from sbpcheck.oracle.demos.answers import Answer
 from sbpcheck.oracle.demos.descriptions import CallDemo
@@ -31,8 +31,6 @@ _HARNESSES = [
     "# Their import starts JAX's client, so it must come after the devices are set.",
     'harnesses = importlib.import_module("jax._src.internal_test_util.test_harnesses")',
 ]
-_CALLED = (jax.extend.core.Primitive, jax.stages.Wrapped)
-_MODULES = {"jax": jax, "jnp": jax.numpy, "lax": jax.lax}
 # With Explicit axes, the result's type fixes its cotangent's.
 _LIKE = """\
 def like(cotangent, y):
@@ -49,66 +47,55 @@ def call_scripts(call: Call, demo: CallDemo, frame: Frame, timeout: float) -> It
     with with_x64(False):
         results = jax.eval_shape(lambda *x: call.arguments.apply(call.reference, x), *demo.values)
         own = _transcribed(call, harness, frame, names, demo)
-    key = harness.group_name, harness.name
-    lookup = (
-        f"harness = next(h for h in harnesses.all_harnesses if (h.group_name, h.name) == {key})"
-    )
-    for lines in filter(None, [own, [*_HARNESSES, lookup]]):
-        is_own = lines is own
-        body = lines if is_own else [f"y = harness.dyn_fun({', '.join(arguments_of(call, names))})"]
-        title = call_of(body[-1]) if is_own and len(body) == 1 else f"the primitive {key[0]}"
-        writer = _Writer(demo, frame, names, results, timeout)
-        for form in forms(list(frame.names)):
-            if not form.written_answers:
-                code = writer.code(
-                    [] if is_own else lines, body, ShardedArrays(frame, form, demo.verdict)
-                )
-                yield Script(
-                    code,
-                    in_its_pass(title, demo.verdict, bool(demo.wanted)),
-                    [operand(name, x.type) for name, x in zip(names, demo.fed, strict=True)],
-                    mesh_words(mesh := demo.fed[0].type.mesh),
-                    setting(mesh.size),
-                    frame.mode,
-                    describe(demo.answers[0], names) if demo.verdict.subject else "",
-                    ["jax", "jaxlib"],
-                )
+    lookup = [
+        *_HARNESSES,
+        f"name = ({text(harness.fullname)})",
+        "harness = next(each for each in harnesses.all_harnesses if each.fullname == name)",
+    ]
+    by_harness = [f"y = harness.dyn_fun({', '.join(arguments_of(call, names))})"]
+    writer, mesh = _Writer(demo, frame, names, results, timeout), demo.fed[0].type.mesh
+    usable = [form for form in forms([x.type for x in demo.fed]) if form.reference == "same"]
+    for body, form in product(filter(None, [own, by_harness]), usable):
+        title = (call_of(own[0]) if len(own) == 1 else "") or f"the primitive {harness.group_name}"
+        yield Script(
+            writer.code(
+                lookup * (body is by_harness), body, ShardedArrays(frame, form, demo.verdict)
+            ),
+            in_its_pass(title.removesuffix(".bind"), demo.verdict, bool(demo.wanted)),
+            [operand(name, x.type) for name, x in zip(names, demo.fed, strict=True)],
+            mesh_words(mesh),
+            setting(mesh.size),
+            frame.mode,
+            describe(demo.answers[0], names) if demo.verdict.subject else "",
+            ["jax", "jaxlib"],
+        )
 
 
 def _transcribed(call: Call, harness: Any, frame: Frame, names: list[str], demo: CallDemo) -> Lines:
     """What its function calls of JAX's public modules; or nothing, if it does more than that."""
     transcript, lines = transcript_for(frame), list[str]()
-    public = {
-        id(x): f"{text}.{name}"
-        for text, module in _MODULES.items()
-        for name, x in vars(module).items()
-        if inspect.isroutine(x) or isinstance(x, _CALLED)
-    }
-    public |= {id(module): text for text, module in _MODULES.items()}
 
     def term(value: Any) -> Any:
+        """The harnesses' own functions are made anew, with terms for what they refer to."""
         owner = getattr(value, "__self__", value)  # of a primitive's `bind`
-        name = public.get(id(owner))
-        return transcript.term(value, name + ".bind" * (owner is not value)) if name else value
+        if name := public_name(owner):
+            return transcript.term(value, name + ".bind" * (owner is not value))
+        if isinstance(value, partial):
+            return partial(term(value.func), *value.args, **value.keywords)
+        if (
+            not isinstance(value, types.FunctionType)
+            or value.__module__ != type(harness).__module__
+        ):
+            return value
+        code, known = value.__code__, value.__globals__
+        cells = tuple(types.CellType(term(x.cell_contents)) for x in value.__closure__ or ())
+        terms = {name: term(known[name]) for name in code.co_names if name in known}
+        return types.FunctionType(code, known | terms, None, value.__defaults__, cells)
 
     def run(*tracers: Any) -> None:
-        given = call.arguments.apply(
-            lambda *x: harness._args_from_dynargs(x), map(transcript.term, tracers, names)
-        )
-        callee = term(harness.fun)
-        if isinstance(callee, types.FunctionType):
-            cells = tuple(
-                types.CellType(term(cell.cell_contents)) for cell in callee.__closure__ or ()
-            )
-            known = {
-                name: term(callee.__globals__[name])
-                for name in callee.__code__.co_names
-                if name in callee.__globals__
-            }
-            callee = types.FunctionType(
-                callee.__code__, callee.__globals__ | known, None, callee.__defaults__, cells
-            )
-        if isinstance(made := callee(*given), Term):
+        terms = map(transcript.term, tracers, names)
+        given = call.arguments.apply(lambda *x: harness._args_from_dynargs(x), terms)
+        if isinstance(made := term(harness.fun)(*given), Term):
             lines.extend(transcript.lines("y", made))
 
     with suppress(Exception):
@@ -145,7 +132,10 @@ class _Writer:
         ]
         compared = [line for answer in demo.answers for line in self._compared(answer, arrays)]
         definitions = paragraphs(
-            lookup, function("f", names, [*body, "return y"]), self._backward(cotangents)
+            helpers_of(inputs),
+            lookup,
+            function("f", names, [*body, "return y"]),
+            self._backward(cotangents),
         )
         whole = paragraphs(inputs, run, compared)
         return self.frame.code(definitions, whole, demo.verdict, x64=False)
@@ -196,7 +186,8 @@ class _Writer:
             path, x = self._leaves()[answer.number]
             pair = [f"{side}{path}" for side in ("actual", "expected")]
             if is_key(x):
-                return [arrays.close(*(f"jax.random.key_data({each})" for each in pair), answer)]
+                got, right = (f"jax.random.key_data({each})" for each in pair)
+                return [arrays.close(got, right, answer)]
         unreduced = any(x.type.known_layout.partial_axes() for x in self.demo.fed)
         picked = [f"got = {pair[0]}"] * (not pair[0].isidentifier())
         return picked + arrays.compared("got" if picked else pair[0], pair[1], answer, unreduced)

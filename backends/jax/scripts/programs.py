@@ -5,15 +5,23 @@ from dataclasses import replace
 
 import jax
 
-from sbpcheck.backends.jax.scripts.arrays import ARRAYS, RULE, ShardedArrays, operand, sharding
+from sbpcheck.backends.jax.scripts.arrays import (
+    ARRAYS,
+    RULE,
+    ShardedArrays,
+    helpers_of,
+    operand,
+    sharding,
+)
 from sbpcheck.backends.jax.scripts.frame import Frame, mesh_words, setting
 from sbpcheck.backends.jax.scripts.steps import STAGE, Steps
-from sbpcheck.backends.scripts.forms import Form, forms, watchdog
+from sbpcheck.backends.jax.setups import setting as option_of
+from sbpcheck.backends.scripts.forms import Form, forms, is_half, watchdog
 from sbpcheck.backends.scripts.names import ACTUAL, EXPECTED, Names, describe, distributed
 from sbpcheck.backends.scripts.protocol import Script
 from sbpcheck.backends.scripts.randomness import is_about_draws, property_checks
-from sbpcheck.backends.scripts.sides import both_sides, in_its_pass, in_turn
-from sbpcheck.backends.scripts.source import Lines, block, function, paragraphs, targets
+from sbpcheck.backends.scripts.sides import both_sides, in_its_pass, in_turn, telling_steps
+from sbpcheck.backends.scripts.source import Lines, block, function, paragraphs, targets, text
 from sbpcheck.oracle.demos.answers import Answer
 from sbpcheck.oracle.demos.descriptions import ProgramDemo
 from sbpcheck.oracle.programs.graph import Step
@@ -21,7 +29,7 @@ from sbpcheck.oracle.tensors.tensor import TensorType
 
 
 def program_scripts(demo: ProgramDemo, frame: Frame, timeout: float) -> Iterator[Script]:
-    for form in forms(list(frame.names), demo.graph.setup):
+    for form in forms(demo.graph.types, demo.graph.setup):
         yield _Writer(demo, frame, form, timeout).script()
 
 
@@ -42,21 +50,22 @@ class _Writer:
             definitions, body = self._draws()
         else:
             definitions, body = self._program()
-        definitions = paragraphs([STAGE] * self._steps.needs_stages, definitions)
+        definitions = paragraphs([STAGE] * self._steps.needs_stages, helpers_of(body), definitions)
         # The adapter always has 64 bits, and so has the form that is closest to it.
         x64 = self._form.local_inputs or any(x.dtype.itemsize == 8 for x in graph.types)
         operands = [
             operand(name, x.type) for name, x in zip(self._names.fed, demo.fed, strict=True)
         ]
-        calls = in_turn([self._steps.title(*each) for each in self._numbered])
+        calls = in_turn([self._steps.title(*each) for each in telling_steps(graph)])
+        uses_gspmd = graph.setup == "planner" and not option_of(graph.setup)[1]
+        partitioner = " and GSPMD" if uses_gspmd else " and Shardy" * bool(graph.setup)
         return Script(
             frame.code(definitions, body, demo.verdict, x64=x64, setup=graph.setup),
             in_its_pass(calls, demo.verdict, bool(graph.grad)),
             operands + [operand("the result", step.type) for step in graph.sources[:1]],
             mesh_words(graph.mesh),
             setting(graph.world_size),
-            frame.mode
-            + " and GSPMD" * (graph.setup == "planner" and jax.config.jax_use_shardy_partitioner),  # type: ignore[attr-defined]
+            ", ".join(filter(None, [frame.mode + partitioner, self._form.words])),
             describe(demo.answers[0], self._names.fed) if demo.verdict.subject else "",
             [
                 "jax",
@@ -68,14 +77,15 @@ class _Writer:
     def _program(self) -> tuple[Lines, Lines]:
         demo, graph, frame = self._demo, self._graph, self._frame
         plain, sharded = (replace(self._names, side=side) for side in (EXPECTED, ACTUAL))
-        has_plain = not demo.refusal and (bool(graph.drawn) or not self._form.written_answers)
+        has_plain = not demo.refusal and (bool(graph.drawn) or self._form.reference != "written")
         wrapper, late = f"jax.jit({{}}{self._jit_options()})" * frame.jits, tuple(self._steps.late)
         sides = both_sides(self._body, self._names, has_plain=has_plain, wrapper=wrapper, more=late)
         actual = [*sides.actual, *sharded.updates(demo.answers)] if self._names.returned else []
         actual = frame.within(graph.mesh, actual) if len(frame.names) == 1 else actual
         if demo.refusal:
             handled = ['print(f"it raises {error!r}")']
-            accepted = [f"raise AssertionError({f'it accepts this: {demo.refusal}'!r})"]
+            message = f"it must raise, as {demo.refusal}"
+            accepted = [f"raise AssertionError({text(message)})"]
             run = [
                 *block("try", actual),
                 *block("except Exception as error", handled),
@@ -102,6 +112,9 @@ class _Writer:
         demo, names = self._demo, self._names
         pairs = list(map(self._arrays.inputs, names.fed, demo.values, demo.fed))
         lines = [line for side in (0, 1) for pair in pairs for line in pair[side]]
+        for name, fed in zip(names.fed, demo.fed, strict=True):
+            if self._form.reference == "f32" and is_half(fed.type):
+                lines.append(f"{name} = {name}.astype(jnp.float32)")
         for name, value in self._steps.late.items():
             lines.append(f"{name} = {value if self._frame.jits else f'jnp.asarray({value})'}")
         for seed, (number, step) in enumerate(x for x in self._numbered if x[0] in names.given):
@@ -133,8 +146,9 @@ class _Writer:
             )
             lines = function(forward, leaves, [*lines, returned])
         rest = f", [{', '.join(names.values[n] for n in others)}]" * bool(others)
+        has_others = ", has_aux=True" * bool(others)
         lines.append(
-            f"{names.values[last]}, pullback{rest} = jax.vjp({forward}, {given}{', has_aux=True' * bool(others)})"
+            f"{names.values[last]}, pullback{rest} = jax.vjp({forward}, {given}{has_others})"
         )
         if sharded and self._frame.meshes.explicit:
             lines += self._steps.as_cotangent(names.cotangent, names.values[last])
@@ -168,14 +182,12 @@ class _Writer:
             {"draw_replicated": step.replicated()} if verdict.symptom == "layout invariance" else {}
         )
 
-        def drawn(seed: int | None, replicated: bool) -> str:
+        def drawn(seed: int | str | None, replicated: bool) -> str:
             name = "draw_replicated" if replicated else "draw"
-            key = (
-                "jax.random.split(jax.random.key(0))[1]"
-                if seed is None
-                else f"jax.random.key({seed})"
-            )
-            return f"np.array({self._whole(f'{self._jitted(name, functions[name].type)}({key})', functions[name])})"
+            key = f"jax.random.key({seed or 0})"
+            key = f"jax.random.split({key})[1]" if seed is None else key
+            made = f"{self._jitted(name, functions[name].type)}({key})"
+            return f"np.array({self._whole(made, functions[name])})"
 
         checks = self._frame.within(step.type.mesh, property_checks(step, verdict, RULE, drawn))
         return paragraphs(*map(self._draw_function, functions, functions.values())), [

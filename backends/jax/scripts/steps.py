@@ -1,9 +1,10 @@
 """A graph's steps as lines of JAX. Each is traced alone, so nothing is compiled or aborts."""
 
 import enum
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -37,6 +38,24 @@ def stage(mesh, step, *operands):
     return staged(*operands)'''
 
 
+def public_name(value: object) -> str | None:
+    """Of one of JAX's modules, functions or primitives."""
+    return _public_names().get(id(value))
+
+
+@cache
+def _public_names() -> dict[int, str]:
+    modules = {"lax.linalg": jax.lax.linalg, "jax": jax, "jnp": jax.numpy, "lax": jax.lax}
+    kinds = (jax.extend.core.Primitive, jax.stages.Wrapped)
+    inside = {
+        id(x): f"{text}.{name}"
+        for text, module in modules.items()
+        for name, x in vars(module).items()
+        if inspect.isroutine(x) or isinstance(x, kinds)
+    }
+    return inside | {id(module): text for text, module in modules.items()}
+
+
 def transcript_for(frame: Frame) -> Transcript:
     def literal(value: Any) -> str | None:
         kind = type(value).__name__
@@ -49,7 +68,7 @@ def transcript_for(frame: Frame) -> Transcript:
             return ARRAYS.dtype(np.dtype(value)).replace("jnp.bool", "bool")
         if getattr(jax.lax, kind, None) is type(value):
             return f"lax.{kind}.{value.name}" if isinstance(value, enum.Enum) else f"lax.{value!r}"
-        return repr(value.item()) if isinstance(value, np.generic) else None
+        return repr(value.item()) if isinstance(value, np.generic) else public_name(value)
 
     return Transcript(
         Dialect(

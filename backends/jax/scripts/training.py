@@ -7,7 +7,7 @@ from sbpcheck.backends.protocol import UnsupportedError
 from sbpcheck.backends.scripts.forms import watchdog
 from sbpcheck.backends.scripts.names import needed
 from sbpcheck.backends.scripts.protocol import Script
-from sbpcheck.backends.scripts.source import Lines, block, function, paragraphs
+from sbpcheck.backends.scripts.source import Lines, function, paragraphs
 from sbpcheck.backends.scripts.training import IGNORED, LoopWriter, forward_functions, tolerance_of
 from sbpcheck.oracle.demos.descriptions import TrainingDemo
 from sbpcheck.oracle.tensors.tensor import TensorType
@@ -35,17 +35,15 @@ def training_script(demo: TrainingDemo, frame: Frame, timeout: float) -> Script:
         ],
         [STAGE] * steps.needs_stages,
         functions,
-        _loss_and_grads(loop, frame.jits),
+        _loss_and_grads(loop, frame.jits, not has_one_mesh),
         loop.train(),
         function("distribute", ["arrays"], [_DISTRIBUTE]),
     )
     (expected, actual), (relative, absolute) = loop.calls(), tolerance_of(run)
-    close = f"np.testing.assert_allclose(np.float64({{}}), np.float64({{}}), rtol={relative:g}, atol={absolute:g})"
-    compared = [close.format("actual", "expected")]
-    if loop.compared.startswith("["):
-        compared = block(
-            "for got, right in zip(actual, expected, strict=True)", [close.format("got", "right")]
-        )
+    options = f"rtol={relative:g}, atol={absolute:g}"
+    compared = loop.comparing(
+        f"np.testing.assert_allclose(np.float64({{}}), np.float64({{}}), {options})"
+    )
     sharded = frame.within(graph.mesh, [actual]) if has_one_mesh else [actual]
     body = paragraphs(
         ["random = np.random.RandomState(0)", *loop.data()],
@@ -67,23 +65,26 @@ def training_script(demo: TrainingDemo, frame: Frame, timeout: float) -> Script:
 
 def _uniform(tensor: TensorType, within: Uniform) -> str:
     low, high = (round(within.centre + sign * within.width, 2) for sign in (-1, 1))
-    return f"jnp.array(random.uniform({low:g}, {high:g}, {tensor.shape}), {ARRAYS.dtype(tensor.dtype)})"
+    numbers = f"random.uniform({low:g}, {high:g}, {tensor.shape})"
+    return f"jnp.array({numbers}, {ARRAYS.dtype(tensor.dtype)})"
 
 
 def _labels(tensor: TensorType, below: int) -> str:
     return f"jnp.array(random.randint({below}, size={tensor.shape}))"
 
 
-def _loss_and_grads(loop: LoopWriter, jits: bool) -> Lines:
+def _loss_and_grads(loop: LoopWriter, jits: bool, has_stages: bool) -> Lines:
     factor, has_buffers = " * factor" * loop.is_scaled, bool(loop.run.buffers)
+    scaled = f"lambda params: forward(**params, **batch){factor}"
     if has_buffers:
-        scaled = ["loss, buffers = forward(**params, **batch)", f"return loss{factor}, buffers"]
+        inner = ["loss, buffers = forward(**params, **batch)", f"return loss{factor}, buffers"]
         made = "(loss, buffers), grads = jax.value_and_grad(scaled, has_aux=True)(params)"
-        body = [*function("scaled", ["params"], scaled), "", made, "return loss, grads, buffers"]
+        body = [*function("scaled", ["params"], inner), "", made, "return loss, grads, buffers"]
+    elif has_stages:  # With no mesh set, `value_and_grad` would make its 1 on one device.
+        one = "jax.device_put(np.ones((), loss.dtype), loss.sharding)"
+        body = [f"loss, pullback = jax.vjp({scaled}, params)", f"return loss, *pullback({one})"]
     else:
-        body = [
-            f"return jax.value_and_grad(lambda params: forward(**params, **batch){factor})(params)"
-        ]
+        body = [f"return jax.value_and_grad({scaled})(params)"]
     parameters = ["forward", "params", "batch", *["factor"] * loop.is_scaled]
     static = "(0, 3)" if loop.is_scaled else "0"
     jitted = [f"loss_and_grads = jax.jit(loss_and_grads, static_argnums={static})"] * jits

@@ -26,7 +26,6 @@ class Repro:
     packages: Sequence[str]  # whose versions bear on it
     terms: Mapping[str, str]  # the framework's words for some of sbpcheck's
     output: Sequence[str] = ()  # of a run of the script
-    is_shown: bool = False  # whether that ended as the case does
 
 
 def bug_report(repro: Repro, conditions: Sequence[str], name: str) -> str:

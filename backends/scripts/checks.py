@@ -9,6 +9,7 @@ from sbpcheck.backends.checking import Checking
 from sbpcheck.backends.protocol import Backend
 from sbpcheck.backends.scripts.names import distinct
 from sbpcheck.backends.scripts.protocol import Script, Scripted
+from sbpcheck.backends.scripts.samples import tensor_names
 from sbpcheck.backends.scripts.source import Lines, attribute, mapping, paragraphs
 from sbpcheck.backends.user_calls import AS_WRITTEN, REGISTERED, UserCall
 from sbpcheck.oracle.demos.descriptions import CheckDemo, NoScriptError
@@ -41,7 +42,10 @@ def check_script(
     setting = backend.setting(demo.size)
     if demo.seed:
         raise NoScriptError(f"it fails only with seed={demo.seed}, and a check takes no seed")
-    name, writer = demo.called.name, _Writer(backend, is_registered)
+    name, writer = (
+        demo.called.name,
+        _Writer(backend, tensor_names(call.signature) or ["batch"], is_registered),
+    )
     kept = {k: x for k, x in written.keywords.items() if k not in _SET_BY_THE_SCRIPT}
     given = [writer.argument(x, f"call.args[{n}]") for n, x in enumerate(written.args)]
     for key, x in (kept | dict(demo.narrowed) | options).items():
@@ -65,7 +69,8 @@ def check_script(
 
 
 class _Writer:
-    def __init__(self, backend: Scripted, is_registered: bool) -> None:
+    def __init__(self, backend: Scripted, names: list[str], is_registered: bool) -> None:
+        self._names = names  # for its tensors, in order
         self._backend, self._is_registered = backend, is_registered
         self.imports: Lines = []
         self.tensors: Lines = []
@@ -118,6 +123,6 @@ class _Writer:
             raise NoScriptError(f"a script cannot hold a {type(value).__name__}")
         if (x := arguments.examples[0]).size > _MOST_ELEMENTS:
             raise NoScriptError(f"a tensor of {x.size:,} elements is too long for a script")
-        name = distinct(["x"] * (len(self.tensors) + 1))[-1]
+        name = distinct(self._names + self._names[-1:] * len(self.tensors))[len(self.tensors)]
         self.tensors.append(self._backend.arrays.assignment(name, x))
         return name

@@ -10,7 +10,19 @@ from sbpcheck.backends.scripts.names import distinct
 from sbpcheck.oracle.calls.signature import Signature
 from sbpcheck.oracle.demos.descriptions import NoScriptError
 
-_TAKEN = ("mesh", "rank", "folder", "op", "expected", "actual", "shards", "self", "dist", "f")
+_TAKEN = (
+    "mesh",
+    "rank",
+    "folder",
+    "op",
+    "expected",
+    "actual",
+    "shards",
+    "self",
+    "dist",
+    "f",
+    "call",
+)
 
 
 class _Source(str):

@@ -177,7 +177,7 @@ class Case(Footprint):
 
     def demo(self, feed: Feed, verdict: Verdict) -> Demo:
         """`verdict` is what it gets on that data. Raises `NoScriptError`."""
-        raise NoScriptError(f"no script can be written for the suite {self.suite}")
+        raise NoScriptError(f"no framework that has scripts runs the suite {self.suite}")
 
     def rounder_feeds(self, feed: Feed) -> Iterator[Feed]:
         """Data that is easier to read, the plainest first."""

@@ -43,9 +43,9 @@ def with_scripts(
         except NoScriptError as error:
             group.no_script = str(error)
             continue
-        group.title = title_of(script, verdict)
+        group.title = title_of(script, verdict, first.tags)
         group.script = formatted(script, group.title) or ""
         difference = got_and_expected(verdict, None, rule)
-        repro = as_repro(script, verdict, group.script, difference, adapter.terms)
+        repro = as_repro(script, group.title, group.script, difference, adapter.terms)
         group.report = bug_report(repro, group.conditions, group.id)
     return results

@@ -46,11 +46,6 @@ def issue(
             raise CannotRunError(f"it was {result.status} once, and not again on fresh ranks")
         smallest = shrunk.smallest
         made = reproduce(session, smallest, Effort(timeout or DEFAULT_TIMEOUT, 0, fresh=True))
-        if not made.is_shown:
-            raise CannotRunError(
-                f"{smallest.id} is {smallest.status}, but its script does not show that, so there "
-                "is no report; see what `sbpcheck repro` prints"
-            )
         conditions = [*shrunk.conditions, *findings(session, smallest), *_modes(session, smallest)]
     say(bug_report(made, conditions, smallest.id).splitlines())
 

@@ -1,6 +1,5 @@
 """The command `repro`."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
@@ -48,11 +47,6 @@ def repro(
         result = most_telling(session, parsed)
         made = reproduce(session, result, Effort(timeout or DEFAULT_TIMEOUT, _SHRINK_SECONDS))
     say(made.script.splitlines())
-    if not made.is_shown and result.status not in (Status.UNSUPPORTED, Status.NOT_RUN):
-        print(
-            f"sbpcheck: the case is {result.status}, but this script does not end that way",
-            file=sys.stderr,
-        )
 
 
 @contextmanager

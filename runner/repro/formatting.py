@@ -15,7 +15,9 @@ _UNDEFINED_NAME = "F821"
 
 def formatted(script: Script, title: str, imports: Sequence[str] = ()) -> str | None:
     """None if it is no valid program. `imports` are modules that ran before the case."""
-    own = [f"import {module}  # noqa: F401" for module in imports]
+    own = [
+        f"import {module}  # noqa: F401" for module in imports if f"{module}." not in script.code
+    ]
     where = f", where it can import {', '.join(imports)}" * bool(imports)
     text = [
         _wrapped(f'"""{_inert(title)}.'),

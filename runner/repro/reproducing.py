@@ -15,7 +15,7 @@ from sbpcheck.oracle import InputError
 from sbpcheck.oracle.calls.one_device import NoBaselineError
 from sbpcheck.oracle.cases.case import Case
 from sbpcheck.oracle.cases.ids import parse_id
-from sbpcheck.oracle.demos.descriptions import CheckDemo, Demo, NoScriptError
+from sbpcheck.oracle.demos.descriptions import CheckDemo, NoScriptError
 from sbpcheck.oracle.judge.feed import Feed
 from sbpcheck.oracle.judge.verdict import Status, Verdict, is_failure
 from sbpcheck.oracle.tensors.splits import IndivisibleError, regions
@@ -46,7 +46,7 @@ class _Example:
 
 
 def reproduce(session: Session, result: CaseResult, effort: Effort) -> Repro:
-    """Raises `NoScriptError`. If no script shows the fault, it gives the last that it tried."""
+    """Raises `NoScriptError`, also if no script ends as the case does."""
     backend = session.backend
     if not backend.writes_scripts:
         raise NoScriptError(f"the adapter of {backend.name} writes none")
@@ -55,7 +55,10 @@ def reproduce(session: Session, result: CaseResult, effort: Effort) -> Repro:
     if result.status == Status.ADAPTER_ERROR:
         raise NoScriptError(f"the adapter is at fault, and not the framework: {result.reason}")
     finder = _Finder(session, result.mode, effort)
-    return finder.repro(finder.trimmed(finder.example(result)))
+    try:
+        return finder.repro(finder.trimmed(finder.example(result)))
+    except CannotRunError as error:
+        raise NoScriptError(str(error)) from None
 
 
 def verdict_in(result: CaseResult) -> Verdict:
@@ -72,10 +75,9 @@ def verdict_in(result: CaseResult) -> Verdict:
 
 
 def as_repro(
-    script: Script, verdict: Verdict, source: str, difference: list[str], terms: Mapping[str, str]
+    script: Script, title: str, source: str, difference: list[str], terms: Mapping[str, str]
 ) -> Repro:
     operands = [(x.name, x.type, x.layout) for x in script.operands]
-    title = title_of(script, verdict)
     return Repro(title, source, operands, script.mesh, difference, script.packages, terms)
 
 
@@ -108,20 +110,14 @@ class _Finder:
         return next(filter(None, (self._alike(*each, example) for each in prefixes)), example)
 
     def repro(self, example: _Example) -> Repro:
-        closest, problem = None, "its data is too long for a script; shrink it first"
+        problem = "its data is too long for a script; shrink it first"
         for each in self._with_round_numbers(example):
-            demo = each.case.demo(each.feed, each.verdict)
-            try:
-                for repro in self._repros(each, demo):
-                    if repro.is_shown or not self._can_tell(each):
-                        return repro
-                    closest = repro
-            except (CannotRunError, NoScriptError) as error:
-                problem = str(error)
-                break
-        if not closest:
-            raise NoScriptError(problem)
-        return closest
+            for repro, is_shown in self._repros(each):
+                if is_shown:
+                    return repro
+                ending = "".join(f" (the last ends in: {line})" for line in repro.output[-1:])
+                problem = f"none that was tried is {each.verdict.status} as the case is{ending}"
+        raise NoScriptError(problem)
 
     def _feed(self, case: Case) -> Feed:
         try:
@@ -164,34 +160,37 @@ class _Finder:
                 break
         yield example
 
-    def _repros(self, example: _Example, demo: Demo) -> Iterator[Repro]:
-        session, effort, verdict = self.session, self.effort, example.verdict
-        is_check, size = isinstance(demo, CheckDemo), example.case.world_size
-        timeout = effort.timeout * example.case.timeout_factor
-        request = Write(pickle.dumps(demo), self.mode, size, timeout, is_check)
-        written = session.ranks.write_scripts(request)
+    def _repros(self, example: _Example) -> Iterator[tuple[Repro, bool]]:
+        """Each with whether it ends as the case does."""
+        session, effort, case, verdict = self.session, self.effort, example.case, example.verdict
+        demo, rule = case.demo(example.feed, verdict), session.backend.split_rule
+        timeout, is_check = effort.timeout * case.timeout_factor, isinstance(demo, CheckDemo)
+        written = session.ranks.write_scripts(
+            Write(pickle.dumps(demo), self.mode, case.world_size, timeout, is_check)
+        )
         if not written.scripts:
             raise NoScriptError(written.problem)
-        answer = next(iter(demo.answers), None)
-        difference = got_and_expected(verdict, answer, session.backend.split_rule)
+        difference = got_and_expected(verdict, next(iter(demo.answers), None), rule)
         for script in {each.code: each for each in written.scripts}.values():
-            if effort.longest and len(script.code) > effort.longest:
-                continue
-            if source := formatted(script, title_of(script, verdict), session.extras.imports):
-                repro = as_repro(script, verdict, source, difference, written.terms)
+            title = title_of(script, verdict, case.tags(rule))
+            is_short = not effort.longest or len(script.code) <= effort.longest
+            if source := is_short and formatted(script, title, session.extras.imports):
+                repro = as_repro(script, title, source, difference, written.terms)
                 yield self._tried(repro, script, example, bool(demo.refusal))
 
-    def _tried(self, repro: Repro, script: Script, example: _Example, must_raise: bool) -> Repro:
+    def _tried(
+        self, repro: Repro, script: Script, example: _Example, must_raise: bool
+    ) -> tuple[Repro, bool]:
         """A user's check is the very call that has just run, so only a report runs it again."""
-        if not self._can_tell(example):
-            return repro
-        if script.calls_sbpcheck and not self.effort.fresh:
-            return replace(repro, is_shown=True)
+        verdict, is_shown = example.verdict, True
         seconds = int(self.effort.timeout * example.case.timeout_factor) + _STARTING_SECONDS
-        for fresh in [False] * (not script.calls_sbpcheck) + [True] * self.effort.fresh:
+        ways = [False] * (not script.calls_sbpcheck) + [True] * self.effort.fresh
+        for fresh in ways if self._can_tell(example) else ():
             tried = self.session.ranks.try_script(Try(repro.script, seconds, fresh))
-            said = tried.code == 1 and example.verdict.status.value in tried.output
-            is_shown = said if script.calls_sbpcheck else shows(tried, example.verdict, must_raise)
-            if not is_shown:
+            repro = replace(repro, output=telling_part(tried.output))
+            said = tried.code == 1 and f"AssertionError: {verdict.status} " in tried.output
+            if not (
+                is_shown := said if script.calls_sbpcheck else shows(tried, verdict, must_raise)
+            ):
                 break
-        return replace(repro, output=telling_part(tried.output), is_shown=is_shown)
+        return repro, is_shown

@@ -1,7 +1,7 @@
 """A fault in the framework's own terms: its title, and what was got in place of what."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -26,6 +26,13 @@ _ASPECTS = {
     "dtype": "gives {} the wrong dtype",
     "mesh": "puts {} on the wrong mesh",
 }
+# Shrinking removes these if it can, so a case that has one likely needs it.
+_ODDITIES = {
+    "permuted_ranks": "on a permuted mesh",
+    "empty": "with no elements",
+    "empty_shard": "with an empty shard",
+    "uneven": "with uneven shards",
+}
 _SYMPTOMS = {
     "not refused": "accepts what it must refuse",
     "range": "gives numbers outside of its range",
@@ -39,7 +46,7 @@ _SYMPTOMS = {
 }
 
 
-def title_of(script: Script, verdict: Verdict) -> str:
+def title_of(script: Script, verdict: Verdict, tags: Collection[str]) -> str:
     special = [x for x in script.operands if not x.is_replicated]
     layouts = dict.fromkeys(x.layout for x in special)
     if len(layouts) == 1 and len(special) > 1:
@@ -49,7 +56,8 @@ def title_of(script: Script, verdict: Verdict) -> str:
     else:
         when = f" when {joined([f'{x.name} is {x.layout}' for x in special])}" * bool(special)
     when = when or " on replicated inputs" * bool(script.operands)
-    mode = f", {script.mode}" * bool(script.mode)
+    oddity = next((words for tag, words in _ODDITIES.items() if tag in tags), "")
+    mode = "".join(f", {words}" for words in (oddity, script.mode) if words)
     return f"{script.call} {_what_happens(script, verdict)}{when}{mode}"
 
 
@@ -83,6 +91,8 @@ def _what_is_wrong(script: Script, verdict: Verdict) -> str:
     pattern = f" ({found[0]})" if found else ""
     if script.tensor:
         return f"gets {script.tensor} wrong{pattern}"
+    if verdict.symptom.startswith("gradient"):
+        return f"gets {f'the gradient of {verdict.where}' if verdict.where else 'a gradient'} wrong"
     return f"goes wrong at {verdict.where}" if verdict.where else f"gives wrong values{pattern}"
 
 

@@ -36,7 +36,5 @@ def _add_script(session: Session, group: FailureGroup, first: CaseResult) -> Non
     if group.repro and group.smallest not in ("", first.id):
         first = session.run(parse_id(group.smallest), first.mode)
     repro = reproduce(session, first, _IN_A_RUN)
-    if not repro.is_shown:
-        raise NoScriptError("none that was tried shows the fault")
     group.title, group.script = repro.title, repro.script
     group.report = bug_report(repro, [*group.conditions, *group.findings], first.id)

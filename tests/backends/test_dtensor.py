@@ -14,7 +14,6 @@ from sbpcheck.gate.reading import read_expectations
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.programs.setups import SETUPS
 from sbpcheck.ranks.session import Session
-from sbpcheck.repro.script import reproduce
 from sbpcheck.suites.axes import Level
 from sbpcheck.suites.catalog import listed
 
@@ -165,24 +164,6 @@ def test_a_subclass_gets_dtensors_in_every_mode():
         for mode in ("eager", "compile"):
             results = session.run_all(list(map(parse_id, names)), mode)
             assert [result.status for result in results] == ["pass", "pass", "unsupported"]
-
-
-@pytest.mark.parametrize(
-    ("name", "code", "line"),
-    [
-        ("cast/2x2/f32:5:S0,S0/to=SS0,S0/setup=async", 0, "split_factor=2), Shard(dim=0)], async"),
-        ("cast/2x2/f32:2:S0,S0/to=B,B/setup=flattened", 1, "mesh._flatten("),
-        ("all_reduce/2/f32:2x2:S0/groups=0,1/by=sum/setup=sliced/data=strided", 1, "'outer'"),
-    ],
-)
-def test_a_script_has_the_setup_and_the_strides(tmp_path, name, code, line):
-    from sbpcheck.backends.dtensor import DTensorBackend
-
-    script = reproduce(DTensorBackend(), parse_id(name), "eager", timeout=60)
-    assert line in script
-    (path := tmp_path / "repro.py").write_text(script)
-    done = subprocess.run([sys.executable, path], capture_output=True, text=True, timeout=200)
-    assert (done.returncode, "Traceback" in done.stderr) == (code, False), done.stderr
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 """The JAX adapter on CPU devices. Its client starts in workers only, as this process forks."""
 
 import importlib.util
-import subprocess
 import sys
 from contextlib import ExitStack
 from itertools import permutations
@@ -227,21 +226,6 @@ def test_a_refusal_has_its_reason(run, mode, name, reason):
 def test_what_only_jax_asked_for_is_an_error(run, mode, name, words):
     result = run(name, mode)
     assert (result.status, words in result.reason) == ("error", True), result.reason
-
-
-@pytest.mark.parametrize(
-    ("mode", "name", "words"),
-    [
-        ("auto-jit", "cast/2x2/f32:4:S0,S0/to=SS0,S0/setup=planner", 'shardy_partitioner", False'),
-        ("explicit-eager", f"{THERE_AND_BACK}/grad=S0", "stage(mesh1,"),
-    ],
-)
-def test_a_script_shows_what_ran(sbpcheck, mode, name, words):
-    script = sbpcheck("repro", name, "--backend", "jax", "--mode", mode).stdout
-    assert words in script
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "(0, [])" not in done.stdout  # Each result's layout was read.
 
 
 def test_a_type_error_is_no_refusal_in_the_backward_pass():

@@ -37,8 +37,7 @@ class Block(nn.Module):
         q, k, v = self.qkv(self.norm1(x)).unflatten(-1, (-1, 3, HEAD)).permute(3, 0, 2, 1, 4)
         mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.out(mixed.transpose(1, 2).flatten(2))
-        update: torch.Tensor = self.down(functional.gelu(self.up(self.norm2(x))))
-        return x + update
+        return torch.add(x, self.down(functional.gelu(self.up(self.norm2(x)))))
 
 
 def build(width: int) -> nn.Module:

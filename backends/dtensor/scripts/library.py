@@ -54,7 +54,6 @@ def library_scripts(demo: CheckDemo, timeout: float) -> Iterator[Script]:
             [],
             f"{size} ranks",
             f"transformers {transformers.__version__}, {frame.setting(size)}",
-            tensor=f"the gradient of {verdict.where}" if is_gradient else "",
             packages=["transformers", "torch"],
         )
 

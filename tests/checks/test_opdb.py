@@ -94,7 +94,7 @@ def test_a_script_shows_the_fault_and_passes_without_the_sharding(backend, sbpch
         done = subprocess.run(
             [sys.executable, tmp_path / "repro.py"], capture_output=True, text=True
         )
-        assert (done.returncode, "Mismatched elements" in done.stderr) == (code, code), done.stderr
+        assert (done.returncode, "Mismatch" in done.stderr) == (code, code), done.stderr
 
 
 @needs("dtensor")

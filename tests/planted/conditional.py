@@ -3,6 +3,7 @@
 import os
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -100,3 +101,29 @@ class Unreduced(Sim):
             return Sharded(whole, dict.fromkeys(y.shards, y.shards[0]))
 
         return {"sum": total}
+
+
+class LosesASummand(Sim):
+    """Whatever must reduce a partial loses rank 1's part. `mean` has a fault of its own."""
+
+    def ops(self):
+        sound = super().ops()
+
+        def reducing(op, x, **arguments):
+            lost = {**x.shards, 1: np.zeros_like(x.shards[1])} if 1 in x.shards else x.shards
+            is_partial = bool(x.type.layout.partial_axes())
+            return sound[op](Sharded(x.type, lost) if is_partial else x, **arguments)
+
+        def mean(x, **arguments):
+            return each(sound["mean"](x, **arguments), lambda shard: 3 * shard)
+
+        faulty = {op: partial(reducing, op) for op in ("cast", "relu", "max", "softmax")}
+        return {**sound, **faulty, "mean": mean}
+
+
+class OneCheckInManyOps(Sim):
+    def ops(self):
+        def refuse(*_operands, **_arguments):
+            raise KeyError("stride")
+
+        return {**super().ops(), **dict.fromkeys(("relu", "max", "sum"), refuse)}

@@ -100,17 +100,33 @@ def test_diff():
     new = run_of("wrong", "unsupported", "hang", "pass", "crash", "pass", "not_run", "error")
     lines = list(diff_lines(compare(old, new)))
     assert lines[0] == "the runs share 6 cases; 1 is new: 1 error; 1 ran only in the old one"
-    assert lines[4:8] == [
-        "regressions (3):",
-        "  pass -> wrong  cast/2/f32:0:S0/to=B",
-        "  pass -> unsupported  cast/2/f32:1:S0/to=B",
-        "  unsupported -> hang  cast/2/f32:2:S0/to=B",
-    ]
-    assert "  wrong -> pass  cast/2/f32:3:S0/to=B" in lines
-    assert "  error  cast/2/f32:7:S0/to=B" in lines
+    assert "    1 wrong -> pass" in lines
+    assert lines[lines.index("other regressions (1):") + 2] == "    1 pass -> unsupported"
+    assert "failures of cases that the old run lacks (1):" in lines
     assert lines[-1] == (
         "regressions: 3, fixes: 1, other changes: 1, same: 1, only in old: 1, only in new: 1"
     )
+
+
+def test_diff_tells_which_faults_are_mended_and_which_are_new():
+    old = run_of("wrong", "error", "wrong", "wrong", "pass", "pass")
+    new = run_of("pass", "pass", "pass", "wrong", "error", "error")
+    for case, cause in zip(old.cases, ["gone", "gone", "stays", "stays"], strict=False):
+        case.expected = f"{cause}: why"
+    for case in new.cases[4:]:
+        case.reason, case.location = "it raised KeyError", "f.py:1"
+    lines = list(diff_lines(compare(old, new)))
+    assert "\n".join(lines[3:-1]) == (
+        "mended faults (1):\n  gone: why\n    1 wrong -> pass, 1 error -> pass\n"
+        "    smallest: cast/2/f32:1:S0/to=B\n\n"
+        "faults that show in fewer cases (1):\n  stays: why\n"
+        "    1 wrong -> pass; 1 fail in both runs\n    cast/2/f32:2:S0/to=B\n\n"
+        "new faults (1):\n  it raised KeyError\n    2 pass -> error\n"
+        "    smallest: cast/2/f32:4:S0/to=B\n\n"
+        "1 fault is mended, and 1 is new"
+    )
+    every = list(diff_lines(compare(old, new), every_case=True))
+    assert sum("cast/2/" in line for line in every) == 5
 
 
 @pytest.mark.parametrize(

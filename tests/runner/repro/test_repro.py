@@ -1,62 +1,153 @@
-"""Scripts run with their framework and numpy alone."""
+"""Scripts that run with their framework alone, and end as their cases do."""
 
 import importlib.util
-import os
-import subprocess
-import sys
+from contextlib import ExitStack
+from functools import cache
 
-import numpy as np
 import pytest
+from check_repros import lint, run_alone
 
-from sbpcheck.backends.transcription import Dialect, Transcript, array_literal
-from sbpcheck.oracle.tensors.dtypes import DTYPES, parse_dtype
+from sbpcheck.oracle.cases.ids import parse_id
+from sbpcheck.oracle.demos.descriptions import NoScriptError
+from sbpcheck.ranks.messages import Try
+from sbpcheck.ranks.session import Session
+from sbpcheck.repro.reproducing import Effort, reproduce
 
-NEEDS = {"dtensor": "torch", "jax": "jax"}
+NEEDS = {"dtensor": "torch", "jax": "jax", "planted_scripts:OwnRelu": "torch"}
+SHORT_INDEX = "gather_along/2/f32:3x1:B/i64:2x1:S0/axis=1"
+UNCLAMPED = "update_slice/2/f32:2:S0/f32:1:B/axis=0/start=2/traced=1"
+THERE_AND_BACK = "cast/2/f32:4:S0/to=S0/mesh=2@2-3/+relu/+cast/to=S0/mesh=2"
 
 
+@pytest.fixture(scope="module")
+def session():
+    with ExitStack() as stack:
+
+        @cache
+        def of(backend):
+            if not importlib.util.find_spec(NEEDS[backend]):
+                pytest.skip(f"it needs {NEEDS[backend]}")
+            return stack.enter_context(Session(backend))
+
+        yield of
+
+
+def repro_of(session, name, mode, status, timeout=60):
+    result = session.run(parse_id(name), mode)
+    assert result.status == status, result.reason
+    made = reproduce(session, result, Effort(timeout, shrink_seconds=0))
+    assert lint(made.script) == ""
+    assert "sbpcheck" not in made.script
+    return made
+
+
+# `reproduce` gives a script only once that has ended as the case did.
 @pytest.mark.parametrize(
-    ("backend", "name", "options", "code", "words"),
+    ("name", "status", "words"),
     [
-        ("dtensor", "gather_along/2/f32:4x2:S0/i64:2x2:S0/axis=1", [], 1, "got"),
-        ("dtensor", "reshape/2/f32:0x3:S1/shape=0", ["--timeout", "8"], 1, "got no answer"),
-        ("dtensor", "cross_entropy/2/f32:4x6:S1/i64:4:B/reduction=mean/grad=B", [], 0, "got"),
-        ("dtensor", "gather/1/f32:4:B/i64:4:B/axis=0/data=index-too-large", [], 0, "IndexError"),
-        # With no mode, it is written for the one that fails.
-        ("jax", "update_slice/2/f32:2:S0/f32:1:B/axis=0/start=2/traced=1", [], 1, "got"),
-        ("jax", "cast/2x2/f32:4:P,B/to=B,P", ["--mode", "explicit-jit"], 1, "got no answer"),
-        ("jax", "randint/2/low=0/high=1000/out=i64:0d:P", ["--mode", "explicit-jit"], 1, "got"),
-        ("jax", "cast/2x2/f32:4x4:S0,S1/to=P,B", ["--mode", "explicit-eager"], 0, "got"),
         (
-            "jax",
-            "layer_norm/2/f32:4x6:S0/f32:6:B/f32:6:B/grad=S0",
-            ["--mode", "auto-jit"],
-            0,
-            "got",
+            "mse/2/f32:3:S0/f32:3:B/reduction=mean/grad=B",
+            "wrong",
+            ["mse_loss gives wrong values when x is Shard(0), with uneven", "[1.0, 2.0, 3.0]"],
+        ),
+        (
+            "mse/2/f32:2:B/f32:2:S0/reduction=mean/grad=B",
+            "wrong",
+            ["gets the gradient of x wrong (2 times too large)", "torch.autograd.grad(expected"],
+        ),
+        ("fill/2/f32:6:P/scalar=2/inplace=1", "wrong", ["x_summands = [torch.full_like(x"]),
+        ("cast/2@1,0/f32:4:S0/to=S0/+cast/to=B", "wrong", ["from_local(", "permuted mesh"]),
+        ("cast/2/f32:2x1:Pmax/to=B/data=nan", "wrong", ["torch.nan", 'Partial("max")']),
+        ("add/2/i64:1:P/i64:0d:B", "wrong", ["assert actual.dtype == expected.dtype"]),
+        ("squeeze/2/f32:0x2:S1", "wrong", ["actual.to_local()", "shards that do not fit"]),
+        ("cast/2x2/f32:2:S0,S0/to=B,B/setup=flattened", "wrong", ["mesh._flatten("]),
+        ("embedding/2/f32:2x1:S0/i64:4:B/data=index-too-large", "wrong", ["one device raises"]),
+        ("randint/2/low=0/high=10/out=u8:20:S0", "wrong", ["shards start alike"]),
+        ("all_reduce/2/f32:2x2:S0/groups=0,1/by=sum/data=strided", "wrong", ["with_gaps("]),
+        ("sum/1/f32:2:B/keepdims=1/grad=S0", "error", ["the backward pass of torch.sum raises"]),
+        ("max/2/f32:1:S0/axis=0", "diverged", ["on only some ranks"]),
+        ("batch_norm/3/f64:2x4x1:Pmin/f64:4:Pmin/f64:4:B/grad=S1", "crash", ["with SIGFPE"]),
+        ("checkpoint/2/f32:5:S0/to=B", "pass", ["dcp.load("]),
+        ("cross_entropy/2/f32:4x6:S1/i64:4:B/reduction=mean/grad=B", "pass", ["loss_parallel()"]),
+        ("cast/2x2/f32:5:S0,S0/to=SS0,S0/setup=async", "pass", ["split_factor=2", "async_op"]),
+        ("gather/1/f32:4:B/i64:4:B/axis=0/data=index-too-large", "pass", ["except Exception"]),
+        ("train/zero/loss=mean/steps=1", "wrong", ["def sharded_forward(", "return grads["]),
+        ("train/global-norm/parallel=mp/optimizer=adam", "pass", ["norm.clip(", "square ="]),
+        ("train/mixed-parallel/parallel=mp/steps=2/via=native", "pass", ["ColwiseParallel("]),
+        (
+            "train/pod/replicas=1/loss=sum/steps=1/via=native",
+            "diverged",
+            ["Schedule1F1B(", "DistributedDataParallel("],
         ),
     ],
 )
-def test_a_script_says_what_the_run_does(sbpcheck, tmp_path, backend, name, options, code, words):
-    if not importlib.util.find_spec(NEEDS[backend]):
-        pytest.skip(f"it needs {NEEDS[backend]}")
-    script = sbpcheck("repro", name, "--backend", backend, *options).stdout
-    assert 20 < len(script.splitlines()) < 50
-    assert "sbpcheck" not in script
-    (tmp_path / "repro.py").write_text(script)
-    (tmp_path / "sbpcheck.py").write_text("raise ImportError")
-    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-    done = subprocess.run(
-        [sys.executable, tmp_path / "repro.py"],
-        capture_output=True,
-        text=True,
-        env=environment,
-        timeout=200,
-    )
-    assert done.returncode == code, done.stdout + done.stderr
-    assert done.stdout.startswith("want")
-    assert words in done.stdout + done.stderr
-    assert "Traceback" not in done.stderr
+def test_scripts_of_torch(session, name, status, words):
+    script = repro_of(session("dtensor"), name, "eager", status).script
+    assert [each for each in words if each not in " ".join(script.split())] == [], script
 
 
+@pytest.mark.parametrize(
+    ("name", "mode", "status", "words"),
+    [
+        ("astype/2/f32:2:P/dtype=i32", "explicit-eager", "wrong", ['P(unreduced={"x"})']),
+        ("cast/2x2/f32:1:P,B/to=B,P", "explicit-jit", "crash", ["Process(target=main)"]),
+        ("max/1/f32:1:P", "explicit-jit", "error", ["jnp.max raises ValueError"]),
+        ("randint/2/low=0/high=1000/out=i64:0d:P", "explicit-jit", "wrong", ["x <= 999"]),
+        ("cast/2/f32:1:P/to=B/setup=planner", "explicit-jit", "wrong", ["and GSPMD"]),
+        (f"{THERE_AND_BACK}/grad=S0", "explicit-eager", "pass", ["stage(mesh2,"]),
+        ("train/tied-weights/steps=1", "auto-jit", "pass", ["jax.value_and_grad("]),
+    ],
+)
+def test_scripts_of_jax(session, name, mode, status, words):
+    script = repro_of(session("jax"), name, mode, status).script
+    assert [each for each in words if each not in " ".join(script.split())] == [], script
+
+
+@pytest.mark.parametrize(
+    ("backend", "name", "mode", "sharded", "whole"),
+    [
+        ("dtensor", SHORT_INDEX, "eager", "[Shard(0)]", "[Replicate()]"),
+        ("jax", UNCLAMPED, "auto-jit", 'P("x")', "P()"),
+    ],
+)
+def test_a_script_runs_alone_and_exits_with_0_without_the_fault(
+    session, tmp_path, backend, name, mode, sharded, whole
+):
+    made = repro_of(session(backend), name, mode, "wrong")
+    assert len(made.script.splitlines()) < 35
+    assert made.difference[0].startswith("got: ")
+    alone = run_alone(made.script, tmp_path)
+    assert (alone.code, "Mismatch" in alone.output) == (1, True), alone.output
+    mended = Try(made.script.replace(sharded, whole), seconds=120, fresh=False)
+    assert session(backend).ranks.try_script(mended).code == 0
+
+
+def test_a_script_ends_by_itself_on_a_hang(session):
+    dtensor = session("dtensor")
+    dtensor.configure((), 1)
+    made = repro_of(dtensor, "reshape/1/f32:0x3:B/shape=0", "eager", "hang", timeout=1)
+    dtensor.configure((), None)
+    assert any(line.startswith("Timeout") for line in made.output)
+    assert not any("sbpcheck" in line for line in made.output)
+
+
+def test_a_script_does_not_pass_for_an_override(session):
+    own = session("planted_scripts:OwnRelu")
+    with pytest.raises(NoScriptError, match="OwnRelu overrides relu"):
+        repro_of(own, "relu/2/f32:4:S0", "eager", "wrong")
+    assert "x.sqrt()" in repro_of(own, "sqrt/2/f32:4:S0", "eager", "pass").script
+
+
+def test_each_group_of_a_jax_run_has_its_script_whatever_its_ranks(sbpcheck, session):
+    session("jax")
+    names = ["max/1/f32:1:P", "fill/2/f32:2:P/scalar=2", "cast/2x3/f32:6:S0,S0/to=P,P"]
+    sbpcheck("run", *names, "--backend", "jax", "--mode", "explicit-jit", "--expect", "none")
+    scripts = {group["id"]: group["script"] for group in sbpcheck.results()["groups"]}
+    for name, devices in zip(names, (1, 2, 6), strict=True):
+        assert f'"jax_num_cpu_devices", {devices})' in scripts[name]
+
+
+@pytest.mark.parametrize("command", ["repro", "issue"])
 @pytest.mark.parametrize(
     ("arguments", "code", "words"),
     [
@@ -65,41 +156,6 @@ def test_a_script_says_what_the_run_does(sbpcheck, tmp_path, backend, name, opti
         (["cast/2/f32:4:S0/to=B", "--mode", "jit"], 2, "has no mode"),
     ],
 )
-def test_where_there_is_no_script(sbpcheck, arguments, code, words):
-    done = sbpcheck("repro", *arguments)
+def test_where_there_is_no_script(sbpcheck, command, arguments, code, words):
+    done = sbpcheck(command, *arguments)
     assert (done.returncode, done.stdout, words in done.stderr) == (code, "", True)
-
-
-ADAPTER = """
-import numpy as xp
-
-def centred(x: xp.ndarray | None, axis):
-    if x.ndim == 1:
-        return -x
-    doubled = 2 * x[..., ::1]
-    xp.sum(x)
-    return doubled - xp.mean(doubled, axis % x.ndim, keepdims=True)
-"""
-
-
-def test_a_transcript_has_just_the_calls_that_the_source_makes(tmp_path, monkeypatch):
-    (tmp_path / "some_adapter.py").write_text(ADAPTER)
-    monkeypatch.syspath_prepend(tmp_path)
-    is_array = lambda value: isinstance(value, np.ndarray | np.generic)  # noqa: E731
-    transcript = Transcript(Dialect("numpy", {"numpy": "np"}, is_array, lambda _: None))
-    centred = transcript.load(importlib.import_module("some_adapter")).centred
-    assert transcript.lines("y", centred(transcript.term(np.ones(2), "x"), 0)) == ["y = -x"]
-    assert transcript.lines("y", centred(transcript.term(np.ones((2, 2)), "x"), -1)) == [
-        "t3 = 2 * x[..., ::1]",
-        "y = t3 - np.mean(t3, 1, keepdims=True)",
-    ]
-
-
-@pytest.mark.parametrize("name", DTYPES)
-def test_inline_arrays_are_exact(name):
-    dtype = parse_dtype(name)
-    raw = np.random.default_rng(0).integers(0, 2 if name == "bool" else 256, 400 * dtype.itemsize)
-    array = raw.astype(np.uint8).view(dtype).reshape(-1, 4)
-    with np.errstate(invalid="ignore"):
-        back = np.array(eval(array_literal(array), {"nan": np.nan, "inf": np.inf})).astype(dtype)
-        assert ((back == array) | (array != array)).all()

@@ -82,6 +82,25 @@ def test_failures_are_grouped_by_cause(sbpcheck, backend, conditions):
         assert "right on one rank, so the sharding causes it" in group["findings"]
 
 
+def test_ops_that_need_a_faulty_cast_are_one_group_and_the_last_screen_has_it(sbpcheck):
+    sbpcheck.shrinks = True
+    names = ["relu/2/f32:4x6:P", "max/2/f32:4x6:P", "softmax/2/f32:4x6:P/axis=0"]
+    names += ["mean/2/f32:4x6:P", "cast/2/f32:4:S0/to=B"]
+    done = sbpcheck("run", *names, "--backend", "conditional:LosesASummand")
+    cast, mean = sbpcheck.results()["groups"]
+    assert (sorted(cast["ops"]), cast["smallest"][:7]) == (["max", "relu", "softmax"], "cast/2/")
+    assert mean["ops"] == ["mean"]
+    order = ["rows are src", ". pass   X failure", "\nall ", "the gate fails", "it shows in"]
+    order += [cast["command"], mean["command"]]
+    assert (places := [done.stdout.index(words) for words in order]) == sorted(places)
+
+
+def test_one_exception_from_one_line_is_one_group_with_no_shrinking(sbpcheck):
+    names = [f"{op}/2/f32:4:S0" for op in ("relu", "max", "sum")]
+    sbpcheck("run", *names, "--backend", "conditional:OneCheckInManyOps")
+    assert [group["count"] for group in sbpcheck.results()["groups"]] == [3]
+
+
 def test_shrinking_can_be_left_out(sbpcheck):
     sbpcheck("run", LONG, "--backend", "conditional:Uneven", "--shrink", "0")
     assert [group["smallest"] for group in sbpcheck.results()["groups"]] == [""]

@@ -100,7 +100,7 @@ def test_diff():
     new = run_of("wrong", "unsupported", "hang", "pass", "crash", "pass", "not_run", "error")
     lines = list(diff_lines(compare(old, new)))
     assert lines[0] == "the runs share 6 cases; 1 is new: 1 error; 1 ran only in the old one"
-    assert "    1 wrong -> pass" in lines
+    assert "    1 wrong -> pass; 1 fail in both runs" in lines
     assert lines[lines.index("other regressions (1):") + 2] == "    1 pass -> unsupported"
     assert "failures of cases that the old run lacks (1):" in lines
     assert lines[-1] == (

@@ -59,7 +59,7 @@ def repro_of(session, name, mode, status, timeout=60):
         ("cast/2@1,0/f32:4:S0/to=S0/+cast/to=B", "wrong", ["from_local(", "permuted mesh"]),
         ("cast/2/f32:2x1:Pmax/to=B/data=nan", "wrong", ["torch.nan", 'Partial("max")']),
         ("add/2/i64:1:P/i64:0d:B", "wrong", ["assert actual.dtype == expected.dtype"]),
-        ("squeeze/2/f32:0x2:S1", "wrong", ["actual.to_local()", "shards that do not fit"]),
+        ("squeeze/2/f32:0x2:S1", "wrong", ["shards that do not fit its layout"]),
         ("cast/2x2/f32:2:S0,S0/to=B,B/setup=flattened", "wrong", ["mesh._flatten("]),
         ("embedding/2/f32:2x1:S0/i64:4:B/data=index-too-large", "wrong", ["one device raises"]),
         ("randint/2/low=0/high=10/out=u8:20:S0", "wrong", ["shards start alike"]),

@@ -20,10 +20,6 @@ class Form:
     # Where one device is wrong too, the right answer comes from f32 or from the oracle.
     reference: Literal["same", "f32", "written"] = "same"
 
-    @property
-    def words(self) -> str:
-        return "also on one device" * (self.reference != "same")
-
 
 def forms(types: Sequence[TensorType], setup: str = "") -> Iterator[Form]:
     """On an unusual mesh, a fault in scattering or gathering could pass for the case's own."""

@@ -11,10 +11,8 @@ from sbpcheck.ranks.scripts import SCRIPT_NAME
 _FRAME = re.compile(r'(?m)^\s*File "([^"]+)", line')
 _EXCEPTION = re.compile(r"(?m)^(?:[\w.]+\.)?(\w+(?:Error|Exception|Failed|Unsupported)\b.*)$")
 _PACKAGES = re.compile(r'(?<=File ")[^"]*[/\\](?:(?:site|dist)-packages|python3\.\d+)[/\\]')
-# A fork's stack dump has the frames that started it too.
-_OWN_FRAME = re.compile(
-    r'\s*File "(.*sbpcheck/ranks/\w+\.py|<frozen runpy>|<string>)", line \d+ in '
-)
+# The stack of one process that hangs, down to the script.
+_FIRST_DUMP = re.compile(r'(?s)Timeout \(.*?File "repro.py", line \d+ in \S+')
 _FIRST_RANK = re.compile(r"-- Process \d+ terminated with the following error:")
 _HANG, _CRASH = "Timeout (", re.compile(r"with signal SIG|ended with the exit code -\d")
 _ALIKE = 0.7  # A message may name a mesh's axes, and a script has other names for them.
@@ -29,12 +27,18 @@ def shows(tried: Tried, verdict: Verdict, must_raise: bool = False) -> bool:
         return _HANG in tried.output
     if verdict.status == Status.CRASH:
         return bool(_CRASH.search(tried.output))
-    raised = _EXCEPTION.findall(tried.output)
     if verdict.status == Status.WRONG:
+        raised = _EXCEPTION.findall(tried.output)
         last = "".join(_FRAME.findall(tried.output)[-1:])
         by_the_script = last == SCRIPT_NAME or "/testing/" in last
         return by_the_script and any(line.startswith("AssertionError") for line in raised)
-    return must_raise or any(_is_alike(message_pattern(line), verdict.symptom) for line in raised)
+    return must_raise or bool(same_exception(tried, verdict))
+
+
+def same_exception(tried: Tried, verdict: Verdict) -> str:
+    """The line in which the script has raised what its case did, if it has."""
+    raised: list[str] = _EXCEPTION.findall(tried.output)
+    return next((x for x in raised if _is_alike(message_pattern(x), verdict.symptom)), "")
 
 
 def _is_alike(message: str, symptom: str) -> bool:
@@ -46,9 +50,9 @@ def _is_alike(message: str, symptom: str) -> bool:
 
 def telling_part(output: str) -> list[str]:
     """Without this machine's folders, and without what only passes a rank's error on."""
-    first = _FIRST_RANK.search(output)
-    lines = _PACKAGES.sub("", output[first.start() if first else 0 :]).strip().splitlines()
-    lines = [x for x in lines if (x.strip(" ^~") or not x) and not _OWN_FRAME.match(x)]
+    first, dump = _FIRST_RANK.search(output), _FIRST_DUMP.search(output)
+    told = dump[0] if dump else output[first.start() if first else 0 :]
+    lines = [x for x in _PACKAGES.sub("", told).strip().splitlines() if x.strip(" ^~") or not x]
     if len(lines) <= _HEAD + _TAIL + 1:
         return lines
     return [*lines[:_HEAD], f"[{len(lines) - _HEAD - _TAIL} lines left out]", *lines[-_TAIL:]]

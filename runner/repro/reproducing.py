@@ -24,7 +24,7 @@ from sbpcheck.ranks.session import Session
 from sbpcheck.reports.bug_report import Repro
 from sbpcheck.reports.results import CaseResult
 from sbpcheck.repro.formatting import formatted
-from sbpcheck.repro.outputs import shows, telling_part
+from sbpcheck.repro.outputs import same_exception, shows, telling_part
 from sbpcheck.repro.wording import got_and_expected, title_of
 
 _STARTING_SECONDS = 120  # that a script may take besides its own time limit
@@ -188,6 +188,8 @@ class _Finder:
         for fresh in ways if self._can_tell(example) else ():
             tried = self.session.ranks.try_script(Try(repro.script, seconds, fresh))
             repro = replace(repro, output=telling_part(tried.output))
+            if verdict.status == Status.ERROR and (raised := same_exception(tried, verdict)):
+                repro = replace(repro, difference=[f"got:      {raised}", *repro.difference[1:]])
             said = tried.code == 1 and f"AssertionError: {verdict.status} " in tried.output
             if not (
                 is_shown := said if script.calls_sbpcheck else shows(tried, verdict, must_raise)

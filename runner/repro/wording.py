@@ -117,6 +117,10 @@ def got_and_expected(verdict: Verdict, answer: Answer | None, rule: str) -> list
     if answer and tensor and verdict.aspect in ("shape", "dtype"):
         got, want = (getattr(x, verdict.aspect) for x in (tensor.type, answer.type))
         return [f"got:      {verdict.aspect} {got}", f"expected: {verdict.aspect} {want}"]
+    if verdict.symptom in _SYMPTOMS:
+        said = verdict.reason.partition(": ")[2]
+        is_due = verdict.symptom == "not refused"
+        return ["got:      a result", f"expected: an error, as {said}"] if is_due else [said]
     return [verdict.reason, *verdict.details]
 
 

@@ -62,7 +62,7 @@ class _Writer:
         operands = [
             operand(name, x.type) for name, x in zip(self._names.fed, demo.fed, strict=True)
         ]
-        operands += [operand("the result", step.type) for step in graph.sources[:1]]
+        operands += [operand("x", step.type) for step in graph.sources[:1]]
         meshes = [
             line
             for mesh, name in self._meshes.items()
@@ -83,14 +83,13 @@ class _Writer:
             _SETUPS.get(graph.setup, ""),
             f'under torch.compile(backend="{self._compiler}")' * bool(self._compiler),
             "with inputs that are not contiguous" * bool(strides),
-            self._tensors.form.words,
         ]
         calls = in_turn([self._steps.title(step) for _, step in telling_steps(graph)])
         return Script(
             frame.on_ranks(size, body, self._functions),
             in_its_pass(calls, demo.verdict, bool(graph.grad)),
             operands,
-            frame.mesh_words(graph.mesh),
+            frame.mesh_words(graph.mesh) if operands else f"{size} ranks, with a row on each",
             frame.setting(size),
             ", ".join(filter(None, modes)),
             describe(demo.answers[0], self._names.fed) if demo.verdict.subject else "",

@@ -62,10 +62,10 @@ class _Writer:
         return Script(
             frame.code(definitions, body, demo.verdict, x64=x64, setup=graph.setup),
             in_its_pass(calls, demo.verdict, bool(graph.grad)),
-            operands + [operand("the result", step.type) for step in graph.sources[:1]],
+            operands + [operand("x", step.type) for step in graph.sources[:1]],
             mesh_words(graph.mesh),
             setting(graph.world_size),
-            ", ".join(filter(None, [frame.mode + partitioner, self._form.words])),
+            frame.mode + partitioner,
             describe(demo.answers[0], self._names.fed) if demo.verdict.subject else "",
             [
                 "jax",

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-from bs4.dammit import UnicodeDammit
 
 from sbpcheck.oracle import InputError
 
@@ -24,6 +23,8 @@ class _Versioned(msgspec.Struct):
 
 def read_text(path: Path) -> str:
     """A file's text, whatever its encoding and line ends."""
+    from bs4.dammit import UnicodeDammit  # It takes a sixth of the time of a command's start.
+
     try:
         data = path.read_bytes()
     except OSError as error:

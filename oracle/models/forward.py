@@ -14,6 +14,7 @@ from sbpcheck.oracle.models.tasks import Output
 from sbpcheck.oracle.tensors.dtypes import Array, precision, widen
 
 _Calls: TypeAlias = dict[str, list[Output]]  # by the module's name on one device
+_MOST_REORDERED = 8  # calls of one module
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,16 @@ class _Tracer:
         return Expected(right, typical, max(float(each.max()) for each in errors))
 
     def _find(self, own: Output, turn: int, count: int, n: int, want: Expected) -> Finding | None:
+        """A module's calls may come in another order, as when a model loops over a set."""
+        first = self._find_at(own, turn, count, n, want)
+        if not first or first.form != Form.WRONG or count > _MOST_REORDERED:
+            return first
+        others = (self._find_at(own, x, count, n, want) for x in range(count) if x != turn)
+        return next((each for each in others if each and each.clearly_right), first)
+
+    def _find_at(
+        self, own: Output, turn: int, count: int, n: int, want: Expected
+    ) -> Finding | None:
         """A pipeline's first call of a module may be just to learn its shapes."""
         stages = self._stages(own.module)
         findings = []

@@ -350,6 +350,27 @@ def last_layer_is_never_reduced(dtype):
 
 
 @FAULTY.add
+def fault_after_calls_in_another_order(dtype):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.shared, self.last, self.order = nn.Linear(8, 8), nn.Linear(8, 8), (1, 2)
+
+        def forward(self, x):
+            made = {factor: self.shared(x * factor) for factor in self.order}
+            return self.last(made[1] * made[2])
+
+    def parallelize(model, mesh):
+        model.order = (2, 1)
+        model.last.register_forward_hook(lambda *call: call[-1] + 1)
+
+    arguments = mlp(dtype, parallelize, {"tp": 2})
+    batch = torch.linspace(-1, 1, 32).reshape(4, 8).to(dtype)
+    own = {"build": lambda: Model().to(dtype), "loss": lambda m, x: m(x).square().mean()}
+    return arguments | own | {"batch": batch}, ("last",)
+
+
+@FAULTY.add
 def input_gradient_is_never_reduced(dtype):
     def parallelize(model, mesh):
         model.up, model.down = Column(model.up, copy=lambda x, _: x), Row(model.down)

@@ -39,10 +39,11 @@ def library_scripts(demo: CheckDemo, timeout: float) -> Iterator[Script]:
             "dist.barrier()",
         ]
         plan = f"distributed_config=DistributedConfig(tp_size={size})"
-        loading = f'f"{{folder}}/model", config=copy.deepcopy(config), {plan}'
+        loading = f'f"{{folder}}/model", config=copy.deepcopy(model.config), {plan}'
         forward = [
             *watchdog(verdict, timeout),
-            f"parallel = type(model).from_pretrained({loading}).train()",
+            f"parallel = type(model).from_pretrained({loading})",
+            "parallel.train()",
             f"tokens = torch.tensor({models.batch()['input_ids'].tolist()})",
             "expected = model(input_ids=tokens, labels=tokens, use_cache=False).loss",
             "actual = parallel(input_ids=tokens, labels=tokens, use_cache=False).loss",

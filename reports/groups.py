@@ -84,6 +84,8 @@ def to_reproduce(case: CaseResult) -> str:
 
 
 def _command(verb: str, name: str, mode: str, backend: BackendInfo) -> str:
+    if backend.through_files:  # Only its user knows how to run it.
+        return shlex.join(["sbpcheck", "explain", name, "--rule", backend.split_rule])
     words = ["sbpcheck", verb, name, "--backend", backend.option or backend.name]
     words += ["--mode", mode] if len(backend.modes) > 1 else []
     words += ["--device", backend.device] if backend.device != "cpu" else []

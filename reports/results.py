@@ -8,10 +8,11 @@ from pathlib import Path
 import msgspec
 
 from sbpcheck.oracle import InputError
+from sbpcheck.oracle.cases.case import Case
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.cases.sample import Sample
 from sbpcheck.oracle.judge.excerpts import Excerpt
-from sbpcheck.oracle.judge.verdict import Status
+from sbpcheck.oracle.judge.verdict import Status, Verdict
 from sbpcheck.reports.files import decode_json, read_text
 
 FORMAT = 1
@@ -85,6 +86,7 @@ class BackendInfo(msgspec.Struct):
     modes: list[str] = []  # all that it has
     writes_scripts: bool = False  # for `sbpcheck repro`
     imports: list[str] = []  # what `--import` said
+    through_files: bool = False  # whether `sbpcheck judge` has read its answers
 
 
 class Gpu(msgspec.Struct):
@@ -133,6 +135,31 @@ class Results(msgspec.Struct, kw_only=True):
     notes: list[str] = []  # of a check: what it left unchecked
     groups: list[FailureGroup] = []
     cases: list[CaseResult]
+
+
+def case_result(
+    case: Case, mode: str, rule: str | None, verdict: Verdict, seconds: float
+) -> CaseResult:
+    return CaseResult(
+        id=case.id,
+        mode=mode,
+        suite=case.suite,
+        status=verdict.status.value,
+        seconds=round(seconds, 6),
+        tags=case.tags(rule),
+        reason=verdict.reason,
+        details=list(verdict.details),
+        symptom=verdict.symptom,
+        aspect=verdict.aspect,
+        location=verdict.location,
+        indirect=verdict.indirect,
+        steps=verdict.steps,
+        excerpt=verdict.excerpt,
+        basis=verdict.basis or "",
+        refused=verdict.refused,
+        where=verdict.where,
+        modules=list(verdict.modules),
+    )
 
 
 def exit_code(cases: Sequence[CaseResult], complete: bool = True) -> int:

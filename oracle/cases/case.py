@@ -198,6 +198,10 @@ class Case(Footprint):
     def plan(self, rule: str, free_inputs: Set[int]) -> Plan:
         """`free_inputs` are the inputs whose layouts the plan is to choose."""
 
+    def portable_graph(self) -> Graph | None:
+        """What a runtime would run that gets it through files, if it can."""
+        return None
+
     def timed_graph(self) -> Graph:
         """What a benchmark repeats. Raises `InputError` if that cannot be done."""
         raise InputError(

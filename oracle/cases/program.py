@@ -186,6 +186,9 @@ class ProgramCase(Graph, Case):
     def rounder_feeds(self, feed: Feed) -> Iterator[Feed]:
         return rounder_program_feeds(self, feed)
 
+    def portable_graph(self) -> Graph:
+        return self
+
     def timed_graph(self) -> Graph:
         changes_state = self.grad or self.drawn or self.overwritten
         return Case.timed_graph(self) if changes_state else self

@@ -22,7 +22,7 @@ _BINS = 16
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """The global tensors that one step gave under each probe."""
+    """The global tensors that one step gave under each probe. Only `first` is always there."""
 
     values: Mapping[Probe, Array]
     rule: str
@@ -42,13 +42,16 @@ def judge_draws(
     for (a, x), (b, y) in pairs:
         if _copies(x, y, outcomes, alarm / len(pairs)):
             yield "independent shards", f"ranks {a} and {b} hold the same numbers"
-    if not same(values["again"], values["first"]):
+    if "again" in values and not same(values["again"], values["first"]):
         yield "same seed", f"{_differing(values['again'], values['first'])} after the same seed"
     later: tuple[tuple[Probe, str, str], ...] = (
         ("next", "next call", "in the next call"),
         ("other_seed", "other seed", "after another seed"),
     )
-    further = {probe: _shards(values[probe], out, draws.rule) for probe, _, _ in later}
+    further = {
+        probe: _shards(values[probe], out, draws.rule) if probe in values else {}
+        for probe, _, _ in later
+    }
     for probe, name, when in later:
         for (a, x), (b, y) in product(first.items(), further[probe].items()):
             if _copies(x, y, outcomes, alarm / len(first) ** 2):
@@ -57,9 +60,8 @@ def judge_draws(
     if length := _repeated_run(np.concatenate(streams), outcomes, alarm):
         yield "no repeats", f"a run of {length} numbers comes twice, in one call or in the next"
     if exact and out.size:
-        pooled = np.concatenate(
-            [values[probe].ravel() for probe in ("first", "next", "other_seed")]
-        )
+        independent = (x for probe, x in values.items() if probe not in ("again", "whole"))
+        pooled = np.concatenate([x.ravel() for x in independent])
         samples = {"all ranks": pooled} | {f"rank {rank}": shard for rank, shard in first.items()}
         for who, sample in samples.items():
             for problem in _lopsided(whole_numbers(sample), low, high, alarm / len(samples)):

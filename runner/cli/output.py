@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
+from typing import NoReturn
 
 from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.oracle import InputError
@@ -32,12 +33,25 @@ def output_folder(out: Path | None) -> Iterator[Folder]:
         with closing(folder):
             yield folder
     except OSError as error:
-        cause = f"cannot write to {error.filename or path}: {error.strerror}"
-        if error.errno in NO_ROOM:
-            raise CannotRunError(f"{cause}; make room, and run again with --resume") from None
-        if error.errno in _NO_WAY:
-            raise InputError(f"{cause}; give another --out") from None
-        raise
+        _refuse(error, path, "run again with --resume")
+
+
+@contextmanager
+def writing_to(path: Path, again: str) -> Iterator[None]:
+    """`again` is what to do once there is room."""
+    try:
+        yield
+    except OSError as error:
+        _refuse(error, path, again)
+
+
+def _refuse(error: OSError, path: Path, again: str) -> NoReturn:
+    cause = f"cannot write to {error.filename or path}: {error.strerror}"
+    if error.errno in NO_ROOM:
+        raise CannotRunError(f"{cause}; make room, and {again}") from None
+    if error.errno in _NO_WAY:
+        raise InputError(f"{cause}; give another --out") from None
+    raise error
 
 
 @contextmanager

@@ -28,7 +28,7 @@ from sbpcheck.ranks.supervisor import Supervisor
 from sbpcheck.ranks.time_limits import TimeLimits
 from sbpcheck.ranks.user_code import NO_EXTRAS, Extras
 from sbpcheck.ranks.worlds import ModelWorlds
-from sbpcheck.reports.results import BackendInfo, CaseResult
+from sbpcheck.reports.results import BackendInfo, CaseResult, case_result
 
 _BATCH_CASES = 128
 _BATCH_ELEMENTS = 2**20
@@ -307,27 +307,9 @@ class Session:
         return replace(verdict, details=(*verdict.details, note), steps=verdict.steps or steps)
 
     def _record(self, trial: _Trial, mode: str, verdict: Verdict, seconds: float) -> CaseResult:
-        return CaseResult(
-            id=trial.name,
-            mode=mode,
-            suite=trial.case.suite,
-            status=verdict.status.value,
-            seconds=round(seconds, 6),
-            tags=trial.case.tags(self.backend.split_rule),
-            reason=verdict.reason,
-            details=list(verdict.details),
-            symptom=verdict.symptom,
-            aspect=verdict.aspect,
-            location=verdict.location,
-            indirect=verdict.indirect,
-            steps=verdict.steps,
-            excerpt=verdict.excerpt,
-            basis=verdict.basis or "",
-            refused=verdict.refused,
-            reached=trial.reached,
-            where=verdict.where,
-            modules=list(verdict.modules),
-        )
+        result = case_result(trial.case, mode, self.backend.split_rule, verdict, seconds)
+        result.reached = trial.reached
+        return result
 
 
 def find_mode(asked: str, backend: str, modes: Sequence[str]) -> str:

@@ -102,7 +102,7 @@ def run_request(sessions: Sequence[Session], request: Request, folder: Folder | 
     with contextlib.suppress(*interruptions, LostHostError):
         if request.shrink_seconds is None:
             causes = look_up_causes(results.cases, results.backend.split_rule)
-            results.groups = described_groups(session, results.cases, causes)
+            results.groups = described_groups(results.backend, results.cases, causes)
         else:
             _investigate(session, results, request.shrink_seconds, histories)
     results.seconds = round(results.seconds + time.perf_counter() - began, 2)
@@ -115,7 +115,7 @@ def _investigate(
     session: Session, results: Results, seconds: float, histories: Sequence[list[CaseResult]]
 ) -> None:
     causes = find_causes(session, results.cases, seconds * results.complete)
-    results.groups = described_groups(session, results.cases, causes)
+    results.groups = described_groups(results.backend, results.cases, causes)
     if not results.complete:
         return
     finished = {case.key: case for case in results.cases}

@@ -1,9 +1,11 @@
 """From ids, globs and filters to the cases to run."""
 
 import fnmatch
+import math
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from sbpcheck.oracle import InputError, Mesh
@@ -37,6 +39,15 @@ class Selection:
 
     def cases(self) -> list[Case]:
         """Each selected case once, in the order asked for. Raises if there are none."""
+        return list(self.stream())
+
+    def asked(self) -> list[tuple[str, str]]:
+        """The ids and globs, each after the place in a file that has it."""
+        given = [("", pattern) for pattern in self.patterns]
+        return given + [entry for path in self.files for entry in read_case_file(path)]
+
+    def stream(self) -> Iterator[Case]:
+        """As `cases`, but each is parsed when its turn comes, and some errors come last."""
         suites = check_names("suite", split_names(self.suites), [*SUITES, *CALL_SUITES])
         tags = set(check_names("tag", split_names(self.tags), TAGS))
         meshes = [mesh for text in self.meshes for mesh in parse_meshes(text)]
@@ -47,33 +58,31 @@ class Selection:
         if self.max_ranks is not None and self.max_ranks < 1:
             raise InputError(f"--max-ranks is {self.max_ranks}; use 1 or more")
 
-        asked = [("", pattern) for pattern in self.patterns]
-        asked += [entry for path in self.files for entry in read_case_file(path)]
-        found: dict[str, Case] = {}
-        for place, pattern in asked or [("", "*")]:
-            try:
-                found |= self._expand(pattern.strip())
-            except InputError as error:
-                raise InputError(f"{place}: {error}" if place else str(error)) from None
-
-        cases = [case for case in found.values() if not suites or case.suite in suites]
-        present = dict.fromkeys(case.mesh for case in cases)
+        present, chosen = dict[Mesh, None](), set[str]()
+        for case in self._found():
+            if suites and case.suite not in suites:
+                continue
+            present[case.mesh] = None
+            fits = (not meshes or case.mesh in meshes) and (not tags or tags <= set(case.tags()))
+            case = case.with_data(case.data, case.seed or self.seed) if self.seed else case
+            if fits and case.world_size <= (self.max_ranks or math.inf) and case.id not in chosen:
+                chosen.add(case.id)
+                yield case
         for mesh in meshes:
-            if cases and mesh not in present:
+            if present and mesh not in present:
                 raise InputError(
                     f"--mesh {mesh} matches no selected case; use one of "
                     f"{' '.join(map(str, present))}, or give a whole id on that mesh"
                 )
-        cases = [case for case in cases if not meshes or case.mesh in meshes]
-        cases = [case for case in cases if not tags or tags <= set(case.tags())]
-        cases = [c for c in cases if self.max_ranks is None or c.world_size <= self.max_ranks]
-        if not cases:
+        if not chosen:
             raise InputError("no case matches all of the filters; drop one, or try --level full")
-        if self.seed:
-            return list(
-                dict.fromkeys(case.with_data(case.data, case.seed or self.seed) for case in cases)
-            )
-        return cases
+
+    def _found(self) -> Iterator[Case]:
+        for place, pattern in self.asked() or [("", "*")]:
+            try:
+                yield from self._expand(pattern.strip())
+            except InputError as error:
+                raise InputError(f"{place}: {error}" if place else str(error)) from None
 
     def ids(self) -> list[str]:
         """Those of `cases`. Where globs alone select them, none has to be parsed."""
@@ -120,12 +129,11 @@ class Selection:
     def _matching(self, glob: str) -> list[str]:
         return list(filter(compile_globs([glob]).match, self._listed(glob)))
 
-    def _expand(self, pattern: str) -> dict[str, Case]:
+    def _expand(self, pattern: str) -> Iterable[Case]:
         if not is_glob(pattern):
-            case = one_case(pattern)
-            return {case.id: case}
-        matches = {name: parse_id(name) for name in self._matching(pattern)}
-        matches |= {case.id: case for case in self._matching_calls(pattern)}
+            return [one_case(pattern)]
+        names, calls = self._matching(pattern), self._matching_calls(pattern)
+        matches = bool(names or calls)
         if not matches and USER in (call_suite_of(pattern), *split_names(self.suites)):
             raise InputError(
                 f"{pattern!r} matches no registered check of this backend's framework; "
@@ -136,7 +144,7 @@ class Selection:
                 f"{pattern!r} matches no case at the {self._level} level"
                 f"{' of those suites' if self.suites else ''}; see them with `sbpcheck list`"
             )
-        return matches
+        return chain(map(parse_id, names), calls)
 
 
 def named_call_suites(patterns: Iterable[str], suites: Iterable[str]) -> frozenset[str]:

@@ -9,7 +9,7 @@ from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.ranks.session import Session
 from sbpcheck.reports.conditions import conditions, ops_of
 from sbpcheck.reports.groups import group_failures, members_by_group, size_of
-from sbpcheck.reports.results import CaseResult, FailureGroup
+from sbpcheck.reports.results import BackendInfo, CaseResult, FailureGroup
 from sbpcheck.triage.shrinking import Shrunk, same_way, shrink
 
 # Each try at a hang costs a timeout, and an adapter's mistake is in no case.
@@ -54,14 +54,14 @@ def _to_its_cause(session: Session, failure: CaseResult, seconds: float) -> Shru
 
 
 def described_groups(
-    session: Session, cases: Sequence[CaseResult], found: dict[str, Shrunk]
+    backend: BackendInfo, cases: Sequence[CaseResult], found: dict[str, Shrunk]
 ) -> list[FailureGroup]:
     """The groups, each with what sets it apart from the cases of the same ops that pass."""
     passing = defaultdict(list)
     for case in cases:
         if case.status == Status.PASS:
             passing[case.mode, ops_of(case.id)].append(case)
-    groups = group_failures(cases, session.backend)
+    groups = group_failures(cases, backend)
     for group, alike in zip(groups, members_by_group(cases), strict=True):
         if shrunk := found.get(f"{group.mode} {group.smallest}"):
             ops = ops_of(group.smallest)

@@ -37,7 +37,7 @@ def run_of(*statuses, complete=True):
 def test_format_1_opens_whole():
     stored = json.loads(SAMPLE.read_text())
     # The fields that came after this sample, as a reader fills them in.
-    stored["backend"] |= {"writes_scripts": False, "imports": []}
+    stored["backend"] |= {"writes_scripts": False, "imports": [], "through_files": False}
     stored["plan"] |= {"sampled": {}, "retried": []}
     stored |= {"expectations_digest": "", "code_digest": "", "ops_with_rules": [], "notes": []}
     for group in stored["groups"]:

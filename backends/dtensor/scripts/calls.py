@@ -101,6 +101,7 @@ class _Writer:
                 *self._side(
                     "actual", list(map(distributed, names)), ".full_tensor()" * self.gives_dtensors
                 ),
+                *frame.meeting(demo.verdict),
             ],
             [line for answer in demo.answers for line in self._compared(answer, tensors)],
         )

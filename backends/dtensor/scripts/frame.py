@@ -7,6 +7,7 @@ import torch
 
 from sbpcheck.backends.dtensor import setups
 from sbpcheck.backends.scripts.source import Lines, block, function, paragraphs
+from sbpcheck.oracle.judge.verdict import Status, Verdict
 from sbpcheck.oracle.tensors.mesh import Mesh
 
 _IMPORTS = """\
@@ -43,6 +44,11 @@ def on_ranks(size: int, body: Lines, definitions: Lines, imports: Sequence[str] 
     main = function("main", ["rank", "folder"], [join, *body, "dist.destroy_process_group()"])
     guard = block('if __name__ == "__main__"', start)
     return "\n".join(paragraphs([_IMPORTS, *imports], definitions, main, guard))
+
+
+def meeting(verdict: Verdict) -> Lines:
+    """A rank that does not raise must not go on, and fail first in another way."""
+    return ["dist.barrier()"] * (verdict.status == Status.DIVERGED)
 
 
 def setting(size: int) -> str:

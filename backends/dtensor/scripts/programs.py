@@ -124,6 +124,7 @@ class _Writer:
             *([*expected, *plain.updates(demo.answers)] if has_plain else written),
             *self._watchdog,
             *actual,
+            *frame.meeting(demo.verdict),
         ]
         yield [
             line

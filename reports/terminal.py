@@ -8,9 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
 from sbpcheck.reports.results import BackendInfo, CaseResult
 from sbpcheck.reports.text import case_name, count_line, printable
 
@@ -56,18 +53,6 @@ def _discard_output() -> None:
 @contextmanager
 def show_progress(total: int, backend: BackendInfo) -> Iterator[Callable[[CaseResult], None]]:
     """Yields the function to call with each result."""
-    console = Console()
-    # CI systems that force colour still keep every redraw as a line of the log.
-    live = console.file.isatty() and console.is_interactive
-    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    bar = Progress(
-        *columns,
-        TextColumn("{task.description}"),
-        console=console,
-        transient=True,
-        disable=not live,
-    )
-    task = bar.add_task("", total=total)
     counts: Counter[str] = Counter()
     said, surprises = time.monotonic(), itertools.count()
 
@@ -77,11 +62,27 @@ def show_progress(total: int, backend: BackendInfo) -> Iterator[Callable[[CaseRe
         done = counts.total()
         if result.surprise and next(surprises) < _SURPRISES_SHOWN:
             log([f"{result.status}  {case_name(result, backend)}"])
-        if live:
-            bar.update(task, completed=done, description=count_line(counts))
+        if redraw:
+            redraw(done, count_line(counts))
         elif done == total or time.monotonic() - said > _LINE_SECONDS:
             said = time.monotonic()
             log([f"[{done}/{total}] {count_line(counts)}"])
 
-    with bar if live else nullcontext():
+    # CI systems that force colour still keep every redraw as a line of the log.
+    with _bar(total) if sys.stdout.isatty() else nullcontext() as redraw:
         yield advance
+
+
+@contextmanager
+def _bar(total: int) -> Iterator[Callable[[int, str], None] | None]:
+    """None on a terminal that cannot redraw a line."""
+    from rich import progress  # A log does without it, and so starts sooner.
+
+    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
+    bar = progress.Progress(*columns, progress.TextColumn("{task.description}"), transient=True)
+    if not bar.console.is_interactive:
+        yield None
+        return
+    with bar:
+        task = bar.add_task("", total=total)
+        yield lambda done, words: bar.update(task, completed=done, description=words)

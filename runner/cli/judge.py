@@ -28,7 +28,7 @@ def judge(
     stop_on_signals()
     with superseding(out or DEFAULT_OUT, even_by_bad_input=False):
         path = None if expect is None or expect.strip().lower() == "none" else Path(expect)
-        expectations = path and read_expectations(path)
+        expectations = read_expectations(path) if path else None
         results, conventions = survey(export, path, expectations)
         with output_folder(out) as folder:
             judge_export(export, results, conventions, expectations, folder)

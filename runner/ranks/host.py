@@ -116,6 +116,7 @@ def _serve(name: str, device: str, runner: Channel, folder: str) -> None:
         return
     runner.send(declared)
     gc.freeze()  # Or each worker's collector would walk, and so copy, all of the framework.
+    gc.enable()
 
     while True:
         if isinstance(first := runner.receive(), Fork):

@@ -35,9 +35,10 @@ M = TypeVar("M")
 
 _IMPORT_SECONDS = 600
 _STOP_SECONDS = 60
-# The runner's own import path comes first, then the folder that `module:Class` may be in.
+# The runner's own import path comes first, then the folder that `module:Class` may be in. The
+# collector would only slow the imports, so it waits until the framework is loaded.
 _BOOT = (
-    "import os, sys; sys.path[:] = [*sys.argv[5:], os.getcwd()];"
+    "import gc, os, sys; gc.disable(); sys.path[:] = [*sys.argv[5:], os.getcwd()];"
     "from sbpcheck.ranks.host import main; main(*sys.argv[1:5])"
 )
 # Ranks outnumber cores, and a thread pool does not survive a fork.

@@ -38,7 +38,10 @@ def shows(tried: Tried, verdict: Verdict, must_raise: bool = False) -> bool:
 def same_exception(tried: Tried, verdict: Verdict) -> str:
     """The line in which the script has raised what its case did, if it has."""
     raised: list[str] = _EXCEPTION.findall(tried.output)
-    return next((x for x in raised if _is_alike(message_pattern(x), verdict.symptom)), "")
+    # Ranks may raise different errors, and a script shows that of the first to end.
+    others = (line.partition(" raised ")[2] for line in verdict.details)
+    symptoms = [verdict.symptom, *map(message_pattern, filter(None, others))]
+    return next((x for x in raised for own in symptoms if _is_alike(message_pattern(x), own)), "")
 
 
 def _is_alike(message: str, symptom: str) -> bool:

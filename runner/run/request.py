@@ -122,7 +122,7 @@ def _investigate(
     for group in results.groups[:_GROUPS_DIAGNOSED]:
         history = next(each for each in histories if finished[group.key] in each)
         diagnose(session, group, history[: history.index(finished[group.key]) + 1])
-    add_evidence(session, results.groups, finished)
+    add_evidence(session, results.groups, finished, shrinks=seconds > 0)
 
 
 def _run(

@@ -11,11 +11,15 @@ from sbpcheck.repro.reproducing import Effort, reproduce
 
 MOST_EXCERPTS = 2000  # of a run's cases, besides the smallest of each group
 _MOST_GROUPS = 300
-_IN_A_RUN = Effort(timeout=10, shrink_seconds=3, longest=40_000)
+_SCRIPT_TIMEOUT, _SHRINK_SECONDS = 10, 3
+_LONGEST_SCRIPT = 40_000  # characters
 
 
 def add_evidence(
-    session: Session, groups: Sequence[FailureGroup], cases: Mapping[tuple[str, str], CaseResult]
+    session: Session,
+    groups: Sequence[FailureGroup],
+    cases: Mapping[tuple[str, str], CaseResult],
+    shrinks: bool,
 ) -> None:
     """Give each group its script and its report, and an excerpt if that was dropped."""
     for group in groups[_MOST_GROUPS:]:
@@ -25,16 +29,17 @@ def add_evidence(
         if first.excerpt is None and first.aspect == "values":
             first.excerpt = session.check(parse_id(first.id), first.mode).excerpt
         try:
-            _add_script(session, group, first)
+            _add_script(session, group, first, shrinks)
         except NoScriptError as error:
             group.no_script = str(error)
 
 
-def _add_script(session: Session, group: FailureGroup, first: CaseResult) -> None:
+def _add_script(session: Session, group: FailureGroup, first: CaseResult, shrinks: bool) -> None:
     if group.rerun not in ("", "repeats"):
         raise NoScriptError(f"it is {group.rerun}, so no script of one case shows it")
     if group.repro and group.smallest not in ("", first.id):
         first = session.run(parse_id(group.smallest), first.mode)
-    repro = reproduce(session, first, _IN_A_RUN)
+    seconds = _SHRINK_SECONDS * (shrinks and not group.smallest)
+    repro = reproduce(session, first, Effort(_SCRIPT_TIMEOUT, seconds, _LONGEST_SCRIPT))
     group.title, group.script = repro.title, repro.script
     group.report = bug_report(repro, [*group.conditions, *group.findings], first.id)

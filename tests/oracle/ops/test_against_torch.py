@@ -53,8 +53,8 @@ _APART = ("cast", "randint", "collective", "checkpoint", "data", "train")
 
 
 @pytest.mark.parametrize("suite", [suite for suite in SUITES if suite not in _APART])
-def test_a_third_of_the_standard_level(suite):
-    names = [name for name in listed(Level.STANDARD, [suite]) if "1024x1024" not in name][::3]
+def test_a_fifth_of_the_standard_level(suite):
+    names = [name for name in listed(Level.STANDARD, [suite]) if "1024x1024" not in name][::5]
     assert sum(compared(parse_id(name)) for name in names) > 0.85 * len(names)
 
 

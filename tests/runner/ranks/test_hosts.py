@@ -14,6 +14,7 @@ from folders import PLANTED
 from unruly import act
 
 RANKS = ["--backend", "unruly:Ranks"]
+thorough = pytest.mark.skipif(not os.environ.get("THOROUGH_TESTS"), reason="tox -e hosts runs it")
 
 
 def free_port():
@@ -253,6 +254,7 @@ def nodes(tmp_path):
             process.wait(60)
 
 
+@thorough
 def test_two_torchrun_nodes_give_the_statuses_of_a_local_run(sbpcheck, nodes, tmp_path):
     planted = [f"cast/3/f32:{length}:S0/to=B" for length in (5, 14, 6, 13, 7, 11, 8)]
     others = [
@@ -275,6 +277,7 @@ def test_two_torchrun_nodes_give_the_statuses_of_a_local_run(sbpcheck, nodes, tm
     assert sbpcheck.statuses(tmp_path / "node0" / "sbpcheck-results") == sbpcheck.statuses()
 
 
+@thorough
 def test_a_node_that_falls_silent_ends_the_run_with_its_results_kept(sbpcheck, nodes):
     arguments = ["--backend", "dtensor", "--suite", "cast", "--mesh", "2x2", "--timeout", 5]
     first, _ = (nodes.torchrun(node, *arguments, "--out", sbpcheck.out) for node in (0, 1))

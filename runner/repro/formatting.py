@@ -4,6 +4,7 @@ import subprocess
 import sys
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 
 from sbpcheck.backends.scripts.protocol import Script
 
@@ -52,5 +53,6 @@ def _ruff(source: str, *words: str) -> str | None:
         input=source,
         capture_output=True,
         encoding="utf-8",
+        cwd=Path(__file__).parent,  # What is in the user's folder must not change the script.
     )
     return None if done.returncode else done.stdout

@@ -109,7 +109,7 @@ def test_a_step_from_direct_to_indirect_is_a_regression(sbpcheck, tmp_path):
     gated = sbpcheck("run", *CASTS, "--backend", lazy, "--expect", path)
     assert (gated.returncode, "expected to be direct (12)" in gated.stdout) == (1, True)
     diff = sbpcheck("diff", direct, sbpcheck.out)
-    assert (diff.returncode, diff.stdout.count("pass -> indirect")) == (1, 12)
+    assert (diff.returncode, "12 pass -> indirect" in diff.stdout) == (1, True)
 
     sbpcheck("expect", sbpcheck.out, path)
     assert sbpcheck("run", *CASTS, "--backend", lazy, "--expect", path).returncode == 0

@@ -27,7 +27,8 @@ from sbpcheck.repro.formatting import formatted
 from sbpcheck.repro.outputs import same_exception, shows, telling_part
 from sbpcheck.repro.wording import got_and_expected, title_of
 
-_STARTING_SECONDS = 120  # that a script may take besides its own time limit
+# What a script may take besides its own time limit, by whether it starts a new interpreter.
+_STARTING_SECONDS = {False: 20, True: 120}
 
 
 @dataclass(frozen=True)
@@ -183,16 +184,18 @@ class _Finder:
     ) -> tuple[Repro, bool]:
         """A user's check is the very call that has just run, so only a report runs it again."""
         verdict, is_shown = example.verdict, True
-        seconds = int(self.effort.timeout * example.case.timeout_factor) + _STARTING_SECONDS
+        limit = int(self.effort.timeout * example.case.timeout_factor)
         ways = [False] * (not script.calls_sbpcheck) + [True] * self.effort.fresh
         for fresh in ways if self._can_tell(example) else ():
-            tried = self.session.ranks.try_script(Try(repro.script, seconds, fresh))
+            request = Try(repro.script, limit + _STARTING_SECONDS[fresh], fresh)
+            tried = self.session.ranks.try_script(request)
             repro = replace(repro, output=telling_part(tried.output))
             if verdict.status == Status.ERROR and (raised := same_exception(tried, verdict)):
                 repro = replace(repro, difference=[f"got:      {raised}", *repro.difference[1:]])
-            said = tried.code == 1 and f"AssertionError: {verdict.status} " in tried.output
-            if not (
-                is_shown := said if script.calls_sbpcheck else shows(tried, verdict, must_raise)
-            ):
+            if script.calls_sbpcheck:  # Its report starts with the status.
+                is_shown = tried.code == 1 and f"AssertionError: {verdict.status} " in tried.output
+            else:
+                is_shown = shows(tried, verdict, must_raise)
+            if not is_shown:
                 break
         return repro, is_shown

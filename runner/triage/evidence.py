@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.demos.descriptions import NoScriptError
+from sbpcheck.ranks.exceptions import location, summary
 from sbpcheck.ranks.session import Session
 from sbpcheck.reports.bug_report import bug_report
 from sbpcheck.reports.results import CaseResult, FailureGroup
@@ -32,6 +33,9 @@ def add_evidence(
             _add_script(session, group, first, shrinks)
         except NoScriptError as error:
             group.no_script = str(error)
+        except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError) as error:
+            # A run's verdicts are worth more than one script.
+            group.no_script = f"writing it failed with {summary(error)} ({location(error)})"
 
 
 def _add_script(session: Session, group: FailureGroup, first: CaseResult, shrinks: bool) -> None:

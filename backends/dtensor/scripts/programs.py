@@ -46,15 +46,12 @@ class _Writer:
         self._meshes = {mesh: f"mesh{n + 1 if n else ''}" for n, mesh in enumerate(each)}
         self._steps = Steps(self._graph, self._meshes, bool(compiler))
         self._tensors = Tensors(form, demo.verdict, self._graph.world_size)
-        self._names, self._watchdog = (
-            Names(self._graph, "grad_output"),
-            watchdog(demo.verdict, timeout),
-        )
+        self._names = Names(self._graph, "grad_output")
+        self._watchdog = watchdog(demo.verdict, timeout)
         # One device has no collectives, and the oracle cannot know what a backend draws.
         collectives = any(step.op in COLLECTIVES for step in self._graph.steps)
-        self._has_plain = bool(self._graph.drawn) or not (
-            form.reference == "written" or collectives
-        )
+        is_written = form.reference == "written" or collectives
+        self._has_plain = bool(self._graph.drawn) or not is_written
         self._functions = memory_functions(demo.fed)
 
     def script(self) -> Script:
@@ -70,10 +67,8 @@ class _Writer:
         ]
         if all(step.op in COLLECTIVES for step in graph.steps) and not self._compiler:
             made, compared = collectives_alone(demo, self._tensors, self._watchdog)
-            body, operands = (
-                ["", *(self._refusing(made) if demo.refusal else made), *compared],
-                [],
-            )
+            body = ["", *(self._refusing(made) if demo.refusal else made), *compared]
+            operands = []
         elif is_about_draws(graph, demo.verdict) and demo.verdict.aspect in ("", "replicas"):
             body = paragraphs(meshes, self._draws())
         else:
@@ -189,11 +184,11 @@ class _Writer:
             *block("else", accepted),
         ]
 
-    def _drawing(self, name: str, step: Step, where: str = "") -> Lines:
+    def _drawing(self, name: str, step: Step) -> Lines:
         low, high, out = (step.keywords[key] for key in ("low", "high", "out"))
         if out.known_layout.partial_axes():
             raise UnsupportedError("DTensor's *_like factories turn Partial into Replicate")
-        where = f"device_mesh={self._meshes[out.mesh]}, placements={where or placements(out)}"
+        where = f"device_mesh={self._meshes[out.mesh]}, placements={placements(out)}"
         call = "torch.randint_like"
         if self._compiler:
             call = self._compiled(f"lambda *args: {call}(*args)")

@@ -1,5 +1,6 @@
 """Holding results to an expectations file."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -140,7 +141,7 @@ def test_the_gate_from_end_to_end(sbpcheck, tmp_path):
 
     def gate(backend):
         done = sbpcheck("run", *glob, "--backend", backend, "--expect", path)
-        return done.returncode, done.stdout.splitlines()[-2].partition(".toml ")[2]
+        return done.returncode, re.search(r"the gate against .*toml (.*)", done.stdout)[1]
 
     assert sbpcheck("run", *glob, "--backend", "faulty:DroppedSummand").returncode == 1
     assert sbpcheck("expect", sbpcheck.out, path).returncode == 0

@@ -5,6 +5,7 @@ import re
 import stat
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from sbpcheck.exchange import formats
-from sbpcheck.oracle import InputError, Layout, TensorType
+from sbpcheck.oracle import InputError, Layout, Mesh, TensorType
 from sbpcheck.oracle.judge.claims import Claim, Claims
 from sbpcheck.oracle.judge.verdict import Status, Verdict
 from sbpcheck.oracle.programs.graph import Graph
@@ -123,7 +124,7 @@ class _Outputs:
 
     def _claims(self, path: Path, rank: int) -> dict[str, Claim]:
         size, label = _size(path), _label(path)
-        with path.open("rb") as start:
+        with path.open("rb", buffering=0) as start:
             header = int.from_bytes(start.read(8), "little")
         if size >= 8 and header > _LONGEST_HEADER:
             cause = f"has {size:,} bytes, and claims a header of {header:,}"
@@ -167,19 +168,25 @@ def _as_numbers(shard: Any) -> Any:
 
 
 def _claimed_type(label: str, output: Output, types: Mapping[str, str]) -> TensorType:
-    mesh = output.type.mesh
-    example = replace(output.type, layout=output.type.layout or Layout.broadcast(mesh))
-    cure = f'write it like "{output.name}": "{example}"'
     if output.name not in types:
-        raise BadAnswerError(
-            label, f"has no type for {output.name} in its metadata; {cure}", "no type"
-        )
+        cause = f"has no type for {output.name} in its metadata; {_type_example(output)}"
+        raise BadAnswerError(label, cause, "no type")
     text = types[output.name]
     try:
-        dtype, shape, layout = (part.strip() for part in text.split(":"))
-        bare = TensorType(parse_dtype(dtype), parse_shape(shape), mesh, None)
-        return bare.laid_out(Layout.parse(layout))
+        return _parse_type(text, output.type.mesh)
     except ValueError as error:
         why = f" ({error.cause})" if isinstance(error, InputError) else ""
-        cause = f"claims the type {text[:60]!r} for {output.name}{why}; {cure}"
+        cause = f"claims the type {text[:60]!r} for {output.name}{why}; {_type_example(output)}"
         raise BadAnswerError(label, cause, "a bad type") from None
+
+
+@lru_cache(maxsize=16)  # Every rank of a case claims the same.
+def _parse_type(text: str, mesh: Mesh) -> TensorType:
+    dtype, shape, layout = (part.strip() for part in text.split(":"))
+    bare = TensorType(parse_dtype(dtype), parse_shape(shape), mesh, None)
+    return bare.laid_out(Layout.parse(layout))
+
+
+def _type_example(output: Output) -> str:
+    layout = output.type.layout or Layout.broadcast(output.type.mesh)
+    return f'write it like "{output.name}": "{replace(output.type, layout=layout)}"'

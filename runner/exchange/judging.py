@@ -87,7 +87,8 @@ class Judge:
             files = f"{listed.folder}/{formats.output_file('*')}"
             return replace(verdict, reason=f"{verdict.reason}, in {files}")
         again = (x.name for x in outputs_of(graph) if x.draw == "again")
-        lacks_draws = verdict.status == Status.PASS and not all(name in answer for name in again)
+        is_random_pass = bool(graph.sources) and verdict.status == Status.PASS
+        lacks_draws = is_random_pass and not all(name in answer for name in again)
         return replace(verdict, details=(ONE_DRAW,)) if lacks_draws else verdict
 
     def _unanswered(self, listed: formats.ListedCase, case: Case) -> Verdict:

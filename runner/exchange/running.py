@@ -27,9 +27,9 @@ def survey(
     """Results with no case yet. Bad input is found now, before any folder is touched."""
     runtime, keys, rules = read_runtime(export), dict[tuple[str, str], None](), set[str]()
     for listed, case in listed_cases(export):
-        if (case.id, MODE) in keys:
+        if (key := (case.id, MODE)) in keys:
             raise InputError(f"{export / formats.CASES} has {case.id} twice; keep one")
-        keys[case.id, MODE] = None
+        keys[key] = None
         rules.add(listed.rule)
     if not keys:
         raise InputError(f"{export / formats.CASES} has no case; export again")

@@ -52,6 +52,8 @@ def test_a_faulty_runtime_gets_the_verdicts_of_a_direct_run(tmp_path, backend):
         "gather/2/f32:4:S0/i64:4:B/axis=0/data=index-too-large",
         "norm/2/bf16:4x6:S0/ord=inf",
         "cast/2/f32:4:S0/to=B/mesh=2@2-3",
+        "cast/2/f32:4:P/to=B",
+        "mean/2/f32:4x6:S0",
     ]
     exported(tmp_path, *names)
     answer_all(tmp_path, backend)

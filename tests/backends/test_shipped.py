@@ -114,6 +114,7 @@ def test_each_current_cause_has_its_smallest_case_and_what_that_gets(name, versi
 
 
 @pytest.mark.parametrize("name", FAULTY)
+@pytest.mark.long
 def test_each_cause_is_there_without_sbpcheck(name):
     if not importlib.util.find_spec(name):
         pytest.skip(f"it needs {name}")

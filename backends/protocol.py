@@ -94,6 +94,12 @@ class Backend(ABC, Generic[Tensor]):
     # Whether it knows `Strided` entries. If not, it is never given one.
     strided_splits: bool = False
     setups: tuple[str, ...] = ()  # the values of `setup=` that `set_up` takes
+    # Packages that start no thread and no device when they are imported. If a rank imports one of
+    # their modules late, the process that forks the ranks imports it too, and no later rank has to.
+    safe_imports: tuple[str, ...] = ()
+    # A subclass inherits neither of these two, as its own code may make them untrue.
+    runs_side_by_side: bool = False  # whether several worlds may run on one machine at once
+    survives_errors: bool = False  # whether ranks that all raised one error may run the next case
 
     world: World  # set before `start` is called
 
@@ -200,6 +206,9 @@ class Backend(ABC, Generic[Tensor]):
         """The reason, if `error` is the framework saying no on purpose and not failing."""
         return None
 
-    def is_harmless(self, error: Exception) -> bool:
-        """Internal. Whether ranks that all raised this may go on to the next case."""
+    def spoils_ranks(self, error: Exception) -> bool:
+        """With `survives_errors`: whether this error needs a restart, as a device's error does.
+
+        If not, it may clear here what the error has left behind.
+        """
         return False

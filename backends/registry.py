@@ -143,6 +143,8 @@ def load(name: str) -> Backend[Any]:
     backend: Backend[Any] = found()
     if "name" not in vars(found):  # A subclass must not pass for the backend that it extends.
         backend.name = vars(backend).get("name", class_name if ":" in name else name.strip())
+    for promise in {"runs_side_by_side", "survives_errors"} - {*vars(found), *vars(backend)}:
+        setattr(backend, promise, False)
     _check_declarations(name, backend)
     return backend
 
@@ -153,7 +155,7 @@ def _check_declarations(name: str, backend: Backend[Any]) -> None:
             f"backend {name} declares the split rule {backend.split_rule!r}; "
             f"declare one of {', '.join(RULES)}"
         )
-    for declared in ("devices", "modes", "default_modes"):
+    for declared in ("devices", "modes", "default_modes", "safe_imports"):
         if isinstance(value := getattr(backend, declared), str):
             raise InputError(f"backend {name} declares {declared} as a string; write ({value!r},)")
     if not backend.modes or not set(backend.default_modes) <= set(backend.modes):

@@ -44,7 +44,8 @@ def is_stale(path: Path) -> bool:
 def read_latest(path: Path) -> Results:
     """As `read_results`, but stale results are not complete."""
     results = read_results(path)
-    results.complete &= not is_stale(path)
+    if is_stale(path):
+        results.complete, results.cut_short = False, ""
     return results
 
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from sbpcheck.oracle.judge.verdict import Status, is_failure
-from sbpcheck.reports.results import CaseResult
+from sbpcheck.reports.results import LEFT_OUT, CaseResult
 
 # A program of one step that names its target layout.
 _ONE_CAST = re.compile(r"(\w+)/[^/]+/\w+:\w+:([^/]+)/to=([^/]+)(?:/\w+=[^/]+)*")
@@ -24,9 +24,9 @@ def cast_grids(cases: Iterable[CaseResult]) -> Iterator[str]:
     """A grid for each op and number of mesh axes, over all of those meshes, shapes and dtypes."""
     grids: dict[tuple[str, int, int], _Cells] = defaultdict(dict)
     for case in cases:
-        if match := _ONE_CAST.fullmatch(case.id):
+        if case.symptom != LEFT_OUT and (match := _ONE_CAST.fullmatch(case.id)):
             source, target = tuple(match[2].split(",")), tuple(match[3].split(","))
-            moved = len(target) if "mesh_change" in case.tags else 0
+            moved = len(target) if "/mesh=" in case.id else 0  # A case that never ran has no tags.
             grids[match[1], moved, len(source)].setdefault((source, target), []).append(case.status)
     for (op, moved, axes), cells in sorted(grids.items()):
         title = f"{op}s on {axes}-D meshes"

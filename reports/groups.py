@@ -88,6 +88,6 @@ def _command(verb: str, name: str, mode: str, backend: BackendInfo) -> str:
         return shlex.join(["sbpcheck", "explain", name, "--rule", backend.split_rule])
     words = ["sbpcheck", verb, name, "--backend", backend.option or backend.name]
     words += ["--mode", mode] if len(backend.modes) > 1 else []
-    words += ["--device", backend.device] if backend.device != "cpu" else []
+    words += backend.device_options
     words += ["--import", ",".join(backend.imports)] if backend.imports else []
     return shlex.join(words)

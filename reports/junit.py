@@ -4,7 +4,7 @@ from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from sbpcheck.oracle.judge.verdict import Status
-from sbpcheck.reports.results import CaseResult, Results
+from sbpcheck.reports.results import LEFT_OUT, CaseResult, Results
 from sbpcheck.reports.text import backend_line, printable
 
 
@@ -13,7 +13,7 @@ def junit(results: Results) -> bytes:
     by_suite: dict[str, list[CaseResult]] = {}
     for case in results.cases:
         by_suite.setdefault(case.suite, []).append(case)
-    if not results.complete:  # Or a run that was cut short would show as green.
+    if not results.has_ended:  # Or a run that was interrupted would show as green.
         reason = "the run is incomplete"
         by_suite["run"] = [CaseResult("complete", "all", "run", Status.NOT_RUN, 0, reason=reason)]
     for name, cases in by_suite.items():
@@ -36,7 +36,7 @@ def junit(results: Results) -> bytes:
 def _outcome(case: CaseResult) -> str | None:
     if case.surprise:
         return "failure"
-    if case.status == Status.NOT_RUN:
+    if case.status == Status.NOT_RUN and case.symptom != LEFT_OUT:
         return "error"
     return None if case.status == Status.PASS else "skipped"
 

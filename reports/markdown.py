@@ -19,7 +19,7 @@ from sbpcheck.reports.text import (
 
 
 def markdown(results: Results) -> str:
-    verdict = {0: "passes", 1: "fails", 3: "undecided"}[exit_code(results.cases, results.complete)]
+    verdict = {0: "passes", 1: "fails", 3: "undecided"}[exit_code(results.cases, results.has_ended)]
     counts = Counter((case.suite, case.status) for case in results.cases)
     statuses = statuses_in_order(status for _, status in counts)
     table = [

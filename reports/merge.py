@@ -19,7 +19,9 @@ def merge_parts(paths: Sequence[Path]) -> tuple[Results, list[int]]:
     for path in paths:
         part = read_latest(path)
         first = next(iter(parts.values()), part)
-        if (part.backend, part.hardware.shared_gpus) != (first.backend, first.hardware.shared_gpus):
+        if part.cut_short:
+            raise InputError(f"{path} was cut short by {part.cut_short}; finish it with --resume")
+        if part.backend != first.backend:
             raise InputError(
                 f"{path} is of another backend, version or device than {paths[0]}; "
                 "merge only the parts of one run"
@@ -60,6 +62,8 @@ def merge_parts(paths: Sequence[Path]) -> tuple[Results, list[int]]:
         first,
         complete=not lacking,
         seconds=round(sum(part.seconds for part in ordered), 2),
+        rank_starts=sum(part.rank_starts for part in ordered),
+        restarts=sum(part.restarts for part in ordered),
         plan=replace(first.plan, cases=sum(part.plan.cases for part in ordered), part=1, parts=1),
         groups=groups,
         cases=cases,

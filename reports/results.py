@@ -19,6 +19,8 @@ FORMAT = 1
 FILE_NAME = "results.json"
 # The cases come last, one a line, so that a run can add to a file that is valid all along.
 CASES_START, CASES_END = b'"cases":[', b"\n]}\n"
+LEFT_OUT = "left out"  # the symptom of the cases that a run did not get to, as it was cut short
+SHARED_GPUS = "cuda-shared"
 
 
 class CaseResult(msgspec.Struct):
@@ -87,6 +89,18 @@ class BackendInfo(msgspec.Struct):
     writes_scripts: bool = False  # for `sbpcheck repro`
     imports: list[str] = []  # what `--import` said
     through_files: bool = False  # whether `sbpcheck judge` has read its answers
+    shares_gpus: bool = False
+
+    @property
+    def platform(self) -> str:
+        """Its device as expectations name it. Ranks that share GPUs use other collectives."""
+        return SHARED_GPUS if self.shares_gpus else self.device
+
+    @property
+    def device_options(self) -> list[str]:
+        return ["--device", self.device] * (self.device != "cpu") + [
+            "--share-gpus"
+        ] * self.shares_gpus
 
 
 class Gpu(msgspec.Struct):
@@ -120,6 +134,7 @@ class RunScope(msgspec.Struct):
 class Results(msgspec.Struct, kw_only=True):
     format: int
     complete: bool
+    cut_short: str = ""  # the option that ended it before its last case, such as "--maxfail 1"
     backend: BackendInfo
     hardware: Hardware = msgspec.field(default_factory=Hardware)
     versions: dict[str, str] = {}
@@ -127,6 +142,8 @@ class Results(msgspec.Struct, kw_only=True):
     seed: int = 0
     started: str = ""
     seconds: float = 0.0
+    rank_starts: int = 0  # how often ranks were started for its cases
+    restarts: int = 0  # how often a failure had them stopped
     expectations: str = ""
     expectations_digest: str = ""  # of what that file says
     code_digest: str = ""  # of the adapter's source, and of what that imports
@@ -135,6 +152,14 @@ class Results(msgspec.Struct, kw_only=True):
     notes: list[str] = []  # of a check: what it left unchecked
     groups: list[FailureGroup] = []
     cases: list[CaseResult]
+
+    def __post_init__(self) -> None:
+        self.backend.shares_gpus |= self.hardware.shared_gpus  # Older files have only the second.
+
+    @property
+    def has_ended(self) -> bool:
+        """As it was asked to, and not by an interruption."""
+        return self.complete or bool(self.cut_short)
 
 
 def case_result(
@@ -162,12 +187,13 @@ def case_result(
     )
 
 
-def exit_code(cases: Sequence[CaseResult], complete: bool = True) -> int:
+def exit_code(cases: Sequence[CaseResult], has_ended: bool = True) -> int:
     """0: conforms. 1: does not. 3: could not run, which must never be mistaken for 0."""
     if any(case.surprise for case in cases):
         return 1
-    ran = complete and all(case.status != Status.NOT_RUN for case in cases)
-    return 0 if ran and not judged_nothing(cases) else 3
+    tried = [case for case in cases if case.symptom != LEFT_OUT]
+    ran = has_ended and all(case.status != Status.NOT_RUN for case in tried)
+    return 0 if ran and not judged_nothing(tried) else 3
 
 
 def judged_nothing(cases: Sequence[CaseResult]) -> bool:

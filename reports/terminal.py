@@ -54,7 +54,8 @@ def _discard_output() -> None:
 def show_progress(total: int, backend: BackendInfo) -> Iterator[Callable[[CaseResult], None]]:
     """Yields the function to call with each result."""
     counts: Counter[str] = Counter()
-    said, surprises = time.monotonic(), itertools.count()
+    began = said = time.monotonic()
+    surprises = itertools.count()
 
     def advance(result: CaseResult) -> None:
         nonlocal said
@@ -62,15 +63,24 @@ def show_progress(total: int, backend: BackendInfo) -> Iterator[Callable[[CaseRe
         done = counts.total()
         if result.surprise and next(surprises) < _SURPRISES_SHOWN:
             log([f"{result.status}  {case_name(result, backend)}"])
+        left = time_left(time.monotonic() - began, done, total)
         if redraw:
-            redraw(done, count_line(counts))
+            redraw(done, count_line(counts) + left)
         elif done == total or time.monotonic() - said > _LINE_SECONDS:
             said = time.monotonic()
-            log([f"[{done}/{total}] {count_line(counts)}"])
+            log([f"[{done}/{total}] {count_line(counts)}{left}"])
 
     # CI systems that force colour still keep every redraw as a line of the log.
     with _bar(total) if sys.stdout.isatty() else nullcontext() as redraw:
         yield advance
+
+
+def time_left(seconds: float, done: int, total: int) -> str:
+    """At the pace so far. A run's order makes its start a sample of the whole."""
+    if seconds < _LINE_SECONDS or done == total:
+        return ""
+    left = seconds / done * (total - done)
+    return f"; about {left / 60:.0f} min left" if left > 90 else f"; about {left:.0f} s left"
 
 
 @contextmanager

@@ -4,13 +4,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from textwrap import shorten
 
+from sbpcheck.oracle.calls.signature import split_head
 from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.reports.coverage import coverage_lines
 from sbpcheck.reports.grid import cast_grids
 from sbpcheck.reports.results import (
+    LEFT_OUT,
     BackendInfo,
     CaseResult,
     FailureGroup,
+    Hardware,
     Results,
     exit_code,
     judged_nothing,
@@ -28,7 +31,7 @@ def printable(line: str) -> str:
 
 
 def backend_line(backend: BackendInfo) -> str:
-    return f"{backend.name} {backend.version} on {backend.device}"
+    return f"{backend.name} {backend.version} on {backend.platform}"
 
 
 def count_line(counts: Counter[str]) -> str:
@@ -118,14 +121,18 @@ def label_of(reason: str) -> str:
     )
 
 
+def hardware_line(hardware: Hardware) -> str:
+    models = [f"{n} x {model}" for model, n in Counter(g.model for g in hardware.gpus).items()]
+    versions = [f"{name} {version}" for name, version in hardware.versions.items()]
+    hosts = f"{hardware.hosts} host{'s' * (hardware.hosts > 1)}"
+    return f"on {', '.join([hosts, *models, *versions])}"
+
+
 def caveat_lines(results: Results) -> Iterator[str]:
     """What a green gate does not vouch for."""
     cases, hardware = results.cases, results.hardware
     if hardware.gpus or hardware.hosts > 1:
-        models = [f"{n} x {model}" for model, n in Counter(g.model for g in hardware.gpus).items()]
-        versions = [f"{name} {version}" for name, version in hardware.versions.items()]
-        hosts = f"{hardware.hosts} host{'s' * (hardware.hosts > 1)}"
-        yield f"on {', '.join([hosts, *models, *versions])}"
+        yield hardware_line(hardware)
     if hardware.shared_gpus:
         yield "ranks shared GPUs, over gloo: this says nothing of NCCL"
     if indirect := sum(case.indirect and case.status == Status.PASS for case in cases):
@@ -133,10 +140,23 @@ def caveat_lines(results: Results) -> Iterator[str]:
     if measured := sum(case.basis == "measured" and case.status == Status.PASS for case in cases):
         yield f"{measured} passed within measured noise, as no derived bound could tell (measured)"
     yield from results.notes
+    yield from _left_out_lines(results)
     yield from coverage_lines(results)
     refused = (case for case in cases if case.status == Status.UNSUPPORTED)
     if results.expectations and (beyond := sum(not (c.expected or c.surprise) for c in refused)):
         yield f"{beyond} unsupported cases are beyond the level or version of the expectations"
+
+
+def _left_out_lines(results: Results) -> Iterator[str]:
+    left = [case for case in results.cases if case.symptom == LEFT_OUT]
+    if not left:
+        return
+    total = len(results.cases)
+    yield f"{results.cut_short} left out {len(left)} of {total} cases; --resume runs them"
+    tried = {split_head(case.id)[0] for case in results.cases if case.symptom != LEFT_OUT}
+    if untried := sorted({split_head(case.id)[0] for case in left} - tried):
+        hidden = f" and {len(untried) - _LINES_SHOWN} more" * (len(untried) > _LINES_SHOWN)
+        yield f"it ran no case of {', '.join(untried[:_LINES_SHOWN])}{hidden}"
 
 
 def gate_line(results: Results) -> str:
@@ -150,8 +170,10 @@ def gate_line(results: Results) -> str:
         0: "passes",
         1: f"fails: {'; '.join(f'{kind} ({count})' for kind, count in surprises.most_common())}",
         3: f"is undecided, as {why}",
-    }[exit_code(results.cases, results.complete)]
-    return f"the gate{against} {verdict}{'' if results.complete else '; the run is incomplete'}"
+    }[exit_code(results.cases, results.has_ended)]
+    unfinished = "" if results.complete else "; the run is incomplete"
+    cut = f", as {results.cut_short} cut it short" if results.cut_short else ""
+    return f"the gate{against} {verdict}{unfinished}{cut}"
 
 
 def finding_lines(results: Results) -> Iterator[str]:

@@ -58,7 +58,7 @@ def listed(
 
 def is_listed(name: str, level: Level, version: int, after: int = 0) -> bool:
     """With `after`, only the matrices that came after that version count."""
-    matrices = _matrices(level, SUITES, version, name)
+    matrices = _matrices_of(name.partition("/")[0], level, version)
     return any(name in _ids(matrix) for matrix in matrices if matrix.since > after)
 
 
@@ -84,6 +84,11 @@ def _matrices(level: Level, suites: Iterable[str], version: int, glob: str) -> I
         and matrix.since <= version
         and (not matrix.op or fnmatch(matrix.op, first))
     )
+
+
+@cache
+def _matrices_of(first: str, level: Level, version: int) -> list[Matrix]:
+    return list(_matrices(level, SUITES, version, first))
 
 
 @cache

@@ -13,14 +13,14 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement
 from torch.distributed.tensor.parallel import loss_parallel
 
-from sbpcheck.backends.dtensor import benchmarking, checkpoints, setups
+from sbpcheck.backends.dtensor import benchmarking, checkpoints, plan_caches, setups
 from sbpcheck.backends.dtensor.calls import CALLS, LOSSES, classes_of
 from sbpcheck.backends.dtensor.checking import TorchChecking
 from sbpcheck.backends.dtensor.collectives import COLLECTIVES
 from sbpcheck.backends.dtensor.compiling import COMPILERS, Compiler, NeedsTensorsError, Pending
-from sbpcheck.backends.dtensor.devices import find_gpus, join
+from sbpcheck.backends.dtensor.devices import find_gpus, gpu_is_spoiled, join
 from sbpcheck.backends.dtensor.models.adapter import TorchModels
-from sbpcheck.backends.dtensor.refusals import is_from_an_op, reason_of
+from sbpcheck.backends.dtensor.refusals import leaves_state, reason_of
 from sbpcheck.backends.dtensor.scripts.adapter import TorchScripts
 from sbpcheck.backends.dtensor.steps import Ops, Steps, is_built_in, untraced
 from sbpcheck.backends.dtensor.translation import (
@@ -78,22 +78,14 @@ def _in_parallel(wanted: bool) -> Iterator[None]:
         context.__exit__(None, None, None)
 
 
-def _forget_plans() -> None:
-    """Keep a case's status its own: plans hold masks, and calls that differ may share one.
-
-    Within a case they are kept, which is how the chain suite finds those faults.
-    """
-    DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache.cache_clear()
-    getattr(torch._C, "_clear_DTensor_sharding_propagator_cache", lambda: None)()  # not in 2.8
-
-
 class DTensorBackend(TorchChecking, TorchModels, TorchScripts):
     name = "dtensor"
     split_rule = "chunk"
     process_per_rank = True
     devices = ("cpu", "cuda")
     modes = ("eager", *COMPILERS)
-    strided_splits = True
+    strided_splits = runs_side_by_side = survives_errors = True
+    safe_imports = (__package__, "sympy", "torch._subclasses", "torch.distributed", "torch.utils")
     setups = setups.SETUPS
     conventions = Conventions(
         large_index={"*": "refuse"},
@@ -164,7 +156,7 @@ class DTensorBackend(TorchChecking, TorchModels, TorchScripts):
 
     def place(self, tensor: Sharded) -> DTensor:
         if not self._keeps_plans:
-            _forget_plans()
+            plan_caches.forget()
         self._classes_split = False
         spec = tensor.type
         (shard,) = tensor.shards.values() or [np.zeros(off_mesh_shape(spec), spec.dtype)]
@@ -199,6 +191,7 @@ class DTensorBackend(TorchChecking, TorchModels, TorchScripts):
         outputs = self.forward(program, inputs)
         # Not `.grad`: storing a gradient may copy it into the leaf's strides and another layout.
         seen = [*inputs, *outputs, cotangent]
+        plan_caches.forget_in_backward(outputs[-1])
         with _in_parallel(self._classes_split), self._steps.backward_pass(seen):
             return outputs, list(torch.autograd.grad(outputs[-1], leaves, cotangent))
 
@@ -224,10 +217,10 @@ class DTensorBackend(TorchChecking, TorchModels, TorchScripts):
     def refusal(self, error: Exception) -> str | None:
         return reason_of(error)
 
-    def is_harmless(self, error: Exception) -> bool:
-        """A subclass, a compiler or a GPU may keep state that an error leaves half changed."""
-        plain = type(self) is DTensorBackend and not self._compiler and not self.world.gpus
-        return plain and is_from_an_op(error)
+    def spoils_ranks(self, error: Exception) -> bool:
+        if self._compiler or leaves_state(error):
+            return True
+        return bool(self.world.gpus) and gpu_is_spoiled(error)
 
     def detach(self, tensor: DTensor) -> Any:
         return tensor.detach()

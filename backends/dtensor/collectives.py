@@ -30,9 +30,9 @@ def group_of(members: Members) -> Any:
     return dist.new_group(list(members))
 
 
-def copy_of(x: Tensor) -> Tensor:
+def copy_of(x: Tensor, device: str | None = None) -> Tensor:
     """With the same strides, and zeros in the gaps. `clone` would close the gaps."""
-    copy = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
+    copy = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device or x.device)
     copy.as_strided([copy.untyped_storage().nbytes() // copy.element_size()], [1]).zero_()
     return copy.copy_(x)
 
@@ -41,6 +41,9 @@ def _in_groups(call: Callable[..., None]) -> Callable[..., DTensor]:
     """Every rank creates every group, as torch asks, and makes the call in its own."""
 
     def op(x: DTensor, groups: Groups, **arguments: Any) -> DTensor:
+        if x.dtype == torch.int16 and _is_nccl():
+            # `send` would raise inside an open group of calls, and no later one would launch.
+            raise UnsupportedError("NCCL has no collectives for this dtype: i16")
         local = copy_of(x.to_local())
         for members in groups:
             group = group_of(members)
@@ -81,10 +84,19 @@ def reduce(row: Tensor, members: Members, group: Any, by: str, root: int) -> Non
 
 
 def send(row: Tensor, members: Members, group: Any, root: int, peer: int) -> None:
+    # Gloo would read a GPU's memory as if it were the host's, so ranks that share GPUs copy it.
+    is_staged = row.is_cuda and not _is_nccl(group)
+    buffer = copy_of(row, "cpu") if is_staged else row
     if dist.get_rank() == members[root]:
-        dist.send(row, members[peer], group)
+        dist.send(buffer, members[peer], group)
     if dist.get_rank() == members[peer]:
-        dist.recv(row, members[root], group)
+        dist.recv(buffer, members[root], group)
+        if is_staged:
+            row.copy_(buffer)
+
+
+def _is_nccl(group: Any = None) -> bool:
+    return bool(dist.get_backend(group) == "nccl")
 
 
 COLLECTIVES: dict[str, Callable[..., Any]] = {

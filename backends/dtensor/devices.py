@@ -2,10 +2,11 @@
 
 import fcntl
 import os
+import re
 import socket
 import struct
-import subprocess
 import sys
+import time
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -14,6 +15,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from sbpcheck.backends.nvidia import checked_driver
 from sbpcheck.backends.protocol import Gpus, Meeting, UnsupportedError, World
 
 # Longer than any `--timeout`, so that the runner, and not the framework, ends a hang.
@@ -34,6 +36,10 @@ _COLLECTIVES = {
     ),
     "_dtensor": ("shard_dim_alltoall",),
 }
+_DEVICE_ERROR = re.compile(
+    "AcceleratorError|DistBackendError|OutOfMemoryError|CUDA error|CUBLAS_STATUS|cuDNN error"
+)
+_DRAIN_SECONDS = 1.0
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _GET_ADDRESS = 0x8915  # Linux's SIOCGIFADDR
 
@@ -43,23 +49,26 @@ def find_gpus() -> Gpus:
         raise UnsupportedError(
             f"torch {torch.__version__} is built without CUDA; install a build with it"
         )
+    driver = checked_driver(f"torch {torch.__version__}", str(torch.version.cuda))
     if not torch.cuda.device_count():
         return Gpus([], {})
     models = [torch.cuda.get_device_name(gpu) for gpu in range(torch.cuda.device_count())]
     nccl: Any = torch.cuda.nccl.version() if dist.is_nccl_available() else ["none"]  # type: ignore[no-untyped-call]
-    versions = {
-        "cuda": str(torch.version.cuda),
-        "nccl": ".".join(map(str, nccl)),
-        "driver": _driver(),
-    }
+    versions = {"cuda": str(torch.version.cuda), "nccl": ".".join(map(str, nccl)), "driver": driver}
     return Gpus(models, versions)
 
 
-def _driver() -> str:
-    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-    with suppress(OSError, subprocess.SubprocessError, IndexError):
-        return subprocess.check_output(query, text=True, timeout=30).split()[0]
-    return "unknown"
+def gpu_is_spoiled(error: Exception) -> bool:
+    """Kernels run late, so one that was launched before a Python error may still fail."""
+    if _DEVICE_ERROR.search(f"{type(error).__name__}: {error}"):
+        return True
+    deadline = time.monotonic() + _DRAIN_SECONDS
+    with suppress(RuntimeError):
+        while time.monotonic() < deadline:  # `synchronize` would wait for ever on a collective.
+            if torch.cuda.current_stream().query():  # type: ignore[no-untyped-call, unused-ignore]
+                return False
+            time.sleep(0.001)
+    return True
 
 
 def join(world: World) -> list[object]:
@@ -71,6 +80,9 @@ def join(world: World) -> list[object]:
         torch.cuda.set_device(world.gpus[0])
         torch.cuda.init()  # type: ignore[no-untyped-call]
         _full_precision()
+    # A subgroup does not take the world's timeout, but one of these.
+    c10d: Any = dist.distributed_c10d
+    c10d.default_pg_timeout = c10d.default_pg_nccl_timeout = _NEVER
     dist.init_process_group(
         "nccl" if nccl else "gloo",
         store=_store(world),

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from sbpcheck.backends.dtensor import plan_caches
+
 
 class _Tap(torch.autograd.Function):
     """Makes a tensor require a gradient, with no op on it and without making it a leaf.
@@ -40,6 +42,8 @@ class Tracked:
         """From results and their cotangents. None for a tensor that no result depends on."""
         if pairs := [(y, cotangent) for y, cotangent in pairs if y.requires_grad]:
             results, cotangents = zip(*pairs, strict=True)
+            for y in results:
+                plan_caches.forget_in_backward(y)
             try:  # Parameters that the function closes over get no gradient.
                 torch.autograd.grad(
                     results, self._anchor, cotangents, retain_graph=True, allow_unused=True

@@ -18,7 +18,12 @@ from sbpcheck.backends.dtensor.calls import LOSSES
 from sbpcheck.backends.dtensor.collectives import COLLECTIVES
 
 VIEWS = ("reshape", "reshape_like", "flatten", "squeeze", "expand_dims", "transpose")
-_SENDING = ("torch.distributed.distributed_c10d", "torch.distributed._functional_collectives")
+_STATEFUL = (
+    "sbpcheck.backends.dtensor.machinery",
+    "torch.distributed._functional_collectives",
+    "torch.distributed.device_mesh",
+    "torch.distributed.distributed_c10d",
+)
 
 
 @dataclass(frozen=True)
@@ -124,13 +129,12 @@ def noting(running: Callable[[], Call]) -> Iterator[None]:
         raise
 
 
-def is_from_an_op(error: Exception) -> bool:
-    """Whether an op or its gradient raised it, and not from inside a collective."""
-    call: Call | None = vars(error).get("sbpcheck_call")
-    modules = {
-        frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)
-    }
-    return call is not None and call.op not in COLLECTIVES and modules.isdisjoint(_SENDING)
+def leaves_state(error: Exception) -> bool:
+    """Whether it was raised inside a collective or a wrapper, which it may have left half done."""
+    call: Call = vars(error).get("sbpcheck_call") or Call()
+    frames = traceback.walk_tb(error.__traceback__)
+    modules = {str(frame.f_globals.get("__name__")) for frame, _ in frames}
+    return call.op in COLLECTIVES or any(module.startswith(_STATEFUL) for module in modules)
 
 
 def reason_of(error: BaseException, call: Call | None = None) -> str | None:
@@ -142,6 +146,8 @@ def reason_of(error: BaseException, call: Call | None = None) -> str | None:
         return f"gloo has no collectives for this dtype: {message}"
     if re.search("type is not supported for NCCL|Unconvertible NCCL type", message):  # i16
         return f"NCCL has no collectives for this dtype: {message}"
+    if re.fullmatch(r'"\w+_cuda" not implemented for \'\w+\'', message):  # as a matmul of integers
+        return f"CUDA has no kernel for this dtype: {message}"
     for patterns, asks_for_it in _REFUSALS:
         if re.search("|".join(patterns), message) and asks_for_it(call):
             return " ".join(message.split())

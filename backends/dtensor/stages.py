@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Replicate, distribute_module, parallel
 
+from sbpcheck.backends.dtensor import plan_caches
 from sbpcheck.backends.dtensor.calls import CALLS
 from sbpcheck.backends.dtensor.stage_plan import ATTRIBUTES, StagePlan, stage_meshes
 from sbpcheck.backends.dtensor.translation import contiguous_strides
@@ -63,7 +64,9 @@ class Stage(nn.Module):
         assert wanted is not None
         result: Tensor = self._value(wanted, known)
         if isinstance(result, DTensor):
-            return result.redistribute(placements=self.plan.placements(wanted)).to_local()
+            local = result.redistribute(placements=self.plan.placements(wanted)).to_local()
+            plan_caches.forget_in_backward(local)
+            return local
         return result.clone()  # A stage may have nothing to do but to pass its input on.
 
     def summed_loss(self, output: Tensor, target: Tensor) -> Tensor:
@@ -80,7 +83,9 @@ class Stage(nn.Module):
             total: Tensor = CALLS[step.op](*operands, reduction="sum")
         else:
             total = CALLS[step.op](*operands) * (operands[0].numel() if step.op == "mean" else 1)
-        return total.full_tensor() if isinstance(total, DTensor) else total
+        total = total.full_tensor() if isinstance(total, DTensor) else total
+        plan_caches.forget_in_backward(total)
+        return total
 
     def _build(self, values: dict[str, Tensor]) -> None:
         trained = {parameter.name for parameter in self.run.parameters}

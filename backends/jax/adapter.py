@@ -13,7 +13,7 @@ from sbpcheck.backends.jax.checking import JaxChecking
 from sbpcheck.backends.jax.checkpoints import check_concrete, save_and_restore
 from sbpcheck.backends.jax.devices import find_gpus, start_client
 from sbpcheck.backends.jax.engine import Engine
-from sbpcheck.backends.jax.refusals import refusal
+from sbpcheck.backends.jax.refusals import is_from_xla, refusal
 from sbpcheck.backends.jax.scripts.adapter import JaxScripts
 from sbpcheck.backends.jax.setups import OPTIONS, set_up
 from sbpcheck.backends.jax.steps import OPS
@@ -46,7 +46,8 @@ class JaxBackend(JaxChecking, JaxScripts):
     devices = ("cpu", "cuda")
     modes = default_modes = ("explicit-eager", "auto-jit", "explicit-jit", "auto-eager")
     sampled_modes = _SAMPLES
-    strided_splits = True
+    strided_splits = runs_side_by_side = survives_errors = True
+    safe_imports = (__package__, "jax", "jaxlib", "orbax")
     setups = tuple(OPTIONS)
     conventions = Conventions(
         large_index={"*": "zero", "gather": "clamp", "nll": "clamp", "cross_entropy": "clamp"},
@@ -138,6 +139,9 @@ class JaxBackend(JaxChecking, JaxScripts):
 
     def refusal(self, error: Exception) -> str | None:
         return refusal(error)
+
+    def spoils_ranks(self, error: Exception) -> bool:
+        return is_from_xla(error)
 
     def _checkpoint(self, x: Array, to: Layout, mesh: Mesh | None = None) -> Array:
         check_concrete(x)

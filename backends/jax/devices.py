@@ -1,10 +1,12 @@
 """Starting JAX's client, with a device for each rank. Nothing here may run before the fork."""
 
 import os
+from importlib.util import find_spec
 from typing import Any
 
 import jax
 
+from sbpcheck.backends.nvidia import LEAST_DRIVERS, checked_driver, driver_version
 from sbpcheck.backends.protocol import Gpus, UnsupportedError, World
 
 _SETTINGS = {
@@ -20,12 +22,14 @@ def find_gpus() -> Gpus:
     try:
         gpus = jax.devices("cuda")
     except RuntimeError as error:
+        for cuda in (n for n in LEAST_DRIVERS if find_spec(f"jax_cuda{n}_plugin")):
+            checked_driver(f"jax[cuda{cuda}]", cuda)
         raise UnsupportedError(
             f"jax {jax.__version__} finds no GPU; it needs a driver and an extra such as "
             f"jax[cuda13] ({' '.join(str(error).split())})"
         ) from None
     cuda = str(gpus[0].client.platform_version).rpartition("cuda ")[2]
-    return Gpus([gpu.device_kind for gpu in gpus], {"cuda": cuda})
+    return Gpus([gpu.device_kind for gpu in gpus], {"cuda": cuda, "driver": driver_version()})
 
 
 def start_client(world: World) -> list[Any]:

@@ -46,6 +46,11 @@ def is_type_error(error: Exception) -> bool:
     return type(error).__name__ == "ShardingTypeError"
 
 
+def is_from_xla(error: Exception) -> bool:
+    """Whether the compiler or a device raised it, and not JAX's Python."""
+    return type(error).__name__ in ("JaxRuntimeError", "XlaRuntimeError")
+
+
 def lacks_a_layout(error: Exception) -> bool:
     """Whether JAX asks for an `out_sharding`, or finds that its own uses an axis twice."""
     words = ("out_sharding", "illegally sharded result")

@@ -12,7 +12,7 @@ from sbpcheck.oracle.demos.descriptions import Demo, NoScriptError, ProgramDemo,
 from sbpcheck.oracle.tensors.tensor import TensorType
 
 # An adapter may override these, and its cases still make the same calls.
-_NO_CALLS = frozenset(["ops", "version", "gpus", "refusal", "is_harmless", "__init__"])
+_NO_CALLS = frozenset(["ops", "version", "gpus", "refusal", "spoils_ranks", "__init__"])
 _OPS_OF_THE_LOOP = ["cast", "add", "mul", "div", "sqrt", "sum", "clamp"]
 
 

@@ -25,6 +25,7 @@ from sbpcheck.oracle.training.progress import Trainer
 
 class Sim(Backend[Sharded]):
     name = "sim"
+    runs_side_by_side = survives_errors = True
     conventions = Conventions(
         large_index={"*": "refuse", "gather": "zero", "gather_along": "clamp"},
         negative_index={"*": "wrap", "nll": "refuse", "cross_entropy": "refuse"},

@@ -76,7 +76,7 @@ def common_fields(run: Results | Benchmarks, size: int) -> dict[str, Any]:
         "key": digest(*facts)[:8],  # as in the first release, whose links have it
         "backend": backend.name,
         "version": backend.version,
-        "device": backend.device,
+        "device": backend.platform,
         "started": _start_time(run.started),
         "seconds": run.seconds,
         "command": run.command,

@@ -24,7 +24,7 @@ def run_entry(run: Results, pieces: Pieces) -> RunEntry:
     attempt = digest(run.backend.version, run.started, plan.digest, plan.part, plan.parts)
     return RunEntry(
         **common,
-        gate=exit_code(cases, run.complete),
+        gate=exit_code(cases, run.has_ended),
         ran=sum(case.status != Status.NOT_RUN for case in cases),
         selection=_selection(run),
         notes=[*samples, *caveat_lines(run)],

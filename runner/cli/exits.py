@@ -48,7 +48,7 @@ def stop_on_signals() -> None:
 
 def end_with_summary(results: Results, path: Path) -> NoReturn:
     say(["", *summary_lines(results), f"results: {path}"])
-    raise typer.Exit(exit_code(results.cases, results.complete))
+    raise typer.Exit(exit_code(results.cases, results.has_ended))
 
 
 def _fail(message: str, code: int) -> NoReturn:

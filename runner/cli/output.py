@@ -55,16 +55,24 @@ def _refuse(error: OSError, path: Path, again: str) -> NoReturn:
 
 
 @contextmanager
-def superseding(out: Path, even_by_bad_input: bool) -> Iterator[None]:
-    """If the run inside gives no results, those in the folder must not pass for its own."""
+def superseding(out: Path, even_by_bad_input: bool) -> Iterator[Callable[[], None]]:
+    """If the run inside gives no results, those in the folder must not pass for its own.
+
+    It yields what to call if they are to stand as they were.
+    """
     marks = (out / FILE_NAME).exists() and not is_stale(out)
+
+    def keep() -> None:
+        if marks:
+            _with_folder(out, Folder.unmark_stale)
+
     if marks:
         _with_folder(out, Folder.mark_stale)
     try:
-        yield
+        yield keep
     except InputError:
-        if marks and not even_by_bad_input:
-            _with_folder(out, Folder.unmark_stale)
+        if not even_by_bad_input:
+            keep()
         raise
 
 

@@ -20,10 +20,14 @@ from sbpcheck.ranks.multihost.rendezvous import Rendezvous
 from sbpcheck.ranks.session import Session
 from sbpcheck.ranks.time_limits import DEFAULT_TIMEOUT
 from sbpcheck.reports.results import Results, read_results
+from sbpcheck.reports.terminal import say
+from sbpcheck.run.job_count import automatic_jobs, parse_jobs, usable_cores, usable_memory
+from sbpcheck.run.machine_check import machine_report
 from sbpcheck.run.request import DEFAULT_SHRINK, Request, run_request
-from sbpcheck.selection.cases import Selection, split_names
+from sbpcheck.run.stopping import EarlyStop
+from sbpcheck.selection.cases import Selection, check_names, split_names
 
-_MAX_JOBS = 64
+_RESTARTS = ("auto", "always")
 
 
 def run(
@@ -50,7 +54,12 @@ def run(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help=f"For the results. By default {DEFAULT_OUT}.")
     ] = None,
-    jobs: Annotated[int, typer.Option(metavar="N", help="Pools of ranks side by side.")] = 1,
+    jobs: Annotated[
+        str | None,
+        typer.Option(
+            metavar="N|auto", help="Sets of ranks side by side. By default auto, where it is safe."
+        ),
+    ] = None,
     part: Annotated[str, typer.Option(metavar="K/N", help="Only part K of N; see merge.")] = "1/1",
     resume: Annotated[
         bool, typer.Option("--resume", help="Keep what the same command finished in DIR.")
@@ -62,6 +71,20 @@ def run(
         float, typer.Option(metavar="SECONDS", help="The time for shrinking new failures.")
     ] = DEFAULT_SHRINK,
     imports: options.Imports = None,
+    maxfail: Annotated[
+        int | None, typer.Option(metavar="N", help="Stop once N cases have failed the gate.")
+    ] = None,
+    seconds: Annotated[
+        float | None, typer.Option(metavar="N", help="Run the most useful cases for this long.")
+    ] = None,
+    restart: Annotated[
+        str,
+        typer.Option(metavar="auto|always", help="always: fresh ranks after every failure."),
+    ] = "auto",
+    check_machine: Annotated[
+        bool,
+        typer.Option("--check-machine", help="Only check that this machine can run the cases."),
+    ] = False,
 ) -> None:
     """Run cases on a backend and judge every rank's shards.
 
@@ -69,15 +92,17 @@ def run(
     """
     stop_on_signals()
     with one_line_errors(), ExitStack() as stack:
-        if not 1 <= jobs <= _MAX_JOBS:
-            raise InputError(f"--jobs is {jobs}; use 1 to {_MAX_JOBS}")
+        stop, count = _early_stop(maxfail, seconds), None if jobs is None else parse_jobs(str(jobs))
+        (restart,) = check_names("--restart", [restart.strip().lower()], _RESTARTS)
         if not shrink >= 0:
             raise InputError(f"--shrink is {shrink:g}; give 0 seconds or more")
         if resume and last_failed:
             raise InputError("--resume and --last-failed select different cases; drop one")
         world, asked = Rendezvous.from_environment(), DeviceRequest.parse(device, share_gpus)
-        if jobs > 1 and (world or (asked.kind == "cuda" and not share_gpus)):
-            raise InputError("pools would share GPUs or hosts; drop --jobs, and split with --part")
+        if world or (asked.kind == "cuda" and not share_gpus):
+            if (count or 1) > 1:
+                raise InputError("jobs would share GPUs or hosts; drop --jobs, and use --part")
+            count = 1
         if world and world.rank:
             agent.serve(
                 world,
@@ -87,20 +112,23 @@ def run(
             )
             return
         numbers = _parse_part(part)
-        stack.enter_context(superseding(out or DEFAULT_OUT, even_by_bad_input=numbers[1] > 1))
+        keep_older = stack.enter_context(superseding(out or DEFAULT_OUT, numbers[1] > 1))
         modes, failed = split_names(mode or []), list[tuple[str, str]]()
         if last_failed:
             if patterns or cases:
                 raise InputError("--last-failed selects the cases itself; drop the ids or --cases")
-            failed = _last_failures(out or DEFAULT_OUT, backend, asked.kind)
+            failed = _last_failures(out or DEFAULT_OUT, backend, asked)
             patterns = [name for name, _ in failed]
             modes = modes or sorted({each for _, each in failed})
         # First, so that the framework loads while the cases are selected.
         extras = options.extras(imports, patterns or (), suite or ())
-        sessions = [
-            stack.enter_context(Session(backend, device, modes, timeout, share_gpus, world, extras))
-            for _ in range(jobs)
-        ]
+
+        def new_session() -> Session:
+            session = Session(backend, device, modes, timeout, share_gpus, world, extras)
+            session.always_restarts = restart == "always"
+            return stack.enter_context(session)
+
+        sessions = [new_session() for _ in range(count or 1)]
         selection = Selection(
             patterns or (),
             cases or (),
@@ -117,15 +145,34 @@ def run(
             expect, backend, lambda: sessions[0].backend.version, {case.suite for case in selected}
         )
         sessions[0].wait_until_loaded()
+        if check_machine:
+            say(machine_report(sessions[0], max(case.world_size for case in selected)))
+            keep_older()
+            return
+        declared = sessions[0].ranks.backend
+        # Nothing says that a user's own modules can run side by side.
+        if count is None and (jobs or (declared.runs_side_by_side and not extras.imports)):
+            more = automatic_jobs(
+                selected, declared.process_per_rank, usable_cores(), usable_memory()
+            )
+            sessions += [new_session() for _ in range(more - 1)]
 
         folder = stack.enter_context(output_folder(out))
         earlier = _unfinished(folder.results_path) if resume else None
         whole = selection.whole_level(selected)
         request = Request(
-            selected, whole, seed, numbers, expectations, path, earlier, shrink, failed
+            selected, whole, seed, numbers, expectations, path, earlier, shrink, failed, stop
         )
         results = run_request(sessions, request, folder)
     end_with_summary(results, folder.results_path)
+
+
+def _early_stop(maxfail: int | None, seconds: float | None) -> EarlyStop:
+    if maxfail is not None and maxfail < 1:
+        raise InputError(f"--maxfail is {maxfail}; use 1 or more")
+    if seconds is not None:
+        options.check_seconds(seconds)
+    return EarlyStop(maxfail, seconds)
 
 
 def _parse_part(text: str) -> tuple[int, int]:
@@ -143,12 +190,14 @@ def _unfinished(path: Path) -> Results | None:
     return earlier
 
 
-def _last_failures(folder: Path, backend: str, device: str) -> list[tuple[str, str]]:
+def _last_failures(folder: Path, backend: str, device: DeviceRequest) -> list[tuple[str, str]]:
     """With those that an earlier `--last-failed` did not get to."""
     last = read_results(folder)
     # The user names the backend, as a file must not decide what gets imported.
-    ran = f"--backend {last.backend.option or last.backend.name} --device {last.backend.device}"
-    if ran.lower() != f"--backend {backend.strip()} --device {device.strip()}".lower():
+    option = last.backend.option or last.backend.name
+    before = (option.lower(), last.backend.device, last.backend.shares_gpus)
+    if before != (backend.strip().lower(), device.kind, device.shared):
+        ran = " ".join(["--backend", option, *last.backend.device_options])
         raise InputError(f"the last run in {folder} was of another backend or device; give {ran}")
     judged = {case.key for case in last.cases if case.status != Status.NOT_RUN}
     failed = [case.key for case in last.cases if case.surprise]

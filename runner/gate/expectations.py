@@ -11,7 +11,7 @@ from sbpcheck.gate.matching import Patterns, has_layouts, message_of, says
 from sbpcheck.oracle.cases.sample import Sample
 from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.reports.conditions import ops_of
-from sbpcheck.reports.results import BackendInfo, CaseResult
+from sbpcheck.reports.results import SHARED_GPUS, BackendInfo, CaseResult
 from sbpcheck.selection.sampling import in_sample, without_seed
 from sbpcheck.suites.axes import Level
 from sbpcheck.suites.catalog import VERSION, is_listed
@@ -19,6 +19,7 @@ from sbpcheck.suites.catalog import VERSION, is_listed
 FORMAT = 2
 INDIRECT = "indirect"  # In a file that records it, a pass on a value alone has this status.
 NEVER_EXPECTED = (Status.ADAPTER_ERROR, Status.NOT_RUN)
+PLATFORMS = ("cpu", "cuda", SHARED_GPUS)  # what an entry's `device` may name
 _NONE = Patterns()
 
 Tags = Callable[[], list[str]]
@@ -45,7 +46,7 @@ class Entry:
     device: tuple[str, ...] = ()
 
     def holds_for(self, backend: BackendInfo) -> bool:
-        if self.device and backend.device not in self.device:
+        if self.device and backend.platform not in self.device:
             return False
         try:
             return not self.version or self.version.contains(

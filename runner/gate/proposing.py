@@ -33,7 +33,7 @@ def new_entries(
     whole: bool,
 ) -> Iterator[Entry]:
     """For `open_cases`, which are some of the run's. `whole`: it had every case of the file."""
-    plain = Entry(status=(), reason="", device=(backend.device,) * (backend.device != "cpu"))
+    plain = Entry(status=(), reason="", device=(backend.platform,) * (backend.device != "cpu"))
     kinds = defaultdict(list)
     for case in open_cases:
         blank = replace(heirs.get(case.key, plain), status=(file.status_of(case),))

@@ -12,7 +12,14 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from tomlkit.exceptions import TOMLKitError
 
 from sbpcheck.backends.registry import EXPECTATIONS, shipped_expectations, suite_expectations
-from sbpcheck.gate.expectations import FORMAT, INDIRECT, NEVER_EXPECTED, Entry, Expectations
+from sbpcheck.gate.expectations import (
+    FORMAT,
+    INDIRECT,
+    NEVER_EXPECTED,
+    PLATFORMS,
+    Entry,
+    Expectations,
+)
 from sbpcheck.gate.matching import RAISING, Patterns, layout_pattern
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.calls.signature import CALL_SUITES, USER
@@ -22,7 +29,6 @@ from sbpcheck.oracle.cases.sample import Sample
 from sbpcheck.oracle.cases.tags import TAGS
 from sbpcheck.oracle.judge.verdict import Status
 from sbpcheck.oracle.ops.registry import OPS
-from sbpcheck.ranks.devices import DEVICES
 from sbpcheck.reports.files import read_text
 from sbpcheck.selection.cases import LEVELS, check_names, is_glob
 from sbpcheck.suites.catalog import SUITES
@@ -240,7 +246,7 @@ _ENTRY: dict[str, Callable[[Any], Any]] = {
     "reason": _text,
     "version": _version,
     "mode": lambda value: tuple(text.lower() for text in _texts(value)),
-    "device": _names("device", DEVICES),
+    "device": _names("device", PLATFORMS),
 }
 # A test keeps these ids canonical. To parse them all would add a second to every start.
 _SHIPPED_ENTRY = _ENTRY | dict.fromkeys(

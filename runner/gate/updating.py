@@ -10,14 +10,21 @@ import msgspec
 import tomlkit
 
 from sbpcheck.gate.editing import array, entry_text, exempt, spelling, with_keys, without_entries
-from sbpcheck.gate.expectations import FORMAT, NEVER_EXPECTED, Entry, Expectations, holding
+from sbpcheck.gate.expectations import (
+    FORMAT,
+    NEVER_EXPECTED,
+    PLATFORMS,
+    Entry,
+    Expectations,
+    holding,
+)
 from sbpcheck.gate.matching import RAISING, message_of
 from sbpcheck.gate.proposing import new_entries, patterns_of
 from sbpcheck.gate.reading import parse_expectations
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.judge.verdict import Status
 from sbpcheck.reports.files import read_text, replace_file
-from sbpcheck.reports.results import CaseResult, Results
+from sbpcheck.reports.results import BackendInfo, CaseResult, Results
 from sbpcheck.selection.cases import LEVELS
 from sbpcheck.suites.catalog import VERSION
 
@@ -27,21 +34,26 @@ def update_expectations(results: Results, path: Path) -> Counter[str]:
     cases = _usable_cases(results)
     suite, is_new = results.plan.suite_version or VERSION, not path.exists()
     text = f"format = {FORMAT}\nsuite = {suite}\ndirect = true\n" if is_new else read_text(path)
+    text = _apart_from_other_devices(text, parse_expectations(path, text), cases, results.backend)
     old = parse_expectations(path, text)
 
     # Only a run of all that the file speaks for shows that an entry is not needed any more.
     level = LEVELS.get(results.plan.level)
     every_case = results.complete and results.plan.parts == 1 and len(cases) == len(results.cases)
     whole = every_case and level is not None and (old.level is None or level >= old.level)
+    # The file's scope holds on every device, so a run on GPUs cannot widen it.
+    sets_scope = whole and not any(
+        _other_devices(x, results.backend) for x in old.entries if not x.device
+    )
     every_mode = len({case.mode for case in cases}) >= len(results.backend.modes)
     scope: dict[str, object] = {"suite": suite}
     if is_new or old.level is not None:  # A level would narrow a file that has none.
         scope["level"] = results.plan.level
     if old.sampled or results.plan.sampled:
         scope["sampled"] = _samples(old, results)
-    if whole and every_mode:
+    if sets_scope and every_mode:
         scope["direct"], old = True, replace(old, direct=True)
-    document = with_keys(text, {"format": FORMAT} | (scope if whole else {}))
+    document = with_keys(text, {"format": FORMAT} | (scope if sets_scope else {}))
 
     active = [entry for entry in old.entries if entry.holds_for(results.backend)]
     changes: Counter[str] = Counter()
@@ -55,7 +67,8 @@ def update_expectations(results: Results, path: Path) -> Counter[str]:
         seen_all = whole and (every_mode or bool(entry.mode))
         if not entry.message and set(RAISING).intersection(entry.status):  # It is of format 1.
             table["message"] = array((seen_all and patterns_of(right)) or ["*"])
-        if entry.some and entry in active and seen_all and not right:
+        is_own = entry in active and not _other_devices(entry, results.backend)
+        if entry.some and is_own and seen_all and not right:
             removed.append(number)
             continue
         if entry.some or not wrong:
@@ -83,6 +96,27 @@ def update_expectations(results: Results, path: Path) -> Counter[str]:
     parse_expectations(path, text)
     replace_file(path.resolve(), text.encode())
     return changes + Counter(removed=len(removed), added=len(added))
+
+
+def _other_devices(entry: Entry, backend: BackendInfo) -> list[str]:
+    """Those on which it holds too. An entry that names none belongs to the runs on CPUs."""
+    named = entry.device or (() if backend.device == "cpu" else PLATFORMS)
+    return [device for device in named if device != backend.platform]
+
+
+def _apart_from_other_devices(
+    text: str, file: Expectations, cases: Sequence[CaseResult], backend: BackendInfo
+) -> str:
+    """Each entry that the run contradicts keeps its other devices, and a copy gets this one."""
+    active = [entry for entry in file.entries if entry.holds_for(backend)]
+    document, copies = tomlkit.parse(text), []
+    for number, entry in enumerate(file.entries):
+        others = _other_devices(entry, backend) if entry in active and not entry.some else []
+        if others and not all(_allowed(c, active, file) for c in cases if entry.matches(c)):
+            table = document[(key := spelling(document, "expect"))][number]  # type: ignore[index]
+            table[spelling(table, "device")] = others
+            copies.append(f"\n[[{key}]]\n{entry_text(replace(entry, device=(backend.platform,)))}")
+    return "".join([f"{tomlkit.dumps(document).rstrip()}\n", *copies]) if copies else text
 
 
 def _usable_cases(results: Results) -> list[CaseResult]:

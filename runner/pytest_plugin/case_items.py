@@ -12,7 +12,7 @@ from sbpcheck.ranks.user_code import Extras
 from sbpcheck.reports.groups import group_failures
 from sbpcheck.reports.results import CaseResult, FailureGroup
 from sbpcheck.reports.text import failure_lines, printable
-from sbpcheck.run.request import schedule
+from sbpcheck.run.order import schedule
 from sbpcheck.selection.cases import Selection, named_call_suites, split_names
 
 

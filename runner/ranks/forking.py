@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from sbpcheck.backends import Backend, World
-from sbpcheck.oracle.tensors.dtypes import parse_dtype
 from sbpcheck.ranks import worker
 from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel
@@ -30,8 +29,6 @@ class Forked:
         self._logs: dict[int, Path] = {}  # by process id
 
     def start(self, request: Fork, connection: socket.socket, barrier: Barrier) -> None:
-        if request.bfloat16:
-            parse_dtype("bf16")
         log = self._folder / f"{request.ranks[0]}.log"
         log.write_bytes(b"")
         with connection:

@@ -31,6 +31,7 @@ from sbpcheck.ranks.channel import Channel
 from sbpcheck.ranks.code_digest import code_digest
 from sbpcheck.ranks.exceptions import location, summary
 from sbpcheck.ranks.forking import Forked
+from sbpcheck.ranks.late_imports import import_noted
 from sbpcheck.ranks.launched import Launched
 from sbpcheck.ranks.messages import (
     AnyMessage,
@@ -161,6 +162,8 @@ def _keep_world(
     name: str, backend: Backend[Any], first: Fork, runner: Channel, folder: Path
 ) -> list[Ending]:
     """Start each worker that the runner asks for, until it says stop."""
+    import_noted(folder)
+    gc.freeze()
     meeting, barrier = Path(tempfile.mkdtemp(dir=folder)), Barrier(first.parties)
     command = () if first.meeting else backend.launcher(first.size)
     workers = (
@@ -239,5 +242,6 @@ def _declarations(backend: Backend[Any]) -> Loaded:
         # Through its encoding, so that a value which is no convention is found out here.
         conventions=msgspec.convert(msgspec.to_builtins(backend.conventions), Conventions),
         writes_scripts=isinstance(backend, Scripted),
+        runs_side_by_side=bool(backend.runs_side_by_side),
         sampled_modes=dict(backend.sampled_modes),
     )

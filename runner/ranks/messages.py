@@ -1,6 +1,5 @@
 """What the runner, the host and the workers say to one another. It is all plain data."""
 
-import sys
 from functools import lru_cache
 from typing import Literal
 
@@ -73,6 +72,7 @@ class Loaded(Message):
     conventions: Conventions
     sampled_modes: dict[str, Sample] = {}
     writes_scripts: bool = False
+    runs_side_by_side: bool = False
     gpus: list[str] = []  # their models
     versions: dict[str, str] = {}
     code_digest: str = ""
@@ -98,8 +98,6 @@ class Fork(Message):
     shares_gpus: bool = False
     meeting: Meeting | None = None
     ticket: int = 0  # to an agent: what the worker's connection must show
-    # Its import is slow, so if the run uses it the host does that once for all workers.
-    bfloat16: bool = msgspec.field(default_factory=lambda: "ml_dtypes" in sys.modules)
 
     @property
     def parties(self) -> int:

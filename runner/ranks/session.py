@@ -74,6 +74,8 @@ class Session:
     ) -> None:
         self._option, self._device = backend.strip(), DeviceRequest.parse(device, share_gpus)
         self.extras, self.known_failures = extras, None
+        self.always_restarts = False  # after every failure, also a wrong result
+        self.restarts = 0
         self._baselines: Baselines | None = None
         self.configure(modes, timeout)
         self.ranks = Supervisor(self._option, self._device, self._limits.timeout, world, extras)
@@ -125,6 +127,7 @@ class Session:
             loaded.modes,
             loaded.writes_scripts,
             list(self.extras.imports),
+            shares_gpus=self._device.shared,
         )
 
     @cached_property
@@ -246,18 +249,21 @@ class Session:
                     self._limits.note_finished(seconds)
                     if trial.timing:
                         trial.timed.append(outcome.timed(replies))
-                    yield trial, trial.case.judge(feed, outcome.records(replies)), seconds
-                    if self._may_crash(trial, mode):  # It may have written where it should not.
-                        self.ranks.stop()
+                    verdict = trial.case.judge(feed, outcome.records(replies))
+                    yield trial, verdict, seconds
+                    if self._must_restart(trial, mode, verdict):
+                        self._restart()
                         break
                     continue
                 if failure.status == Status.HANG:
                     self._limits.note_hang(trial.case)
                 # An error can leave state behind, or a collective half done.
-                harmless = outcome.is_harmless(replies) and not self._may_crash(trial, mode)
+                harmless = outcome.is_harmless(replies) and not self._must_restart(
+                    trial, mode, failure
+                )
                 refuses = failure.status == Status.UNSUPPORTED
                 if spoilt := not (refuses or harmless):
-                    self.ranks.stop()
+                    self._restart()
                 due = outcome.due_refusal(trial.case, feed, failure, replies)
                 # A refusal, also one that was due, says nothing of the steps that ran before it.
                 said_no = due.status == Status.PASS if due else refuses
@@ -283,7 +289,14 @@ class Session:
             verdict = error.verdict
         return trial, verdict, time.perf_counter() - began
 
-    def _may_crash(self, trial: _Trial, mode: str) -> bool:
+    def _restart(self) -> None:
+        self.restarts += 1
+        self.ranks.stop()
+
+    def _must_restart(self, trial: _Trial, mode: str, verdict: Verdict) -> bool:
+        """A case that may crash, and has not, may still have written where it should not."""
+        if self.always_restarts and is_failure(verdict.status):
+            return True
         tags = partial(trial.case.tags, self.backend.split_rule)
         return bool(self.known_failures and self.known_failures.may_crash(trial.name, mode, tags))
 

@@ -38,7 +38,7 @@ class Supervisor:
             raise
         self._pool: Pool | None = None
         self._unstartable: dict[tuple[int, str], str] = {}
-        self._cancelled = False
+        self.cancelled, self.starts = False, 0
 
     @cached_property
     def backend(self) -> Loaded:
@@ -115,7 +115,7 @@ class Supervisor:
 
     def cancel(self) -> None:
         """From another thread: make the one that waits for the ranks return, and start no more."""
-        self._cancelled = True
+        self.cancelled = True
         for each in self._starters:
             each.kill()
 
@@ -170,8 +170,9 @@ class Supervisor:
 
     def _start(self, size: int, mode: str) -> str | None:
         """Start the ranks, or say why they do not."""
-        if self._cancelled:
+        if self.cancelled:
             return "the run is cancelled"
+        self.starts += 1
         self._pool = Pool(self._forks(size, mode))
         seconds = max(_START_SECONDS, self._timeout)
         verdict = failure(self._pool.collect(seconds), set(range(size)), seconds)

@@ -17,6 +17,7 @@ from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel
 from sbpcheck.ranks.checked_rank import CheckedRank
 from sbpcheck.ranks.exceptions import first_line, further_lines, location, raised_by, summary
+from sbpcheck.ranks.late_imports import LateImports
 from sbpcheck.ranks.messages import (
     Batch,
     Describe,
@@ -35,6 +36,7 @@ from sbpcheck.ranks.user_code import load_in_worker
 
 
 def serve(backend: Backend[Any], runner: Channel, barrier: Barrier, log: Path) -> None:
+    late_imports = LateImports(log.parent, backend.safe_imports)
     try:
         backend.start()
         load_in_worker(backend)
@@ -48,7 +50,9 @@ def serve(backend: Backend[Any], runner: Channel, barrier: Barrier, log: Path) -
     while isinstance(asked := runner.receive(), Batch | Describe | Enumerate | Evaluate | Perform):
         os.truncate(log, 0)  # so that its last words are of this batch
         if isinstance(asked, Perform):
-            runner.send(perform(backend, asked))
+            performed = perform(backend, asked)
+            late_imports.note()
+            runner.send(performed)
             continue
         if not isinstance(asked, Batch):
             runner.send(answer(backend, asked))
@@ -60,6 +64,7 @@ def serve(backend: Backend[Any], runner: Channel, barrier: Barrier, log: Path) -
             began = time.perf_counter()
             reply = execution.reply()
             reply.seconds, reply.reached = time.perf_counter() - began, execution.reached()
+            late_imports.note()
             runner.send(reply)
             if isinstance(reply, Raised) and reply.kind != "refusal" and not reply.harmless:
                 break  # The runner will stop these ranks.
@@ -113,12 +118,12 @@ class Execution:
         if reason:
             return Raised("refusal", first_line(reason), steps_done=steps_done, declared=declared)
         more = [*further_lines(error), self._case.progress_note(len(self._records))]
-        harmless = self._case.runs_unknown_code or self._backend.is_harmless(error)
+        may_go_on = self._case.runs_unknown_code or self._backend.survives_errors
         return Raised(
             "error",
             summary(error),
             location(error),
             steps_done,
             more=[*filter(None, more)],
-            harmless=harmless,
+            harmless=bool(may_go_on) and not self._backend.spoils_ranks(error),
         )

@@ -1,63 +1,96 @@
 """Several sessions side by side, each in a thread, with their results as one stream."""
 
+import contextlib
 import queue
 import threading
 import time
-from collections.abc import Generator, Sequence
-from itertools import groupby
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from itertools import groupby, islice
 
 from sbpcheck.oracle.cases.case import Case
 from sbpcheck.ranks.session import Session
 from sbpcheck.reports.results import CaseResult
+from sbpcheck.run.order import Work
+from sbpcheck.run.stopping import EarlyStop
 
-Work = Sequence[tuple[Case, str]]
-
-_STRIPE = 16  # Neighbours cost about the same and share the framework's caches.
+_SHORTEST_PIECE = 16
+_MOST_PIECES_OF_A_JOB = 32  # besides those that other ranks make necessary
 _GATHER_SECONDS = 0.05
+_GRACE_SECONDS = 2.0  # for the cases in progress, when a run is cut short
+
+
+def pieces_of(work: Work, jobs: int) -> Iterator[tuple[list[Case], str]]:
+    """Each needs one set of ranks. For several jobs they get shorter, so that all end together."""
+    left, shortest = len(work), max(_SHORTEST_PIECE, len(work) // (jobs * _MOST_PIECES_OF_A_JOB))
+    for (mode, _), items in groupby(work, key=lambda item: (item[1], item[0].world_size)):
+        cases = (case for case, _ in items)
+        while piece := list(islice(cases, max(shortest, left // (2 * jobs)) if jobs > 1 else None)):
+            left -= len(piece)
+            yield piece, mode
 
 
 def run_side_by_side(
-    sessions: Sequence[Session], work: Work
+    sessions: Sequence[Session], work: Work, mark: Callable[[CaseResult], None], stop: EarlyStop
 ) -> Generator[list[tuple[int, CaseResult]], None, None]:
-    """Results, a few at a time, each after its session's number. Closing this cancels the rest.
+    """Results, a few at a time, each after its piece's number. Closing this cancels the rest.
 
-    Which session runs a case does not depend on timing, so neither does what ran before it.
+    A job that is free takes the next piece, on fresh ranks. So timing decides which job runs a
+    case, but not what its ranks have run before.
     """
-    finished: queue.SimpleQueue[tuple[int, CaseResult | BaseException | None]] = queue.SimpleQueue()
+    pieces, noting = deque(enumerate(pieces_of(work, len(sessions)))), threading.Lock()
+    finished: queue.SimpleQueue[tuple[int, CaseResult] | BaseException] = queue.SimpleQueue()
+    working: set[Session] = set()  # A job that is still loading its framework is not waited for.
 
-    def job(number: int) -> None:
-        mine = (item for n, item in enumerate(work) if n // _STRIPE % len(sessions) == number)
+    def run_pieces(session: Session) -> None:
+        while True:
+            with noting:
+                if not pieces or stop.reached:
+                    return None
+                number, (cases, mode) = pieces.popleft()
+            session.ranks.stop()
+            for result in session.run_all(cases, mode):
+                if session.ranks.cancelled:
+                    return None
+                with noting:
+                    mark(result)
+                    stop.note(result)
+                finished.put((number, result))
+                if stop.reached:
+                    return session.ranks.stop()
+
+    def job(session: Session) -> None:
         try:
-            for mode, items in groupby(mine, key=lambda item: item[1]):
-                for result in sessions[number].run_all((case for case, _ in items), mode):
-                    if cancelled.is_set():
-                        return
-                    finished.put((number, result))
+            session.wait_until_loaded()
+            working.add(session)
+            run_pieces(session)
         except BaseException as error:
-            finished.put((number, error))
-        finished.put((number, None))
+            if not session.ranks.cancelled:
+                finished.put(error)
+        ended.add(session)
 
-    cancelled = threading.Event()
-    threads = [threading.Thread(target=job, args=[n], daemon=True) for n in range(len(sessions))]
-    running = len(threads)
+    ended: set[Session] = set()
+    threads = [threading.Thread(target=job, args=[each], daemon=True) for each in sessions]
     try:
         for thread in threads:
             thread.start()
-        while running:
-            arrived = [finished.get()]
+        last_call = None
+        while True:
             time.sleep(_GATHER_SECONDS)  # A write for each case would slow the ranks down.
-            arrived += [finished.get() for _ in range(finished.qsize())]
-            if results := [(n, item) for n, item in arrived if isinstance(item, CaseResult)]:
+            if stop.reached:
+                last_call = last_call or time.monotonic() + _GRACE_SECONDS
+            is_late = last_call is not None and time.monotonic() > last_call
+            is_over = is_late or (bool(last_call or not pieces) and working <= ended)
+            arrived = [finished.get() for _ in range(finished.qsize())]
+            if results := [item for item in arrived if isinstance(item, tuple)]:
                 yield results
-            for _, item in arrived:
-                if isinstance(item, BaseException):
-                    raise item
-                running -= item is None
+            for error in (item for item in arrived if isinstance(item, BaseException)):
+                raise error
+            if is_over:
+                return
     finally:
-        if running:
-            cancelled.set()
-            for session in sessions:
-                session.cancel()
+        for session in set(sessions) - ended:
+            session.cancel()
         for thread in threads:
-            if thread.is_alive():
+            with contextlib.suppress(RuntimeError):  # It was interrupted before it started.
                 thread.join()

@@ -2,10 +2,10 @@
 
 import contextlib
 import itertools
+import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from sbpcheck.gate.expectations import Expectations, Gate
@@ -17,19 +17,20 @@ from sbpcheck.ranks.session import Session
 from sbpcheck.reports.folder import Folder
 from sbpcheck.reports.groups import group_failures
 from sbpcheck.reports.provenance import as_text, provenance
-from sbpcheck.reports.results import FORMAT, CaseResult, Results, RunScope, digest_of
+from sbpcheck.reports.results import FORMAT, LEFT_OUT, CaseResult, Results, RunScope, digest_of
 from sbpcheck.reports.terminal import log, show_progress
 from sbpcheck.reports.text import backend_line
-from sbpcheck.run.parallel_jobs import Work, run_side_by_side
-from sbpcheck.selection.sampling import in_sample
+from sbpcheck.run.order import Work, schedule
+from sbpcheck.run.parallel_jobs import run_side_by_side
+from sbpcheck.run.stopping import EarlyStop
 from sbpcheck.suites.catalog import VERSION
-from sbpcheck.triage.causes import described_groups, find_causes
-from sbpcheck.triage.diagnosis import diagnose
-from sbpcheck.triage.evidence import MOST_EXCERPTS, add_evidence
+from sbpcheck.triage.causes import described_groups
+from sbpcheck.triage.evidence import MOST_EXCERPTS
+from sbpcheck.triage.investigation import investigate
 from sbpcheck.triage.looking_up import look_up_causes
 
 DEFAULT_SHRINK = 30.0
-_GROUPS_DIAGNOSED = 50
+_NOT_RUN = Status.NOT_RUN.value
 
 
 @dataclass(frozen=True)
@@ -45,18 +46,7 @@ class Request:
     earlier: Results | None  # the run to go on with
     shrink_seconds: float | None  # With None, no case runs again.
     retried: Sequence[tuple[str, str]] = ()  # as in `RunScope`
-
-
-def schedule(cases: Sequence[Case], session: Session) -> list[tuple[Case, str]]:
-    """Cases that need the same ranks side by side, so that those start only once."""
-    ordered, rule = sorted(cases, key=lambda case: case.world_size), session.backend.split_rule
-    by_mode: dict[str, list[Case]] = {mode: [] for mode in session.modes}
-    for case in ordered:
-        for mode in session.modes_of(case):
-            sample = None if case.runs_unknown_code else session.samples.get(mode)
-            if not sample or in_sample(sample, case.id, partial(case.tags, rule)):
-                by_mode.setdefault(mode, []).append(case)
-    return [(case, mode) for mode, own in by_mode.items() for case in own]
+    stop: EarlyStop = field(default_factory=EarlyStop)
 
 
 def run_request(sessions: Sequence[Session], request: Request, folder: Folder | None) -> Results:
@@ -84,68 +74,66 @@ def run_request(sessions: Sequence[Session], request: Request, folder: Folder | 
         folder.begin(results, keep_previous=request.earlier is None)
         resumed = f", after {len(done)} done before" if done else ""
         log([f"{backend_line(results.backend)}: {len(left)} case{'s' * (len(left) != 1)}{resumed}"])
-    histories = [list(results.cases), *([] for _ in sessions)]
+    histories: dict[int, list[CaseResult]] = {-1: list(results.cases)}  # by piece
     why, interruptions = "interrupted", (KeyboardInterrupt,) if folder else ()
     try:
-        _run(sessions, left, gate, folder, results, histories[1:])
+        _run(sessions, left, gate, request.stop, folder, results, histories)
+        if len(results.cases) < len(work):
+            results.cut_short = request.stop.reached
     except interruptions:
         pass
     except LostHostError as error:
         why = str(error)
+    results.rank_starts += sum(each.ranks.starts for each in sessions)
+    results.restarts += sum(each.restarts for each in sessions)
 
     finished = {case.key: case for case in results.cases}
     results.complete = len(finished) == len(work)
+    why, symptom = (
+        (f"left out by {results.cut_short}", LEFT_OUT) if results.cut_short else [why] * 2
+    )
     results.cases = [
-        finished.get(key) or _interrupted(*key, case, why) for key, (case, _) in work.items()
+        finished.get(key) or CaseResult(*key, case.suite, _NOT_RUN, 0, reason=why, symptom=symptom)
+        for key, (case, _) in work.items()
     ]
     results.groups = group_failures(results.cases, results.backend)
+    usable = [each for each in sessions if not each.ranks.cancelled]
     with contextlib.suppress(*interruptions, LostHostError):
         if request.shrink_seconds is None:
             causes = look_up_causes(results.cases, results.backend.split_rule)
             results.groups = described_groups(results.backend, results.cases, causes)
+        elif results.has_ended and usable:
+            seconds = min(request.shrink_seconds, (request.stop.seconds or math.inf) / 4)
+            investigate(usable, results, seconds, [*histories.values()], bool(request.stop.seconds))
         else:
-            _investigate(session, results, request.shrink_seconds, histories)
+            results.groups = described_groups(results.backend, results.cases, {})
     results.seconds = round(results.seconds + time.perf_counter() - began, 2)
     if folder:
         folder.finish(results)
     return results
 
 
-def _investigate(
-    session: Session, results: Results, seconds: float, histories: Sequence[list[CaseResult]]
-) -> None:
-    causes = find_causes(session, results.cases, seconds * results.complete)
-    results.groups = described_groups(results.backend, results.cases, causes)
-    if not results.complete:
-        return
-    finished = {case.key: case for case in results.cases}
-    for group in results.groups[:_GROUPS_DIAGNOSED]:
-        history = next(each for each in histories if finished[group.key] in each)
-        diagnose(session, group, history[: history.index(finished[group.key]) + 1])
-    add_evidence(session, results.groups, finished, shrinks=seconds > 0)
-
-
 def _run(
     sessions: Sequence[Session],
     work: Work,
     gate: Gate,
+    stop: EarlyStop,
     folder: Folder | None,
     results: Results,
-    histories: Sequence[list[CaseResult]],
+    histories: dict[int, list[CaseResult]],
 ) -> None:
     excerpts = itertools.count()
     progress = show_progress(len(work), results.backend) if folder else contextlib.nullcontext()
     with (
         progress as advance,
-        contextlib.closing(run_side_by_side(sessions, work)) as stream,
+        contextlib.closing(run_side_by_side(sessions, work, gate.mark, stop)) as stream,
     ):
         for arrived in stream:
-            for job, case in arrived:
-                gate.mark(case)
+            for piece, case in arrived:
                 if case.excerpt and next(excerpts) >= MOST_EXCERPTS:
                     case.excerpt = None
                 results.cases.append(case)
-                histories[job].append(case)
+                histories.setdefault(piece, []).append(case)
             if folder and advance:
                 folder.add([case for _, case in arrived])
                 for _, case in arrived:
@@ -180,8 +168,6 @@ def _take_over(results: Results, earlier: Results, gate: Gate) -> None:
             f"the run to resume is of {backend_line(earlier.backend)}, not of "
             f"{backend_line(results.backend)}; drop --resume to start again"
         )
-    if earlier.hardware.shared_gpus != results.hardware.shared_gpus:
-        raise InputError("the run to resume differs in --share-gpus; drop --resume to start again")
     if earlier.versions != results.versions:
         raise InputError(
             "the run to resume had other versions of sbpcheck, Python or numpy; "
@@ -196,10 +182,7 @@ def _take_over(results: Results, earlier: Results, gate: Gate) -> None:
         log(["the adapter's code has changed since the run to resume, so every case runs again"])
         return
     results.started, results.seconds = earlier.started, earlier.seconds
+    results.rank_starts, results.restarts = earlier.rank_starts, earlier.restarts
     results.cases = [case for case in earlier.cases if case.status != Status.NOT_RUN]
     for case in results.cases:
         gate.mark(case)
-
-
-def _interrupted(name: str, mode: str, case: Case, why: str) -> CaseResult:
-    return CaseResult(name, mode, case.suite, Status.NOT_RUN.value, 0.0, reason=why, symptom=why)

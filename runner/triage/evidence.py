@@ -1,7 +1,5 @@
 """What a report needs of each group of failures, and can get from nothing but the results."""
 
-from collections.abc import Mapping, Sequence
-
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.demos.descriptions import NoScriptError
 from sbpcheck.ranks.exceptions import location, summary
@@ -11,31 +9,21 @@ from sbpcheck.reports.results import CaseResult, FailureGroup
 from sbpcheck.repro.reproducing import Effort, reproduce
 
 MOST_EXCERPTS = 2000  # of a run's cases, besides the smallest of each group
-_MOST_GROUPS = 300
 _SCRIPT_TIMEOUT, _SHRINK_SECONDS = 10, 3
 _LONGEST_SCRIPT = 40_000  # characters
 
 
-def add_evidence(
-    session: Session,
-    groups: Sequence[FailureGroup],
-    cases: Mapping[tuple[str, str], CaseResult],
-    shrinks: bool,
-) -> None:
-    """Give each group its script and its report, and an excerpt if that was dropped."""
-    for group in groups[_MOST_GROUPS:]:
-        group.no_script = f"a run writes those of its first {_MOST_GROUPS} groups"
-    for group in groups[:_MOST_GROUPS]:
-        first = cases[group.key]
-        if first.excerpt is None and first.aspect == "values":
-            first.excerpt = session.check(parse_id(first.id), first.mode).excerpt
-        try:
-            _add_script(session, group, first, shrinks)
-        except NoScriptError as error:
-            group.no_script = str(error)
-        except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError) as error:
-            # A run's verdicts are worth more than one script.
-            group.no_script = f"writing it failed with {summary(error)} ({location(error)})"
+def add_evidence(session: Session, group: FailureGroup, first: CaseResult, shrinks: bool) -> None:
+    """Give it its script and its report, and its first case an excerpt if that was dropped."""
+    if first.excerpt is None and first.aspect == "values":
+        first.excerpt = session.check(parse_id(first.id), first.mode).excerpt
+    try:
+        _add_script(session, group, first, shrinks)
+    except NoScriptError as error:
+        group.no_script = str(error)
+    except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError) as error:
+        # A run's verdicts are worth more than one script.
+        group.no_script = f"writing it failed with {summary(error)} ({location(error)})"
 
 
 def _add_script(session: Session, group: FailureGroup, first: CaseResult, shrinks: bool) -> None:

@@ -20,6 +20,7 @@ FILE_NAME = "results.json"
 # The cases come last, one a line, so that a run can add to a file that is valid all along.
 CASES_START, CASES_END = b'"cases":[', b"\n]}\n"
 LEFT_OUT = "left out"  # the symptom of the cases that a run did not get to, as it was cut short
+NO_TIME = "this run had no time left to write it"  # why a group has no script
 SHARED_GPUS = "cuda-shared"
 
 

@@ -10,6 +10,7 @@ from sbpcheck.reports.coverage import coverage_lines
 from sbpcheck.reports.grid import cast_grids
 from sbpcheck.reports.results import (
     LEFT_OUT,
+    NO_TIME,
     BackendInfo,
     CaseResult,
     FailureGroup,
@@ -67,7 +68,7 @@ def failure_lines(case: CaseResult, group: FailureGroup, backend: BackendInfo) -
         yield f"  expected: {case.expected}"
     elif case.surprise and case.surprise != "failure":
         yield f"  fails the gate: {case.surprise}"
-    has_script = not group.no_script or bool(group.script)
+    has_script = group.no_script in ("", NO_TIME) or bool(group.script)
     commands = [group.command, *[group.repro, group.issue] * has_script]
     yield from (f"  {command}" for command in commands if command)
 

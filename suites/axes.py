@@ -32,6 +32,7 @@ class Matrix:
     level: Level
     since: int  # the version of the suites that added it
     op: str = ""  # what all of its ids start with, if that is known: listing others can skip it
+    is_smoke_cover: bool = False  # The modes that run a sample do without these.
 
 
 LINES = ("1", "2", "3", "4")

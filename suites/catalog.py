@@ -24,6 +24,7 @@ from sbpcheck.suites import (
     wide,
 )
 from sbpcheck.suites.axes import Level, Matrix
+from sbpcheck.suites.frozen_ids import cover_matrices, frozen_ids, with_keys
 from sbpcheck.suites.versions import LISTINGS
 
 _BY_HAND = {
@@ -41,11 +42,18 @@ _BY_HAND = {
     "checkpoint": checkpoint.MATRICES,
 }
 SUITES = {
-    suite: [*matrices.of_suite(suite), *own, *wide.of_suite(suite), *reported.of_suite(suite)]
+    suite: [
+        *matrices.of_suite(suite),
+        *own,
+        *wide.of_suite(suite),
+        *reported.of_suite(suite),
+        *cover_matrices(suite),
+    ]
     for suite, own in _BY_HAND.items()
 }
 # Expectations files record this, so that the gate can tell which cases are new to them.
 VERSION = max(matrix.since for each in SUITES.values() for matrix in each)
+_KEYS = dict(with_keys(SUITES))
 
 
 def listed(
@@ -60,6 +68,12 @@ def is_listed(name: str, level: Level, version: int, after: int = 0) -> bool:
     """With `after`, only the matrices that came after that version count."""
     matrices = _matrices_of(name.partition("/")[0], level, version)
     return any(name in _ids(matrix) for matrix in matrices if matrix.since > after)
+
+
+def is_in_every_sample(name: str, version: int) -> bool:
+    """Whether the smoke level has it for another reason than its cover."""
+    matrices = _matrices_of(name.partition("/")[0], Level.SMOKE, version)
+    return any(name in _ids(matrix) for matrix in matrices if not matrix.is_smoke_cover)
 
 
 def suites_starting(text: str) -> list[str]:
@@ -93,4 +107,5 @@ def _matrices_of(first: str, level: Level, version: int) -> list[Matrix]:
 
 @cache
 def _ids(matrix: Matrix) -> dict[str, None]:
-    return dict.fromkeys(map(sys.intern, matrix.ids()))
+    frozen = frozen_ids().get(_KEYS[matrix]) if matrix in _KEYS else None
+    return dict.fromkeys(map(sys.intern, matrix.ids() if frozen is None else frozen.split()))

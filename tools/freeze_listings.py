@@ -1,6 +1,6 @@
 """Freeze the listings that are new or changed, as the next version of the suites.
 
-It chooses their covers, and pins the digests of that version for the tests.
+It chooses their covers, writes down the ids of each matrix, and pins that version's digests.
 """
 
 import argparse
@@ -48,10 +48,9 @@ def main() -> None:
     options = parser.parse_args()
     if (frozen := frozen_again(options.amend)) == FROZEN:
         print("every listing is frozen already")
-        return
     write(frozen)
-    # A new process, as this one has read the old file.
-    subprocess.run([sys.executable, Path(__file__).with_name("suite_digests.py")], check=True)
+    for tool in ("freeze_ids.py", "suite_digests.py"):  # This process has read the old files.
+        subprocess.run([sys.executable, Path(__file__).with_name(tool)], check=True)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def group_of(members: Members) -> Any:
     return dist.new_group(list(members))
 
 
-def copy_of(x: Tensor, device: str | None = None) -> Tensor:
+def copy_of(x: Tensor, device: torch.device | None = None) -> Tensor:
     """With the same strides, and zeros in the gaps. `clone` would close the gaps."""
     copy = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device or x.device)
     copy.as_strided([copy.untyped_storage().nbytes() // copy.element_size()], [1]).zero_()
@@ -41,15 +41,17 @@ def _in_groups(call: Callable[..., None]) -> Callable[..., DTensor]:
     """Every rank creates every group, as torch asks, and makes the call in its own."""
 
     def op(x: DTensor, groups: Groups, **arguments: Any) -> DTensor:
-        if x.dtype == torch.int16 and _is_nccl():
+        on_nccl = dist.get_backend() == "nccl"
+        if on_nccl and x.dtype == torch.int16:
             # `send` would raise inside an open group of calls, and no later one would launch.
             raise UnsupportedError("NCCL has no collectives for this dtype: i16")
-        local = copy_of(x.to_local())
+        # Ranks that share GPUs use gloo, whose `send` takes a GPU's memory for the host's.
+        local = copy_of(x.to_local(), x.device if on_nccl else torch.device("cpu"))
         for members in groups:
             group = group_of(members)
             if dist.get_rank() in members:
                 call(local[0], members, group, **arguments)
-        return DTensor.from_local(local, x.device_mesh, x.placements, run_check=False)
+        return DTensor.from_local(local.to(x.device), x.device_mesh, x.placements, run_check=False)
 
     return op
 
@@ -84,19 +86,10 @@ def reduce(row: Tensor, members: Members, group: Any, by: str, root: int) -> Non
 
 
 def send(row: Tensor, members: Members, group: Any, root: int, peer: int) -> None:
-    # Gloo would read a GPU's memory as if it were the host's, so ranks that share GPUs copy it.
-    is_staged = row.is_cuda and not _is_nccl(group)
-    buffer = copy_of(row, "cpu") if is_staged else row
     if dist.get_rank() == members[root]:
-        dist.send(buffer, members[peer], group)
+        dist.send(row, members[peer], group)
     if dist.get_rank() == members[peer]:
-        dist.recv(buffer, members[root], group)
-        if is_staged:
-            row.copy_(buffer)
-
-
-def _is_nccl(group: Any = None) -> bool:
-    return bool(dist.get_backend(group) == "nccl")
+        dist.recv(row, members[root], group)
 
 
 COLLECTIVES: dict[str, Callable[..., Any]] = {

@@ -1,8 +1,9 @@
 """A program: a few ops on fresh inputs, such as one cast, and perhaps their gradients."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from sbpcheck.oracle.cases.case import Case
@@ -43,6 +44,7 @@ class ProgramCase(Graph, Case):
     data: str = DEFAULT_RECIPE
     seed: int = 0
     variant: Variant | None = None  # if its id names a scenario in the place of its steps
+    _name: str = field(default="", init=False, compare=False, repr=False)  # once it is asked for
 
     @staticmethod
     def of(
@@ -52,7 +54,10 @@ class ProgramCase(Graph, Case):
 
     @property
     def name(self) -> str:
-        return self.variant.name if self.variant else graph_text(self)
+        if not self._name:
+            name = self.variant.name if self.variant else graph_text(self)
+            object.__setattr__(self, "_name", sys.intern(name))
+        return self._name
 
     @property
     def suite(self) -> str:

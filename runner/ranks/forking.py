@@ -1,6 +1,7 @@
 """The workers of one world, as children of this process."""
 
 import contextlib
+import gc
 import os
 import signal
 import socket
@@ -16,6 +17,9 @@ from sbpcheck.ranks.barrier import Barrier
 from sbpcheck.ranks.channel import Channel
 from sbpcheck.ranks.logs import last_lines
 from sbpcheck.ranks.messages import Ending, Fork
+
+# Planning an op makes thousands of short-lived objects, and Python's default collects at 700.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 class Forked:
@@ -54,6 +58,7 @@ class Forked:
             with log.open("ab") as output:
                 os.dup2(output.fileno(), sys.stdout.fileno())
                 os.dup2(output.fileno(), sys.stderr.fileno())
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             _share_cores(fork.size // len(fork.ranks))
             self._backend.world = World(
                 fork.size,

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -26,10 +25,11 @@ from sbpcheck.run.stopping import EarlyStop
 from sbpcheck.suites.catalog import VERSION
 from sbpcheck.triage.causes import described_groups
 from sbpcheck.triage.evidence import MOST_EXCERPTS
-from sbpcheck.triage.investigation import investigate
+from sbpcheck.triage.investigation import Allowance, investigate
 from sbpcheck.triage.looking_up import look_up_causes
 
 DEFAULT_SHRINK = 30.0
+_SMOKE_SECONDS_FOR_EXPECTED_GROUPS = 2.0
 _NOT_RUN = Status.NOT_RUN.value
 
 
@@ -103,14 +103,25 @@ def run_request(sessions: Sequence[Session], request: Request, folder: Folder | 
             causes = look_up_causes(results.cases, results.backend.split_rule)
             results.groups = described_groups(results.backend, results.cases, causes)
         elif results.has_ended and usable:
-            seconds = min(request.shrink_seconds, (request.stop.seconds or math.inf) / 4)
-            investigate(usable, results, seconds, [*histories.values()], bool(request.stop.seconds))
+            allowance = _allowance(request, results, request.shrink_seconds)
+            investigate(usable, results, [*histories.values()], allowance)
         else:
             results.groups = described_groups(results.backend, results.cases, {})
     results.seconds = round(results.seconds + time.perf_counter() - began, 2)
     if folder:
         folder.finish(results)
     return results
+
+
+def _allowance(request: Request, results: Results, shrink_seconds: float) -> Allowance:
+    """A run that is meant to be quick spends little on failures that hold no news."""
+    if seconds := request.stop.seconds:
+        return Allowance(min(shrink_seconds, seconds / 4), seconds / 4, expected_groups=0)
+    if results.cut_short:
+        return Allowance(shrink_seconds, expected_groups=0)
+    if request.level == "smoke":
+        return Allowance(shrink_seconds, expected_groups=_SMOKE_SECONDS_FOR_EXPECTED_GROUPS)
+    return Allowance(shrink_seconds)
 
 
 def _run(

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 
 from sbpcheck.oracle.cases.sample import Sample
-from sbpcheck.suites.axes import Draw, Level
-from sbpcheck.suites.catalog import VERSION, is_listed
+from sbpcheck.suites.axes import Draw
+from sbpcheck.suites.catalog import VERSION, is_in_every_sample
 
 
 def without_seed(name: str) -> str:
@@ -20,6 +20,6 @@ def in_sample(
     name = without_seed(name)
     return (
         (sample.one_in > 0 and Draw(f"sample/{name}").one_in(sample.one_in))
-        or is_listed(name, Level.SMOKE, version)
+        or is_in_every_sample(name, version)
         or bool(sample.tags and set(sample.tags).intersection(tags()))
     )

@@ -1,53 +1,63 @@
 """All that follows a run's last case: shrinking its failures, reruns, and scripts."""
 
+import math
 import queue
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 from sbpcheck.ranks.session import Session
-from sbpcheck.reports.results import CaseResult, FailureGroup, Results
+from sbpcheck.reports.results import NO_TIME, CaseResult, FailureGroup, Results
 from sbpcheck.triage.causes import described_groups, find_causes
 from sbpcheck.triage.diagnosis import diagnose
 from sbpcheck.triage.evidence import add_evidence
 
-_GROUPS_DIAGNOSED, _GROUPS_WITH_SCRIPTS, _GROUPS_IN_A_HURRY = 50, 300, 3
+_GROUPS_DIAGNOSED, _GROUPS_WITH_SCRIPTS = 50, 300
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """In seconds. No group is begun after its time, but one that is begun is finished."""
+
+    shrinking: float
+    new_groups: float = math.inf  # those that fail the gate
+    expected_groups: float = math.inf
 
 
 def investigate(
     sessions: Sequence[Session],
     results: Results,
-    shrink_seconds: float,
     histories: Sequence[Sequence[CaseResult]],
-    in_a_hurry: bool,
+    allowance: Allowance,
 ) -> None:
-    """Each of `histories` has the cases that ran one after another in one job."""
-    causes = find_causes(sessions[0], results.cases, shrink_seconds)
+    """Each of `histories` has cases that ran one after another in one job."""
+    causes = find_causes(sessions[0], results.cases, allowance.shrinking)
     results.groups = described_groups(results.backend, results.cases, causes)
     places = {case.key: (each, n) for each in histories for n, case in enumerate(each)}
-    most = _GROUPS_WITH_SCRIPTS
-    if in_a_hurry or results.cut_short:  # The groups that fail the gate come first.
-        new = sum(bool(each[n].surprise) for each, n in (places[x.key] for x in results.groups))
-        most = min(new, _GROUPS_IN_A_HURRY if in_a_hurry else most)
-    for group in results.groups[most:]:
-        group.no_script = f"this run writes those of its first {most} groups"
-
-    idle: queue.SimpleQueue[Session] = queue.SimpleQueue()
+    began, idle = time.monotonic(), queue.SimpleQueue[Session]()
     for session in sessions:
         idle.put(session)
 
     def look_into(number: int, group: FailureGroup) -> None:
-        session, (history, place) = idle.get(), places[group.key]
+        history, place = places[group.key]
+        first = history[place]
+        seconds = allowance.expected_groups if first.expected else allowance.new_groups
+        if number >= _GROUPS_WITH_SCRIPTS or time.monotonic() - began >= seconds:
+            group.no_script = NO_TIME
+            return
+        session = idle.get()
         try:
             if number < _GROUPS_DIAGNOSED:
                 diagnose(session, group, history[: place + 1])
-            add_evidence(session, group, history[place], shrinks=shrink_seconds > 0)
+            add_evidence(session, group, first, shrinks=allowance.shrinking > 0)
         finally:
             idle.put(session)
 
     with ThreadPoolExecutor(len(sessions)) as threads:
         try:
-            list(threads.map(look_into, range(most), results.groups))
-        except BaseException:
+            list(threads.map(look_into, range(len(results.groups)), results.groups))
+        except BaseException:  # Or the threads would finish their groups first.
             for session in sessions:
                 session.cancel()
             raise

@@ -21,7 +21,7 @@ Weights = dict[tuple[str, ...], float]
 
 _MINOR = 0.1  # the weight of a minor facet
 _SCENARIO = 8.0  # of a scenario or one of its options: each has many ops
-_PAIR = 0.3  # of two facets at once
+_PAIR = 0.1  # of two facets at once
 _UNUSUAL = 0.3  # of a layout
 _TWO_AXES = 0.5  # of a layout on several mesh axes, of which there are many more
 # The layouts and the other facets say as much.

@@ -1,25 +1,29 @@
 """The smoke level's cover: the standard cases that exercise the most for the time that they take.
 
-The choice knows nothing of any backend, or of which cases fail.
+The choice knows how long each kind of case takes, and nothing of which cases fail.
 """
 
 import heapq
 import math
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from statistics import fmean
 
 from sbpcheck.oracle.cases.case import Case
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.cases.program import ProgramCase
-from sbpcheck.oracle.programs.graph import Step
 from sbpcheck.suites.exercised import exercised
 
 # A backend may refuse the case that met a condition, so meeting it again is worth something.
-_WORTH_AGAIN = 0.15
-_COST_OF_A_TENSOR = 2  # in a scenario, which runs several steps forward and backward
+_WORTH_AGAIN = 0.05
+# Below 1, since a case that takes long has also run more of the framework.
+_WEIGHT_OF_COST = 0.7
+_SECONDS_TO_JUDGE = 0.004
 
 
-def choose(candidates: Iterable[str], met: Iterable[str], budget: float) -> list[str]:
+def choose(
+    candidates: Iterable[str], met: Iterable[str], cost: Callable[[Case], float], budget: float
+) -> list[str]:
     """Greedily, the most useful first, until their costs add up to the budget."""
     times_met = Counter(condition for name in met for condition in exercised(parse_id(name)))
     costs, weights = {}, {}
@@ -28,7 +32,7 @@ def choose(candidates: Iterable[str], met: Iterable[str], budget: float) -> list
 
     def worth(name: str) -> float:
         gains = (weight * _WORTH_AGAIN ** times_met[x] for x, weight in weights[name].items())
-        return math.fsum(gains) / costs[name]
+        return math.fsum(gains) / costs[name] ** _WEIGHT_OF_COST
 
     # A case's worth only falls, so it is worked out anew only when it seems to be the best.
     queue, chosen = [(-worth(name), name) for name in costs], []
@@ -44,17 +48,29 @@ def choose(candidates: Iterable[str], met: Iterable[str], budget: float) -> list
     return chosen
 
 
-def cost(case: Case) -> float:
-    """About 1 for an op on one matrix on two ranks. Each rank does all of the planning."""
-    ranks = max(case.world_size, 2) / 2
+class Costs:
+    """The seconds that a case should take: for each op, the mean of the timed cases like it."""
+
+    def __init__(self, timed: Iterable[tuple[Case, float]]) -> None:
+        seconds = defaultdict(list)
+        for case, taken in timed:
+            if len(ops := _ops(case)) == 1:
+                seconds[(ops[0], *_kind(case))].append(taken)
+                seconds[("", *_kind(case))].append(taken)
+        self._means = {kind: fmean(each) for kind, each in seconds.items()}
+
+    def __call__(self, case: Case) -> float:
+        any_op = self._means.get(("", *_kind(case)), max(self._means.values()))
+        own = (self._means.get((op, *_kind(case)), any_op) for op in _ops(case))
+        return _SECONDS_TO_JUDGE + sum(own)
+
+
+def _ops(case: Case) -> list[str]:
+    """A scenario counts as one."""
     if not isinstance(case, ProgramCase):
-        return _COST_OF_A_TENSOR * len(case.types) * ranks * case.mesh.ndim
-    planning = sum(_layouts_to_try(case, step) ** case.mesh.ndim for step in case.steps)
-    return ranks * planning * (2 if case.grad else 1) + case.elements / 2**16
+        return ["/".join(case.name.split("/")[:2])]
+    return [op for op in case.ops if op != "cast"] or ["cast"]
 
 
-def _layouts_to_try(case: ProgramCase, step: Step) -> float:
-    """On one mesh axis, as a multiple of those of one matrix."""
-    if step.op == "cast":
-        return 0.7
-    return max(1.0, sum(x.ndim + 1 for x in case.operand_types(step)) / 3)
+def _kind(case: Case) -> tuple[int, int, bool]:
+    return case.world_size, case.mesh.ndim, "grad" in case.tags()

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import time
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from folders import PLANTED
+from forked_cli import run_forked
 from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["pytester"]
@@ -27,12 +29,9 @@ class CommandLine:
     def __init__(self, out):
         self.out, self.shrinks = out, False
 
-    def start(self, command, *arguments, **options):
-        out = ["--out", str(self.out)] if command == "run" and "--out" not in arguments else []
-        # Shrinking takes time, and has tests of its own.
-        out += ["--shrink", "0"] if command == "run" and not self.shrinks else []
+    def start(self, *arguments, **options):
         return subprocess.Popen(
-            [sys.executable, "-m", "sbpcheck", command, *map(str, arguments), *out],
+            [sys.executable, "-m", "sbpcheck", *self._words(*arguments)],
             **{
                 "cwd": PLANTED,
                 "stdout": subprocess.PIPE,
@@ -43,9 +42,19 @@ class CommandLine:
         )
 
     def __call__(self, *arguments, **options):
+        changed = dict(options.get("env", os.environ).items() - os.environ.items())
+        needs_a_new_python = any(name.startswith(("PYTHON", "LANG", "LC_")) for name in changed)
+        if options.keys() <= {"cwd", "env"} and not needs_a_new_python:
+            return run_forked(self._words(*arguments), **{"cwd": PLANTED, **options})
         with self.start(*arguments, **options) as process:
             out, err = process.communicate(timeout=600)
         return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+
+    def _words(self, command, *arguments):
+        out = ["--out", str(self.out)] if command == "run" and "--out" not in arguments else []
+        # Shrinking takes time, and has tests of its own.
+        out += ["--shrink", "0"] if command == "run" and not self.shrinks else []
+        return [command, *map(str, arguments), *out]
 
     def results(self, out=None):
         return json.loads(((out or self.out) / "results.json").read_text())

@@ -30,6 +30,10 @@ def group_of(members: Members) -> Any:
     return dist.new_group(list(members))
 
 
+def on_nccl() -> bool:
+    return bool(dist.get_backend() == "nccl")
+
+
 def copy_of(x: Tensor, device: torch.device | None = None) -> Tensor:
     """With the same strides, and zeros in the gaps. `clone` would close the gaps."""
     copy = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device or x.device)
@@ -41,12 +45,11 @@ def _in_groups(call: Callable[..., None]) -> Callable[..., DTensor]:
     """Every rank creates every group, as torch asks, and makes the call in its own."""
 
     def op(x: DTensor, groups: Groups, **arguments: Any) -> DTensor:
-        on_nccl = dist.get_backend() == "nccl"
-        if on_nccl and x.dtype == torch.int16:
+        if on_nccl() and x.dtype == torch.int16:
             # `send` would raise inside an open group of calls, and no later one would launch.
             raise UnsupportedError("NCCL has no collectives for this dtype: i16")
         # Ranks that share GPUs use gloo, whose `send` takes a GPU's memory for the host's.
-        local = copy_of(x.to_local(), x.device if on_nccl else torch.device("cpu"))
+        local = copy_of(x.to_local(), x.device if on_nccl() else torch.device("cpu"))
         for members in groups:
             group = group_of(members)
             if dist.get_rank() in members:

@@ -149,9 +149,7 @@ def reason_of(error: BaseException, call: Call | None = None) -> str | None:
         return f"gloo has no collectives for this dtype: {message}"
     if re.search("type is not supported for NCCL|Unconvertible NCCL type", message):  # i16
         return f"NCCL has no collectives for this dtype: {message}"
-    if re.fullmatch(
-        r'"(\w+_cuda|dot)" not implemented for \'\w+\'', message
-    ):  # as a matmul of integers
+    if re.fullmatch(r'"(\w+_cuda|dot)" not implemented for \'\w+\'', message):
         return f"CUDA has no kernel for this dtype: {message}"
     for patterns, asks_for_it in _REFUSALS:
         if re.search("|".join(patterns), message) and asks_for_it(call):

@@ -243,5 +243,6 @@ def _declarations(backend: Backend[Any]) -> Loaded:
         conventions=msgspec.convert(msgspec.to_builtins(backend.conventions), Conventions),
         writes_scripts=isinstance(backend, Scripted),
         runs_side_by_side=bool(backend.runs_side_by_side),
+        survives_errors=bool(backend.survives_errors),
         sampled_modes=dict(backend.sampled_modes),
     )

@@ -73,6 +73,7 @@ class Loaded(Message):
     sampled_modes: dict[str, Sample] = {}
     writes_scripts: bool = False
     runs_side_by_side: bool = False
+    survives_errors: bool = False
     gpus: list[str] = []  # their models
     versions: dict[str, str] = {}
     code_digest: str = ""

@@ -294,9 +294,11 @@ class Session:
         self.ranks.stop()
 
     def _must_restart(self, trial: _Trial, mode: str, verdict: Verdict) -> bool:
-        """A case that may crash, and has not, may still have written where it should not."""
         if self.always_restarts and is_failure(verdict.status):
             return True
+        if self._loaded.survives_errors:
+            return False
+        # A case that may crash, and has not, may still have written where it should not.
         tags = partial(trial.case.tags, self.backend.split_rule)
         return bool(self.known_failures and self.known_failures.may_crash(trial.name, mode, tags))
 

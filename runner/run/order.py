@@ -20,7 +20,7 @@ from sbpcheck.suites.catalog import VERSION, is_listed
 
 Work = Sequence[tuple[Case, str]]  # cases, each with its mode
 
-_ROUND_ENDS = (1 / 160, 1 / 40, 1 / 10, 2 / 5)  # as shares of the run
+_GROWTH = 4  # from the end of one round to that of the next
 _SHORTEST_ROUND = 20
 _FEWEST_FOR_A_START = 8  # cases of a round, on average for each set of ranks
 
@@ -40,9 +40,13 @@ def breadth_first(work: Work) -> list[tuple[Case, str]]:
     """Of work in which the cases that need the same ranks stand together."""
     pools = len({(mode, case.world_size) for case, mode in work})
     shortest = max(_SHORTEST_ROUND, _FEWEST_FOR_A_START * pools)
-    ends = [end for share in _ROUND_ENDS if (end := int(share * len(work))) >= shortest]
-    if len(ends) < 2:  # The whole run is short.
+    if len(work) // 10 < shortest:
         return list(work)
+    ends = [len(work) // 10]
+    if ends[0] >= _GROWTH * shortest * 2:  # Else the rest is too short to be worth a new round.
+        ends.append(ends[0] * _GROWTH)
+    while ends[0] // _GROWTH >= _GROWTH * shortest:
+        ends.insert(0, ends[0] // _GROWTH)
     names = [without_seed(case.id) for case, _ in work]
     is_smoke = [is_listed(name, Level.SMOKE, VERSION) for name in names]
     turns = _turns(work, names, is_smoke)

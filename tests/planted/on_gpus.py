@@ -3,9 +3,9 @@
 import os
 from dataclasses import replace
 
-from unruly import Ranks
+from unruly import Ranks, fail
 
-from sbpcheck.backends import Gpus
+from sbpcheck.backends import Gpus, Sim
 
 
 class Cards(Ranks):
@@ -60,3 +60,18 @@ class Reticent(Cards):
 class BrokenDriver(Cards):
     def gpus(self):
         os.abort()
+
+
+class AddingCards(Sim):
+    devices, gpus = Cards.devices, Cards.gpus
+
+    def read(self, tensor):
+        held = super().read(tensor)
+        return replace(
+            held, devices={rank: f"cuda:{self.world.gpus[rank]}" for rank in held.shards}
+        )
+
+
+class DeafCards(AddingCards):
+    def ops(self):
+        return {**super().ops(), "cast": lambda x, to: fail()}

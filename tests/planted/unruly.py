@@ -247,3 +247,29 @@ class Launched(Ranks):
     def start(self):
         assert os.environ["UNRULY_LAUNCHED"]
         super().start()
+
+
+class Hardy(Ranks):
+    runs_side_by_side = survives_errors = True
+
+
+class ChildOfHardy(Hardy):
+    pass
+
+
+class HardyButForThis(Ranks):
+    survives_errors = True
+
+    def spoils_ranks(self, error):
+        return "planted" in str(error)
+
+
+class ImportsLate(Ranks):
+    """It imports two modules in each case, and says that one of them is safe before a fork."""
+
+    safe_imports = ("colorsys",)
+
+    def cast(self, x, to):
+        had = [name for name in ("colorsys", "tabnanny") if name in sys.modules]
+        __import__("colorsys"), __import__("tabnanny")
+        raise UnsupportedError(f"had {had}")

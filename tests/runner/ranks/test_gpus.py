@@ -1,15 +1,18 @@
 """All of a GPU run that needs no GPU."""
 
 import os
+import subprocess
 from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 import pytest
+from folders import ROOT
 from unruly import act
 
 from sbpcheck.backends import Meeting, World
 from sbpcheck.backends.registry import CannotRunError
+from sbpcheck.gate.reading import read_expectations
 from sbpcheck.ranks.devices import DeviceRequest, Slot, locate_ranks, rank_locations
 
 MESHES = {"1": 1, "2": 2, "3": 3, "4": 4, "2x3": 6, "2x4": 8}
@@ -98,6 +101,53 @@ def test_results_must_be_on_the_ranks_own_device(
     (result,) = sbpcheck.results()["cases"]
     assert result["status"] == status
     assert reason in result["reason"]
+
+
+def test_shared_gpus_and_nccl_keep_their_expectations_apart(sbpcheck, on_cards, tmp_path):
+    path, raising = tmp_path / "expected.toml", act("all raise", 2)
+    entry = f'status = "wrong"\nreason = "known"\nids = ["{raising}"]'
+    path.write_text(f"format = 2\nsuite = 6\n[[expect]]\n{entry}\n")
+    shared = [raising, case("2"), "--share-gpus", "--expect", path]
+    done = on_cards("0", *shared)
+    assert (done.returncode, "--device cuda --share-gpus" in done.stdout) == (1, True)
+    assert sbpcheck("expect", sbpcheck.out, path).returncode == 0
+    assert on_cards("0", *shared).returncode == 0
+    entries = read_expectations(path).entries
+    assert [(x.status, x.device) for x in entries] == [
+        (("wrong",), ("cpu", "cuda")),
+        (("error",), ("cuda-shared",)),
+    ]
+    done = on_cards("0,1", "--last-failed")
+    assert (done.returncode, "--share-gpus" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("visible", "backend", "code", "words"),
+    [
+        ("0,1,2", "AddingCards", 0, "an all-reduce on 3 ranks is right\non 1 host, 1 x Card 0"),
+        ("0,1", "AddingCards", 3, "--max-ranks 2, or add --share-gpus"),
+        ("0,1,2", "DeafCards", 3, "is error: ranks 0, 1, 2 raised"),
+    ],
+)
+def test_the_check_of_the_machine_runs_no_case(sbpcheck, on_cards, visible, backend, code, words):
+    done = on_cards(visible, case("3"), "--check-machine", backend=backend)
+    assert (done.returncode, words in done.stdout + done.stderr) == (code, True)
+    assert ("NCCL_DEBUG" in done.stderr) == (backend == "DeafCards")
+    assert not sbpcheck.out.exists()
+
+
+@pytest.mark.parametrize(
+    ("failing", "ran"), [("nothing", 4), ("*jax*check*", 2), ("*dt*check*", 1)]
+)
+def test_the_gpu_environment_checks_both_frameworks_before_it_runs_either(tmp_path, failing, ran):
+    (tmp_path / "sbpcheck").write_text(f'#!/bin/bash\necho "$*"\n[[ $* != {failing} ]] || exit 3\n')
+    (tmp_path / "sbpcheck").chmod(0o755)
+    environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    command = ["bash", ROOT / ".ci" / "gpu"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    calls = [(line.split()[2], "--check-machine" in line) for line in done.stdout.splitlines()]
+    assert calls == [("dtensor", True), ("jax", True), ("dtensor", False), ("jax", False)][:ran]
+    assert done.returncode == (0 if ran == 4 else 3)
 
 
 def test_the_case_after_an_error_gets_fresh_ranks(sbpcheck, on_cards):

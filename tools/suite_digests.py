@@ -5,6 +5,7 @@
 
 import hashlib
 import json
+from functools import cache
 from pathlib import Path
 
 from sbpcheck.fixtures.feeds import make_feed
@@ -15,6 +16,7 @@ from sbpcheck.suites.catalog import VERSION, listed
 PINNED = Path(__file__).parents[1] / "tests" / "samples" / "suite-digests.json"
 
 
+@cache
 def data_digest(name: str, rule: str = "chunk") -> str:
     """Of every shard of a case's inputs, with their strides, and of a loader's token files."""
     feed, hashed = make_feed(parse_id(name), rule), hashlib.sha256()

@@ -114,10 +114,10 @@ def run_request(sessions: Sequence[Session], request: Request, folder: Folder | 
 
 
 def _allowance(request: Request, results: Results, shrink_seconds: float) -> Allowance:
-    """A run that is meant to be quick spends little on failures that hold no news."""
+    """Expected failures hold no news. They get little time where that is short, or starts slow."""
     if seconds := request.stop.seconds:
         return Allowance(min(shrink_seconds, seconds / 4), seconds / 4, expected_groups=0)
-    if results.cut_short:
+    if results.cut_short or results.backend.device != "cpu":
         return Allowance(shrink_seconds, expected_groups=0)
     if request.level == "smoke":
         return Allowance(shrink_seconds, expected_groups=_SMOKE_SECONDS_FOR_EXPECTED_GROUPS)

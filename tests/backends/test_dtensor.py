@@ -176,7 +176,6 @@ def causes():
     return found
 
 
-@pytest.mark.long
 def test_every_expected_failure_is_there_without_sbpcheck(causes):
     script = FRAMEWORK_FAULTS / "dtensor_alone.py"
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=600)
@@ -227,7 +226,6 @@ def test_every_fault_is_found_by_its_case_which_the_docs_give(dtensor, causes, m
             assert dtensor(case, mode).status in causes.get(name, {"pass"}), name
 
 
-@pytest.mark.long
 def test_compile_mode_compiles_each_case_or_does_not_pass(sbpcheck):
     """After 8 shapes, Dynamo would fall back to eager mode."""
     names = [f"relu/1/f32:{length}:S0/grad=S0" for length in range(1, 11)]

@@ -114,7 +114,6 @@ def test_each_current_cause_has_its_smallest_case_and_what_that_gets(name, versi
 
 
 @pytest.mark.parametrize("name", FAULTY)
-@pytest.mark.long
 def test_each_cause_is_there_without_sbpcheck(name):
     if not importlib.util.find_spec(name):
         pytest.skip(f"it needs {name}")
@@ -129,3 +128,12 @@ def test_each_cause_is_there_without_sbpcheck(name):
     verdicts = dict(re.findall(r"(?m)^([\w-]+) (shows|absent|differs)$", done.stdout))
     assert wanted
     assert verdicts == dict.fromkeys(wanted, "shows"), done.stdout + done.stderr[-2000:]
+
+
+@pytest.mark.parametrize(("name", "package"), [("dtensor", "torch"), ("jax", "jax")])
+def test_the_smoke_level_passes_its_gate(sbpcheck, name, package):
+    if not importlib.util.find_spec(package):
+        pytest.skip(f"it needs {package}")
+    done = sbpcheck("run", "--backend", name, "--level", "smoke")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert len({case["expected"] for case in sbpcheck.results()["cases"]}) > 20

@@ -85,7 +85,6 @@ FAILING = {
 
 
 @pytest.mark.parametrize("backend", [pytest.param(name, marks=needs(name)) for name in VERSIONS])
-@pytest.mark.long
 def test_a_script_shows_the_fault_and_passes_without_the_sharding(backend, sbpcheck, tmp_path):
     failing = FAILING[backend]
     for case, code in [(failing, 1), (re.sub(":(P|S0)/", ":B/", failing), 0)][: 1 + THOROUGH]:

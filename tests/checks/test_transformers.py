@@ -34,7 +34,6 @@ def test_each_failing_type_fails_without_sbpcheck():
     assert set(re.findall(r"(?m)^([\w-]+) (\w+):? shows\b", done.stdout)) >= FAILURES, done.stdout
 
 
-@pytest.mark.long
 def test_a_right_type_passes_and_a_wrong_one_names_its_parameter(sbpcheck):
     pytest.importorskip("accelerate")
     globs = [f"transformers/{name}/*" for name in ("llama", "apertus")]

@@ -11,6 +11,7 @@ from hypothesis import find
 from suite_digests import PINNED
 
 from sbpcheck import backends, oracle, strategies
+from sbpcheck.backends.nvidia import LEAST_DRIVERS
 from sbpcheck.gate.reading import parse_expectations
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.cases.recipes import RECIPES
@@ -26,7 +27,8 @@ from sbpcheck.reports.results import (
     Results,
     RunScope,
 )
-from sbpcheck.suites.catalog import VERSION
+from sbpcheck.suites.axes import Level
+from sbpcheck.suites.catalog import VERSION, listed
 
 STORED = (Results, BackendInfo, Hardware, Gpu, RunScope, FailureGroup, CaseResult)
 PAGES = {path.stem: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -93,3 +95,15 @@ def test_nothing_is_left_out(page, entries):
 def test_the_count_of_cases_at_each_level(level):
     count = int(json.loads(PINNED.read_text())[str(VERSION)][level].split()[0])
     assert f"| `{level}` | {count:,} |" in PAGES["running"]
+
+
+def test_the_page_on_hardware_asks_for_what_a_gpu_run_needs():
+    ranks = max(parse_id(name).world_size for name in listed(Level.STANDARD, ["cast"])[::7])
+    wanted = [
+        f"need {ranks} GPUs",
+        f"driver {LEAST_DRIVERS['13']}",
+        *("--cpus-per-task", "timeout-minutes", "sbpcheck-results/jax/summary.md"),
+    ]
+    assert [words for words in wanted if words not in PAGES["hardware"]] == []
+    sources = [path.read_text() for path in (ROOT / "backends").rglob("*.py")]
+    assert not any("jax[cuda12]" in text for text in [*sources, *PAGES.values()])

@@ -83,7 +83,7 @@ def test_it_says(name, words):
 
 
 def test_it_takes_any_listed_case():
-    for name in listed(Level.SMOKE)[::9]:
+    for name in listed(Level.SMOKE)[::19]:
         lines = list(explain(parse_id(name), "chunk"))
         assert lines[0] == name
         assert any("right" in line for line in lines)

@@ -12,9 +12,9 @@ from sbpcheck.selection.cases import Selection
 
 @cache
 def shuffled(glob):
-    cases = Selection([glob]).cases()
-    random.Random(0).shuffle(cases)
-    return cases
+    names = Selection([glob]).ids()
+    random.Random(0).shuffle(names)
+    return names
 
 
 @pytest.mark.parametrize("name", FAULTS)

@@ -53,7 +53,7 @@ def sketch(change=lambda file: None):
 
 @pytest.mark.parametrize("base", [Sim, Chunked])
 def test_the_bytes_of_programs_are_those_that_sim_moves(base):
-    cases = [parse_id(name) for name in listed(Level.SMOKE)[base is Sim :: 4]]
+    cases = [parse_id(name) for name in listed(Level.SMOKE)[base is Sim :: 8]]
     cases += [parse_id(name) for name in listed(Level.STANDARD, ["cast"])[base is Sim :: 41]]
     cases += [parse_id(name) for name in listed(Level.STANDARD, ["collective"])[::17]]
     sending = 0

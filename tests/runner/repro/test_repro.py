@@ -81,7 +81,6 @@ def repro_of(session, name, mode, status, timeout=60):
         ),
     ],
 )
-@pytest.mark.long
 def test_scripts_of_torch(session, name, status, words):
     script = repro_of(session("dtensor"), name, "eager", status).script
     assert [each for each in words if each not in " ".join(script.split())] == [], script
@@ -99,7 +98,6 @@ def test_scripts_of_torch(session, name, status, words):
         ("train/tied-weights/steps=1", "auto-jit", "pass", ["jax.value_and_grad("]),
     ],
 )
-@pytest.mark.long
 def test_scripts_of_jax(session, name, mode, status, words):
     script = repro_of(session("jax"), name, mode, status).script
     assert [each for each in words if each not in " ".join(script.split())] == [], script

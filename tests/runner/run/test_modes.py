@@ -22,7 +22,7 @@ def test_a_sampled_mode_runs_its_sample_unless_it_is_asked_for(sbpcheck):
     ran = ids_by_mode(sbpcheck)
     assert sbpcheck.results()["plan"]["sampled"] == {"slow": {"one_in": 4, "tags": ["subgroup"]}}
     tagged = {case["id"] for case in sbpcheck.results()["cases"] if "subgroup" in case["tags"]}
-    certain = tagged | ran["eager"].intersection(listed(Level.SMOKE))
+    certain = tagged | ran["eager"].intersection(listed(Level.SMOKE, version=6))
     assert certain < ran["slow"] < ran["eager"]
     assert 0.15 < len(ran["slow"] - certain) / len(ran["eager"] - certain) < 0.35
 

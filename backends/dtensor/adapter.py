@@ -152,6 +152,8 @@ class DTensorBackend(TorchChecking, TorchModels, TorchScripts):
             # Or its first draw would broadcast to all ranks, also those that are off the mesh.
             everyone = setups.device_mesh(Mesh.parse(self.world.size), "cuda", "")
             dtensor._random.manual_seed(seed, everyone)
+            tracker: Any = dtensor._random._rng_tracker
+            tracker._device = self._device  # It takes the rank's number for that of its GPU.
         (self._generator.manual_seed if generator else torch.manual_seed)(seed)
 
     def place(self, tensor: Sharded) -> DTensor:

@@ -21,6 +21,7 @@ from sbpcheck.backends.checking import Attempt, Call, Checking, Database, Layout
 from sbpcheck.backends.dtensor import setups
 from sbpcheck.backends.dtensor.binding import bind
 from sbpcheck.backends.dtensor.compiling import COMPILERS
+from sbpcheck.backends.dtensor.devices import repeatable_kernels, without_cuda
 from sbpcheck.backends.dtensor.differentiation import Tracked, is_inexact
 from sbpcheck.backends.dtensor.jitter import Jitter
 from sbpcheck.backends.dtensor.observing import Observer
@@ -79,17 +80,22 @@ class TorchChecking(Backend[Any], Checking):
             dist.destroy_process_group()
 
     def load_database(self) -> list[str]:
-        from sbpcheck.backends.dtensor.database import OP_DB
+        with without_cuda():
+            from sbpcheck.backends.dtensor.database import OP_DB
 
         return OP_DB.ops_with_rules()
 
     def database(self) -> Database:
-        from sbpcheck.backends.dtensor.database import OP_DB  # It takes seconds.
+        with without_cuda():
+            from sbpcheck.backends.dtensor.database import OP_DB  # It takes seconds.
 
         return OP_DB
 
     def on_one_device(self, call: Call, inputs: Inputs, wanted: Sequence[int]) -> Outcome:
-        with Jitter(inputs.jitter) if inputs.jitter else nullcontext():
+        with (
+            repeatable_kernels(self.world),
+            Jitter(inputs.jitter) if inputs.jitter else nullcontext(),
+        ):
             return self._outcome(call, inputs, wanted)
 
     def _outcome(self, call: Call, inputs: Inputs, wanted: Sequence[int]) -> Outcome:

@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 
 from sbpcheck.backends.checking import Call, Database
 from sbpcheck.backends.dtensor.binding import bind
+from sbpcheck.backends.dtensor.devices import without_cuda
 from sbpcheck.oracle.calls.signature import DATABASE, CallName, Signature
 from sbpcheck.oracle.errors import InputError
 
@@ -61,7 +62,7 @@ class _Entry:
         torch.default_generator.manual_seed(0)
         random.seed(0)
         np.random.seed(0)
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), without_cuda():
             warnings.simplefilter("ignore")
             # `sample_inputs` would walk the stack for each sample, which takes ten times as long.
             return list(info.sample_inputs_func(info, "cpu", dtype, False, **few)) if dtype else []
@@ -153,6 +154,8 @@ def _call(entry: _Entry, number: int, sample: Any) -> Call:
     for reason, names in _NOT_JUDGED.items():
         if entry.name in names.split():
             return _left_out(entry, number, reason)
+    if torch.cuda.is_initialized() and _names_a_device(sample):  # type: ignore[no-untyped-call]
+        return _left_out(entry, number, "it asks for its result on the CPU")
     if entry.in_place and not _can_run_in_place(entry, sample):
         return _left_out(entry, number, "its result does not fit in its first argument")
     try:
@@ -171,6 +174,11 @@ def _call(entry: _Entry, number: int, sample: Any) -> Call:
     )
     found_by = {"entry": (entry.listed_in, entry.info.full_name, entry.attribute)}
     return Call(signature, entry.function, entry.function, arguments, "torch", found_by)
+
+
+def _names_a_device(sample: Any) -> bool:
+    given = (*sample.args, *sample.kwargs.values())
+    return any(isinstance(x, str | torch.device) and str(x) == "cpu" for x in given)
 
 
 def _can_run_in_place(entry: _Entry, sample: Any) -> bool:

@@ -7,7 +7,8 @@ import socket
 import struct
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -58,6 +59,16 @@ def find_gpus() -> Gpus:
     return Gpus(models, versions)
 
 
+@contextmanager
+def without_cuda() -> Iterator[None]:
+    """For torch's op database, which would start CUDA on import, and add samples for it."""
+    available, torch.cuda.is_available = torch.cuda.is_available, lambda: False
+    try:
+        yield
+    finally:
+        torch.cuda.is_available = available
+
+
 def gpu_is_spoiled(error: Exception) -> bool:
     """Kernels run late, so one that was launched before a Python error may still fail."""
     if _DEVICE_ERROR.search(f"{type(error).__name__}: {error}"):
@@ -80,6 +91,8 @@ def join(world: World) -> list[object]:
         torch.cuda.set_device(world.gpus[0])
         torch.cuda.init()  # type: ignore[no-untyped-call]
         _full_precision()
+    else:  # Or torch's own test helpers would start CUDA, to save its random state.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     # A subgroup does not take the world's timeout, but one of these.
     c10d: Any = dist.distributed_c10d
     c10d.default_pg_timeout = c10d.default_pg_nccl_timeout = _NEVER
@@ -93,12 +106,29 @@ def join(world: World) -> list[object]:
     if nccl:  # Its communicator is made on first use: now, and not on the clock of a case.
         dist.all_reduce(torch.zeros(1, device="cuda"))
         torch.cuda.synchronize()
-    return stage_through_the_host("CUDA") if world.shares_gpus else []
+    if not world.shares_gpus:
+        return []
+    dist.batch_isend_irecv = partial(staged_exchange, dist.batch_isend_irecv)
+    return stage_through_the_host("CUDA")
+
+
+@contextmanager
+def repeatable_kernels(world: World) -> Iterator[None]:
+    """For runs on one device, which must repeat bit for bit. CUDA's atomic sums do not."""
+    changes = bool(world.gpus) and not torch.are_deterministic_algorithms_enabled()
+    if changes:
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        if changes:
+            torch.use_deterministic_algorithms(False)
 
 
 def _full_precision() -> None:
     matmul = torch.backends.cuda.matmul
-    matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    matmul.allow_tf32 = False
+    torch._C._set_cudnn_allow_tf32(False)  # The op database's import freezes the public switch.
     matmul.allow_fp16_reduced_precision_reduction = False
     matmul.allow_bf16_reduced_precision_reduction = False
 
@@ -154,3 +184,14 @@ def staged(collective: Any, tensor: torch.Tensor, *arguments: Any) -> torch.Tens
         collective(tensor.cpu(), *arguments)
     )
     return moved.to(tensor.device)
+
+
+def staged_exchange(exchange: Callable[[list[Any]], list[Any]], calls: list[Any]) -> list[Any]:
+    """`batch_isend_irecv`, as a convolution calls it for its halo. It waits for the end."""
+    copies = [dist.P2POp(x.op, x.tensor.cpu(), x.peer, x.group, x.tag) for x in calls]
+    for request in exchange(copies):
+        request.wait()
+    for call, copy in zip(calls, copies, strict=True):
+        if call.op is dist.irecv:
+            call.tensor.copy_(copy.tensor)
+    return []

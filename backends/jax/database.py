@@ -28,7 +28,7 @@ class _Harnesses(Database):
     def __init__(self) -> None:
         self._groups = defaultdict(list)
         for harness in sorted(test_harnesses.all_harnesses, key=lambda harness: harness.name):
-            if harness.filter(jax.default_backend()):
+            if harness.filter("cpu"):  # on any device, so that each sample keeps its number
                 self._groups[harness.group_name].append(harness)
         self._samples = lru_cache(maxsize=8)(self._make_samples)
 
@@ -72,6 +72,8 @@ def _call(called: CallName, harness: Any) -> Call:
         reason = error.cause
     if sum(x.size for x in arguments.examples) > _MOST_ELEMENTS:
         reason, arguments = f"it has more than {_MOST_ELEMENTS:,} elements", bind((), {})
+    if jax.default_backend() != "cpu" and not harness.filter(jax.default_backend()):
+        reason, arguments = "JAX does not have it on GPUs", bind((), {})
     if harness.group_name == "reduce" and "add_scalar" in harness.name:
         reason, arguments = _NO_IDENTITY, bind((), {})
     signature = Signature(

@@ -41,7 +41,7 @@ def start_client(world: World) -> list[Any]:
         )
     for name, value in _SETTINGS.items():
         _configure(name, value)
-    _configure("jax_platforms", world.device)
+    _configure("jax_platforms", "cuda,cpu" if world.gpus else "cpu")  # Callbacks need a CPU.
     if world.gpus:
         _take_memory_on_demand()
         _configure("jax_cuda_visible_devices", ",".join(map(str, sorted(world.gpus))))

@@ -21,7 +21,7 @@ from sbpcheck.ranks.session import Session
 from sbpcheck.ranks.time_limits import DEFAULT_TIMEOUT
 from sbpcheck.reports.results import Results, read_results
 from sbpcheck.reports.terminal import say
-from sbpcheck.run.job_count import automatic_jobs, parse_jobs, usable_cores, usable_memory
+from sbpcheck.run.job_count import jobs_here, parse_jobs
 from sbpcheck.run.machine_check import machine_report
 from sbpcheck.run.request import DEFAULT_SHRINK, Request, run_request
 from sbpcheck.run.stopping import EarlyStop
@@ -149,13 +149,10 @@ def run(
             say(machine_report(sessions[0], max(case.world_size for case in selected)))
             keep_older()
             return
-        declared = sessions[0].ranks.backend
         # Nothing says that a user's own modules can run side by side.
-        if count is None and (jobs or (declared.runs_side_by_side and not extras.imports)):
-            more = automatic_jobs(
-                selected, declared.process_per_rank, usable_cores(), usable_memory()
-            )
-            sessions += [new_session() for _ in range(more - 1)]
+        is_safe = sessions[0].ranks.backend.runs_side_by_side and not extras.imports
+        if count is None and (jobs or is_safe):
+            sessions += [new_session() for _ in range(jobs_here(selected, sessions[0]) - 1)]
 
         folder = stack.enter_context(output_folder(out))
         earlier = _unfinished(folder.results_path) if resume else None

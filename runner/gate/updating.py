@@ -42,9 +42,8 @@ def update_expectations(results: Results, path: Path) -> Counter[str]:
     every_case = results.complete and results.plan.parts == 1 and len(cases) == len(results.cases)
     whole = every_case and level is not None and (old.level is None or level >= old.level)
     # The file's scope holds on every device, so a run on GPUs cannot widen it.
-    sets_scope = whole and not any(
-        _other_devices(x, results.backend) for x in old.entries if not x.device
-    )
+    others = (_other_devices(entry, results.backend) for entry in old.entries)
+    sets_scope = whole and (results.backend.device == "cpu" or not any(others))
     every_mode = len({case.mode for case in cases}) >= len(results.backend.modes)
     scope: dict[str, object] = {"suite": suite}
     if is_new or old.level is not None:  # A level would narrow a file that has none.

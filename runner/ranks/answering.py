@@ -24,7 +24,6 @@ from sbpcheck.ranks.messages import (
     Evaluated,
     NotLoaded,
     PackedArray,
-    PackedInputs,
     PackedOutcome,
     Perform,
     Performed,
@@ -42,7 +41,7 @@ def answer(backend: Any, question: Describe | Enumerate | Evaluate) -> AnyMessag
     except ModuleNotFoundError as error:
         return NotLoaded(lacks_package(error), bad_input=False)
     if isinstance(question, Evaluate):
-        return Evaluated([_outcome(backend, call, x, question.wanted) for x in question.each])
+        return _evaluated(backend, call, question)
     traits = Traits() if call.signature.unsupported else backend.observe(call)
     examples = list(map(PackedArray.of, call.arguments.examples))
     return Described(call.signature, examples, traits)
@@ -97,13 +96,19 @@ def _signatures(backend: Checking, question: Enumerate) -> list[Signature]:
     return [call.signature for call in calls if call.framework == backend.framework]
 
 
-def _outcome(
-    backend: Checking, call: Call, packed: PackedInputs, wanted: list[int]
-) -> PackedOutcome:
-    values, cotangents = ([x.unpack() for x in each] for each in (packed.values, packed.cotangents))
-    try:
-        made = backend.on_one_device(call, Inputs(values, cotangents, packed.jitter), wanted)
-    except Exception as error:
-        raised = Raised(summary(error), location(error), backend.lacks_derivative(error))
-        return PackedOutcome({}, raised)
-    return PackedOutcome({key: PackedArray.of(x) for key, x in made.items()})
+def _evaluated(backend: Any, call: Call, question: Evaluate) -> Evaluated:
+    """Inputs may be outside the function's domain, and on a GPU a kernel then asserts."""
+    outcomes = []
+    for packed in question.each:
+        values, cotangents = ([x.unpack() for x in xs] for xs in (packed.values, packed.cotangents))
+        inputs = Inputs(values, cotangents, packed.jitter)
+        try:
+            made = backend.on_one_device(call, inputs, question.wanted)
+        except Exception as error:
+            raised = Raised(summary(error), location(error), backend.lacks_derivative(error))
+            outcomes.append(PackedOutcome({}, raised))
+            if backend.world.gpus and backend.spoils_ranks(error):
+                return Evaluated(outcomes, spoiled=True)
+        else:
+            outcomes.append(PackedOutcome({key: PackedArray.of(x) for key, x in made.items()}))
+    return Evaluated(outcomes)

@@ -282,6 +282,7 @@ class PackedOutcome(msgspec.Struct, array_like=True):
 
 class Evaluated(Message):
     outcomes: list[PackedOutcome]
+    spoiled: bool = False  # The last of them has left the device unusable, so no more were made.
 
 
 class Perform(Message):

@@ -24,6 +24,7 @@ from sbpcheck.ranks.messages import (
     NotLoaded,
     PackedArray,
     PackedInputs,
+    PackedOutcome,
 )
 from sbpcheck.ranks.supervisor import Supervisor
 
@@ -109,9 +110,13 @@ class _Remote:
             )
             for x in each
         ]
-        question = Evaluate(self.called, packed, list(wanted))
-        said = self.baselines.ask(question, Evaluated, self.baselines.timeout * len(each))
+        outcomes: list[PackedOutcome] = []
+        while rest := packed[len(outcomes) :]:
+            question = Evaluate(self.called, rest, list(wanted))
+            said = self.baselines.ask(question, Evaluated, self.baselines.timeout * len(rest))
+            outcomes += said.outcomes
+            if said.spoiled:
+                self.baselines.alone.stop()
         return [
-            made.raised or {key: x.unpack() for key, x in made.tensors.items()}
-            for made in said.outcomes
+            made.raised or {key: x.unpack() for key, x in made.tensors.items()} for made in outcomes
         ]

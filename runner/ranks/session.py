@@ -76,6 +76,7 @@ class Session:
         self.extras, self.known_failures = extras, None
         self.always_restarts = False  # after every failure, also a wrong result
         self.restarts = 0
+        self.waiting_for = ""  # the id of the case that the ranks have yet to answer
         self._baselines: Baselines | None = None
         self.configure(modes, timeout)
         self.ranks = Supervisor(self._option, self._device, self._limits.timeout, world, extras)
@@ -241,7 +242,9 @@ class Session:
             while waiting:
                 (trial, feed), began = waiting.popleft(), time.perf_counter()
                 limit = self._limit(trial, mode)
+                self.waiting_for = trial.name
                 replies = pool.collect(limit)
+                self.waiting_for = trial.name if self.ranks.cancelled else ""
                 seconds = outcome.seconds(replies) or time.perf_counter() - began
                 failure = outcome.failure(replies, trial.case.involved, limit)
                 trial.reached.extend(outcome.reached(replies))

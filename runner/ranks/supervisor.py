@@ -106,11 +106,11 @@ class Supervisor:
         self._unstartable.clear()
 
     def write_scripts(self, request: Write) -> Written:
-        self.stop()
+        self._free_the_host()
         return self._host.ask(request, Written, request.timeout)
 
     def try_script(self, request: Try) -> Tried:
-        self.stop()
+        self._free_the_host()
         return self._host.ask(request, Tried, request.seconds)
 
     def cancel(self) -> None:
@@ -125,6 +125,11 @@ class Supervisor:
             if self._others:
                 closing.callback(self._others.close)
             self.stop()
+
+    def _free_the_host(self) -> None:
+        if self.cancelled:  # Or a new host would be started.
+            raise CannotRunError("the run is cancelled")
+        self.stop()
 
     @property
     def _starters(self) -> list[HostHandle | Agent]:

@@ -119,11 +119,15 @@ class Execution:
             return Raised("refusal", first_line(reason), steps_done=steps_done, declared=declared)
         more = [*further_lines(error), self._case.progress_note(len(self._records))]
         may_go_on = self._case.runs_unknown_code or self._backend.survives_errors
+        try:
+            harmless = bool(may_go_on) and not self._backend.spoils_ranks(error)
+        except Exception as second:
+            return Raised("adapter", f"spoils_ranks raised {summary(second)}", location(second))
         return Raised(
             "error",
             summary(error),
             location(error),
             steps_done,
             more=[*filter(None, more)],
-            harmless=bool(may_go_on) and not self._backend.spoils_ranks(error),
+            harmless=harmless,
         )

@@ -33,6 +33,7 @@ class ModelWorlds:
         try:
             (answer,) = self._ask(self.one_device, 1, task, kind)
         except StoppedError as error:
+            self.one_device.stop()  # The error may have been its device's.
             raise self._on_one_device(error.verdict) from None
         finally:
             if fresh:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.cases.case import Case
+from sbpcheck.ranks.session import Session
 
 AUTO = "auto"
 _MOST_JOBS = 64
@@ -24,6 +25,13 @@ def parse_jobs(text: str) -> int | None:
         if 1 <= int(word) <= _MOST_JOBS:
             return int(word)
     raise InputError(f"--jobs is {text}; use {AUTO}, or 1 to {_MOST_JOBS}")
+
+
+def jobs_here(cases: Sequence[Case], session: Session) -> int:
+    """Each rank takes memory on its GPU, so shared GPUs get no more than a job each."""
+    per_rank, gpus = session.ranks.backend.process_per_rank, session.ranks.hardware.gpus
+    jobs = automatic_jobs(cases, per_rank, usable_cores(), usable_memory())
+    return min(jobs, len(gpus) or jobs)
 
 
 def automatic_jobs(cases: Sequence[Case], process_per_rank: bool, cores: int, memory: int) -> int:

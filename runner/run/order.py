@@ -40,7 +40,7 @@ def breadth_first(work: Work) -> list[tuple[Case, str]]:
     """Of work in which the cases that need the same ranks stand together."""
     pools = len({(mode, case.world_size) for case, mode in work})
     shortest = max(_SHORTEST_ROUND, _FEWEST_FOR_A_START * pools)
-    if len(work) // 10 < shortest:
+    if len(work) // 10 < max(_SHORTEST_ROUND, 2 * pools):
         return list(work)
     ends = [len(work) // 10]
     if ends[0] >= _GROWTH * shortest * 2:  # Else the rest is too short to be worth a new round.

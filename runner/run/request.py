@@ -80,6 +80,11 @@ def run_request(sessions: Sequence[Session], request: Request, folder: Folder | 
         _run(sessions, left, gate, request.stop, folder, results, histories)
         if len(results.cases) < len(work):
             results.cut_short = request.stop.reached
+            results.notes += [
+                f"{each.waiting_for} had not answered by the end, and may hang; run it alone"
+                for each in sessions
+                if each.waiting_for
+            ]
     except interruptions:
         pass
     except LostHostError as error:

@@ -43,8 +43,11 @@ def investigate(
         history, place = places[group.key]
         first = history[place]
         seconds = allowance.expected_groups if first.expected else allowance.new_groups
-        if number >= _GROUPS_WITH_SCRIPTS or time.monotonic() - began >= seconds:
+        if number >= _GROUPS_WITH_SCRIPTS:
+            group.no_script = f"a run writes those of its first {_GROUPS_WITH_SCRIPTS} groups"
+        elif time.monotonic() - began >= seconds:
             group.no_script = NO_TIME
+        if group.no_script:
             return
         session = idle.get()
         try:
@@ -52,6 +55,8 @@ def investigate(
                 diagnose(session, group, history[: place + 1])
             add_evidence(session, group, first, shrinks=allowance.shrinking > 0)
         finally:
+            if session.ranks.cancelled:  # Its reruns have failed for that reason.
+                group.rerun, group.findings, group.no_script = "", [], NO_TIME
             idle.put(session)
 
     with ThreadPoolExecutor(len(sessions)) as threads:

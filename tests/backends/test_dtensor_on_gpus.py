@@ -1,5 +1,7 @@
 """What DTensor meets on GPUs, with stand-ins on CPUs."""
 
+import subprocess
+import sys
 from types import SimpleNamespace
 from unittest import mock
 
@@ -9,7 +11,10 @@ from sbpcheck.backends import UnsupportedError, World, nvidia
 from sbpcheck.backends.registry import shipped_expectations
 from sbpcheck.gate.expectations import Gate
 from sbpcheck.gate.reading import read_expectations
+from sbpcheck.oracle.calls.one_device import Inputs
 from sbpcheck.oracle.cases.ids import parse_id
+from sbpcheck.ranks.answering import _evaluated
+from sbpcheck.ranks.one_device import _Remote
 from sbpcheck.reports.results import BackendInfo, CaseResult, read_results
 
 torch = pytest.importorskip("torch")
@@ -123,3 +128,55 @@ def test_a_driver_that_is_too_old_is_named_with_the_cure(driver, cuda, is_enough
             return
         with pytest.raises(UnsupportedError, match=r"driver 580 or later.* has 570\.1; upgrade"):
             nvidia.checked_driver("torch", cuda)
+
+
+ON_A_MACHINE_WITH_GPUS = """
+import torch
+from sbpcheck.backends.dtensor import DTensorBackend, devices
+
+def start_cuda():
+    raise SystemExit("CUDA was started")
+
+torch.cuda.is_available, torch.cuda._lazy_init = lambda: True, start_cuda
+backend = DTensorBackend()
+backend.load_database()
+samples = backend.database().samples("zeros_like")
+assert not any("cuda" in repr(sample.arguments) for sample in samples)
+torch.cuda.is_initialized = lambda: True
+reasons = {sample.signature.unsupported for sample in backend.database().samples("ones_like")}
+assert "it asks for its result on the CPU" in reasons
+devices._full_precision()
+assert not torch.backends.cudnn.allow_tf32
+"""
+
+
+def test_the_op_database_starts_no_cuda_and_leaves_tf32_to_be_turned_off():
+    pytest.importorskip("expecttest")
+    done = subprocess.run([sys.executable, "-c", ON_A_MACHINE_WITH_GPUS], capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+
+
+def test_one_device_repeats_itself_on_a_gpu():
+    for gpus in ((), (0,)):
+        with devices.repeatable_kernels(World(1, (0,), "any", "eager", None, gpus)):
+            assert torch.are_deterministic_algorithms_enabled() == bool(gpus)
+        assert not torch.are_deterministic_algorithms_enabled()
+
+
+def test_a_device_side_assert_on_one_device_costs_only_its_own_run():
+    def on_one_device(call, inputs, wanted):
+        if inputs.jitter == 1:
+            raise RuntimeError("CUDA error: device-side assert triggered")
+        return {}
+
+    backend = mock.Mock(world=SimpleNamespace(gpus=(0,)), on_one_device=on_one_device)
+    baselines = mock.Mock(timeout=1, ask=lambda asked, *_: _evaluated(backend, None, asked))
+    made = _Remote(baselines, None).run([Inputs([], [], jitter) for jitter in (0, 1, 2)])
+    assert [each == {} for each in made] == [True, False, True]
+    baselines.alone.stop.assert_called_once_with()
+
+
+def test_a_halo_that_is_staged_through_the_host_gives_the_same_result(sbpcheck):
+    name = "conv2d/2/f32:2x2x4x8:S3/f32:2x2x3x3:B/f32:2:B/padding=1"
+    sbpcheck("run", name, "--backend", "like_gpus:StagedHalo")
+    assert sbpcheck.statuses() == {name: "pass"}

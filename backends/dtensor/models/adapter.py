@@ -1,11 +1,13 @@
 """The part of the adapter that runs models."""
 
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 
 from sbpcheck.backends.dtensor.compiling import COMPILERS
+from sbpcheck.backends.dtensor.devices import repeatable_kernels
 from sbpcheck.backends.dtensor.models.batches import split_batch
 from sbpcheck.backends.dtensor.models.building import Workshop
 from sbpcheck.backends.dtensor.models.training import train
@@ -37,7 +39,8 @@ class TorchModels(Backend[Any], ModelChecking):
         if self.world.mode in COMPILERS:
             raise UnsupportedError("a model runs as it is written; compile it in parallelize")
         workshop = Workshop(call, self.world, self._device)
-        with torch.inference_mode(False), torch.enable_grad():  # whatever the caller had set
+        kernels = repeatable_kernels(self.world) if self.world.size == 1 else nullcontext()
+        with kernels, torch.inference_mode(False), torch.enable_grad():  # whatever the caller set
             if isinstance(task, Count):
                 return workshop.count()
             if isinstance(task, Build):

@@ -75,7 +75,10 @@ class Workshop:
             made = self.call.parallelize(module, device_mesh)
             if made is not None and not modules_in(made):
                 raise TypeError(f"it returned {type(made).__name__}, and no torch.nn.Module")
-        return Model(module if made is None else made, origins)
+        parallel = module if made is None else made
+        if self.world.shares_gpus and any(map(_is_fully_sharded, modules_in(parallel))):
+            raise UnsupportedError("FSDP needs NCCL on GPUs, and so a GPU a rank")
+        return Model(parallel, origins)
 
     def _build(self, seed: int) -> nn.Module:
         self._act_as_launched()
@@ -93,6 +96,12 @@ class Workshop:
         local = world.gpus[0] if world.gpus else rank
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(local), WORLD_SIZE=str(world.size))
         tempfile.tempdir = str(world.folder)
+
+
+def _is_fully_sharded(module: nn.Module) -> bool:
+    from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel  # a slow import
+
+    return any(isinstance(x, FSDPModule | FullyShardedDataParallel) for x in module.modules())
 
 
 def _check_tensors(module: nn.Module) -> None:

@@ -14,6 +14,7 @@ from sbpcheck.backends import Meeting, World
 from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.gate.reading import read_expectations
 from sbpcheck.ranks.devices import DeviceRequest, Slot, locate_ranks, rank_locations
+from sbpcheck.reports.folder import is_stale
 
 MESHES = {"1": 1, "2": 2, "3": 3, "4": 4, "2x3": 6, "2x4": 8}
 
@@ -137,17 +138,18 @@ def test_the_check_of_the_machine_runs_no_case(sbpcheck, on_cards, visible, back
 
 
 @pytest.mark.parametrize(
-    ("failing", "ran"), [("nothing", 4), ("*jax*check*", 2), ("*dt*check*", 1)]
+    ("failing", "ran"), [("nothing", 4), ("*\\ jax\\ *check*", 2), ("*dt*check*", 1)]
 )
 def test_the_gpu_environment_checks_both_frameworks_before_it_runs_either(tmp_path, failing, ran):
     (tmp_path / "sbpcheck").write_text(f'#!/bin/bash\necho "$*"\n[[ $* != {failing} ]] || exit 3\n')
     (tmp_path / "sbpcheck").chmod(0o755)
     environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
-    command = ["bash", ROOT / ".ci" / "gpu"]
+    (tmp_path / "results.json").write_text("{}")
+    command = ["bash", ROOT / ".ci" / "gpu", "--out", tmp_path]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     calls = [(line.split()[2], "--check-machine" in line) for line in done.stdout.splitlines()]
     assert calls == [("dtensor", True), ("jax", True), ("dtensor", False), ("jax", False)][:ran]
-    assert done.returncode == (0 if ran == 4 else 3)
+    assert (done.returncode, is_stale(tmp_path)) == ((0, False) if ran == 4 else (3, True))
 
 
 def test_the_case_after_an_error_gets_fresh_ranks(sbpcheck, on_cards):
@@ -204,11 +206,12 @@ def test_dtensor_sets_its_device_and_precision_before_it_makes_the_group(
     torch = pytest.importorskip("torch")
     from sbpcheck.backends.dtensor import devices
 
-    calls, matmul, cudnn = mock.Mock(), SimpleNamespace(), SimpleNamespace()
+    calls, matmul = mock.Mock(), SimpleNamespace()
     fake = SimpleNamespace(
         cuda=calls.cuda,
         zeros=calls.zeros,
-        backends=SimpleNamespace(cuda=SimpleNamespace(matmul=matmul), cudnn=cudnn),
+        backends=SimpleNamespace(cuda=SimpleNamespace(matmul=matmul)),
+        _C=calls.native,
     )
     with (
         mock.patch.multiple(
@@ -226,8 +229,10 @@ def test_dtensor_sets_its_device_and_precision_before_it_makes_the_group(
     assert calls.stage.called == shares
     # Each switch is off, and is one that torch has.
     assert len(vars(matmul)) == 3
-    for real, switches in ((torch.backends.cuda.matmul, matmul), (torch.backends.cudnn, cudnn)):
-        assert all(value is False and hasattr(real, name) for name, value in vars(switches).items())
+    assert all(
+        off is False and hasattr(torch.backends.cuda.matmul, x) for x, off in vars(matmul).items()
+    )
+    calls.native._set_cudnn_allow_tf32.assert_called_once_with(False)
 
 
 def test_dtensor_keeps_the_strides_of_an_input_on_another_device():

@@ -52,10 +52,11 @@ def test_seconds_ends_green_says_what_it_left_out_and_cannot_be_merged(sbpcheck,
     assert (merged.returncode, "cut short by --seconds 0.001" in merged.stderr) == (2, True)
 
 
-def test_seconds_does_not_wait_for_a_hang(sbpcheck):
+def test_seconds_does_not_wait_for_a_hang_but_names_it(sbpcheck):
     names = [act("pass"), act("one hangs")]
     done = sbpcheck("run", *names, "--backend", "unruly:Ranks", "--seconds", 2, "--timeout", 3000)
     assert (done.returncode, [*sbpcheck.statuses().values()]) == (0, ["pass", "not_run"])
+    assert f"{names[1]} had not answered by the end, and may hang" in done.stdout
 
 
 def test_a_run_that_judges_nothing_is_not_green_however_short_its_time(sbpcheck):

@@ -32,7 +32,7 @@ def choose(
 
     def worth(name: str) -> float:
         gains = (weight * _WORTH_AGAIN ** times_met[x] for x, weight in weights[name].items())
-        return math.fsum(gains) / costs[name] ** _WEIGHT_OF_COST
+        return math.fsum(gains) / math.pow(costs[name], _WEIGHT_OF_COST)
 
     # A case's worth only falls, so it is worked out anew only when it seems to be the best.
     queue, chosen = [(-worth(name), name) for name in costs], []

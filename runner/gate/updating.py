@@ -112,7 +112,7 @@ def _apart_from_other_devices(
     for number, entry in enumerate(file.entries):
         others = _other_devices(entry, backend) if entry in active and not entry.some else []
         if others and not all(_allowed(c, active, file) for c in cases if entry.matches(c)):
-            table = document[(key := spelling(document, "expect"))][number]  # type: ignore[index]
+            table = document[(key := spelling(document, "expect"))][number]
             table[spelling(table, "device")] = others
             copies.append(f"\n[[{key}]]\n{entry_text(replace(entry, device=(backend.platform,)))}")
     return "".join([f"{tomlkit.dumps(document).rstrip()}\n", *copies]) if copies else text

@@ -58,7 +58,7 @@ def judged(folder: Path, count: int) -> float:
     ids = (f"cast/2x2/f32:{r}x{c}:{source}/to={to}\n" for (r, c), source, to in CASTS[:count])
     (folder / "ids").write_text("".join(ids))
     options = ["--backend", "dtensor", "--cases", folder / "ids", "--out", folder / "out"]
-    return python("-m", "sbpcheck", "run", *options)[0]
+    return python("-m", "sbpcheck", "run", *options, "--jobs", 1)[0]  # as the bare loop has
 
 
 def bare(folder: Path, count: int, policy: str = "default") -> float:

@@ -37,7 +37,7 @@ class Run:
 
     @property
     def restarts(self) -> int:
-        """The earlier commit does not count them. It restarts after any failure but `wrong`."""
+        """The earlier commit does not count them, and has at least one a failure but `wrong`."""
         statuses = (case["status"] for case in self.results["cases"])
         return int(
             self.results.get("restarts", sum(is_failure(x) and x != "wrong" for x in statuses))

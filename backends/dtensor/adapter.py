@@ -85,7 +85,14 @@ class DTensorBackend(TorchChecking, TorchModels, TorchScripts):
     devices = ("cpu", "cuda")
     modes = ("eager", *COMPILERS)
     strided_splits = runs_side_by_side = survives_errors = True
-    safe_imports = (__package__, "sympy", "torch._subclasses", "torch.distributed", "torch.utils")
+    safe_imports = (
+        f"{__package__}.machinery",
+        "sympy",
+        "torch._subclasses",
+        "torch.distributed",
+        "torch.utils._sympy",
+        "torch.utils.serialization",
+    )
     setups = setups.SETUPS
     conventions = Conventions(
         large_index={"*": "refuse"},

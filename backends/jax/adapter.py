@@ -47,7 +47,7 @@ class JaxBackend(JaxChecking, JaxScripts):
     modes = default_modes = ("explicit-eager", "auto-jit", "explicit-jit", "auto-eager")
     sampled_modes = _SAMPLES
     strided_splits = runs_side_by_side = survives_errors = True
-    safe_imports = (__package__, "jax", "jaxlib", "orbax")
+    safe_imports = ("jax.experimental.multihost_utils", "jaxlib", "orbax")
     setups = tuple(OPTIONS)
     conventions = Conventions(
         large_index={"*": "zero", "gather": "clamp", "nll": "clamp", "cross_entropy": "clamp"},

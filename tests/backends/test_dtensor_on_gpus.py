@@ -176,7 +176,13 @@ def test_a_device_side_assert_on_one_device_costs_only_its_own_run():
     baselines.alone.stop.assert_called_once_with()
 
 
-def test_a_halo_that_is_staged_through_the_host_gives_the_same_result(sbpcheck):
-    name = "conv2d/2/f32:2x2x4x8:S3/f32:2x2x3x3:B/f32:2:B/padding=1"
-    sbpcheck("run", name, "--backend", "like_gpus:StagedHalo")
-    assert sbpcheck.statuses() == {name: "pass"}
+def test_a_halo_goes_through_copies_on_the_host():
+    dist = torch.distributed
+    sent, received = mock.Mock(cpu=lambda: "sent"), mock.Mock(cpu=lambda: "received")
+    calls = [mock.Mock(op=dist.isend, tensor=sent), mock.Mock(op=dist.irecv, tensor=received)]
+    exchange = mock.Mock(return_value=[request := mock.Mock()])
+    with mock.patch.object(dist, "P2POp", side_effect=lambda op, x, *_: SimpleNamespace(tensor=x)):
+        assert devices.staged_exchange(exchange, calls) == []
+    assert [copy.tensor for copy in exchange.call_args.args[0]] == ["sent", "received"]
+    assert (request.wait.called, sent.copy_.called) == (True, False)
+    received.copy_.assert_called_once_with("received")

@@ -109,3 +109,10 @@ def test_a_failure_shrinks_to_one_axis_and_its_forward_pass(sbpcheck):
         case.format(2, "S0", "B"),
         case.format(2, "S1", "B"),
     }
+
+
+@needs("jax")
+def test_jaxs_database_runs_on_ranks_that_start_after_others_have_imported_it(sbpcheck):
+    sbpcheck("run", "opdb/abs/2/*", "opdb/abs/2x2/*", "--backend", "jax", "--mode", "auto-jit")
+    ran = {name.split("/")[2] for name, status in sbpcheck.statuses().items() if status == "pass"}
+    assert ran == {"2", "2x2"}

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import _functional_collectives as functional
 
-from sbpcheck.backends.dtensor import DTensorBackend, collectives, devices
+from sbpcheck.backends.dtensor import DTensorBackend, collectives
 
 
 class BackwardOnAThread(DTensorBackend):
@@ -17,15 +17,6 @@ class BackwardOnAThread(DTensorBackend):
         super().start()
         thread, grad = ThreadPoolExecutor(1), torch.autograd.grad
         torch.autograd.grad = lambda *given, **named: thread.submit(grad, *given, **named).result()
-
-
-class StagedHalo(DTensorBackend):
-    """As under `--share-gpus`. A "copy on the host" is a real one here too."""
-
-    def start(self):
-        super().start()
-        torch.Tensor.cpu = torch.Tensor.clone
-        dist.batch_isend_irecv = partial(devices.staged_exchange, dist.batch_isend_irecv)
 
 
 class LikeNccl(DTensorBackend):

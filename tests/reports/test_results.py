@@ -38,6 +38,8 @@ def test_format_1_opens_whole():
     stored = json.loads(SAMPLE.read_text())
     # The fields that came after this sample, as a reader fills them in.
     stored["backend"] |= {"writes_scripts": False, "imports": [], "through_files": False}
+    stored["backend"] |= {"shares_gpus": False}
+    stored |= {"cut_short": "", "rank_starts": 0, "restarts": 0}
     stored["plan"] |= {"sampled": {}, "retried": []}
     stored |= {"expectations_digest": "", "code_digest": "", "ops_with_rules": [], "notes": []}
     for group in stored["groups"]:

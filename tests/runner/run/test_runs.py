@@ -35,8 +35,11 @@ def test_pools_and_parts_give_the_statuses_of_one_plain_run(sbpcheck, tmp_path):
         sbpcheck("run", *FAULTY, "--part", f"{number}/3", "--out", folder)
     assert sbpcheck("merge", *reversed(parts), "--out", merged).returncode == 1
     assert sbpcheck.statuses(merged) == sbpcheck.statuses()
+    whole = sbpcheck.results(merged)
+    for group in (*whole["groups"], *plain["groups"]):  # A part orders them by its own cases.
+        group["conditions"].sort()
     for key in ("complete", "plan", "groups"):
-        assert sbpcheck.results(merged)[key] == plain[key]
+        assert whole[key] == plain[key]
     done = sbpcheck("diff", sbpcheck.out, merged)
     assert (done.returncode, f"same: {len(plain['cases'])}," in done.stdout) == (0, True)
 

@@ -34,9 +34,12 @@ def save_and_restore(x: Array, sharding: NamedSharding, parent: Path) -> Array:
     ocp: Any = importlib.import_module("orbax.checkpoint")
 
     target = jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding)  # type: ignore[no-untyped-call, unused-ignore]
-    # Not `StandardCheckpointer`: after a save has raised, its threads go on making folders.
+    # After a save has raised, threads may go on making folders: few here, and more with
+    # `StandardCheckpointer`. That must not hide the error.
     with (
-        tempfile.TemporaryDirectory(prefix="checkpoint-", dir=parent) as folder,
+        tempfile.TemporaryDirectory(
+            prefix="checkpoint-", dir=parent, ignore_cleanup_errors=True
+        ) as folder,
         ocp.Checkpointer(ocp.StandardCheckpointHandler()) as checkpointer,
     ):
         path = Path(folder, "state").absolute()

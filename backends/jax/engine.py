@@ -17,7 +17,8 @@ from sbpcheck.backends.protocol import Program, UnsupportedError
 from sbpcheck.oracle.tensors.mesh import Mesh
 
 # JAX keeps all that it compiles, and each piece takes memory and several memory maps.
-_PROGRAMS_BETWEEN_CLEARINGS = 500
+_PIECES_BETWEEN_CLEARINGS = 500
+_PIECES_OF_A_PASS = {"jit": 1, "eager": 10, "eager with backward": 30}  # roughly
 
 Results = tuple[list[Array], list[Array]]  # the outputs and the gradients
 T = TypeVar("T")
@@ -27,7 +28,7 @@ class Engine:
     def __init__(self, meshes: Meshes, jits: bool) -> None:
         self._meshes, self._jits = meshes, jits
         self.keys = Keys()
-        self._programs = 0
+        self._pieces = 0
         # A case draws six times, and its jit of nothing but draws is compiled once.
         self._draws: dict[Hashable, Callable[..., Results]] = {}
         self._steps: Steps | None = None  # the pass that is under way
@@ -50,8 +51,10 @@ class Engine:
         cotangent: Array | None = None,
     ) -> Callable[[], Results]:
         """A call that runs the program. However often it is made, a jit compiles once."""
-        self._programs += 1
-        if self._programs % _PROGRAMS_BETWEEN_CLEARINGS == 0:
+        kind = "jit" if self._jits else "eager with backward" if wanted else "eager"
+        self._pieces += _PIECES_OF_A_PASS[kind]
+        if self._pieces > _PIECES_BETWEEN_CLEARINGS:
+            self._pieces = 0
             self._draws.clear()
             jax.clear_caches()  # type: ignore[no-untyped-call, unused-ignore]
         starts = [self._meshes.claim(x)[0] for x in inputs]

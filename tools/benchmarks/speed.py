@@ -58,7 +58,7 @@ def earlier_package(folder: Path) -> Path:
 
 def timed(options: Sequence[object], out: Path, package: Path | None) -> Run:
     """A run adds each result to its file as it comes, and so that file tells when."""
-    command = [sys.executable, "-m", "sbpcheck", "run", *map(str, options), "--out", out]
+    command = [sys.executable, "-m", "sbpcheck", "run", *map(str, options), "--out", str(out)]
     environment = os.environ | ({"PYTHONPATH": str(package)} if package else {})
     began, causes, place = time.perf_counter(), dict[str, float](), 0
     with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:

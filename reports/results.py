@@ -99,9 +99,8 @@ class BackendInfo(msgspec.Struct):
 
     @property
     def device_options(self) -> list[str]:
-        return ["--device", self.device] * (self.device != "cpu") + [
-            "--share-gpus"
-        ] * self.shares_gpus
+        device = [] if self.device == "cpu" else ["--device", self.device]
+        return [*device, "--share-gpus"] if self.shares_gpus else device
 
 
 class Gpu(msgspec.Struct):

@@ -48,6 +48,11 @@ def case_name(case: CaseResult, backend: BackendInfo) -> str:
     return f"{case.id}  [{case.mode}]" if len(backend.modes) > 1 else case.id
 
 
+def _first_few(names: Sequence[str]) -> str:
+    shown, hidden = ", ".join(names[:_LINES_SHOWN]), len(names) - _LINES_SHOWN
+    return f"{shown} and {hidden} more" if hidden > 0 else shown
+
+
 def failure_lines(case: CaseResult, group: FailureGroup, backend: BackendInfo) -> Iterator[str]:
     """A case, standing for its group."""
     more = f"        and {group.count - 1} more like it" if group.count > 1 else ""
@@ -58,8 +63,7 @@ def failure_lines(case: CaseResult, group: FailureGroup, backend: BackendInfo) -
     yield from (f"  {line}" for line in group.findings)
     yield from (f"  {line}" for line in group.conditions)
     if len(group.ops) > 1:
-        hidden = f" and {len(group.ops) - _LINES_SHOWN} more" * (len(group.ops) > _LINES_SHOWN)
-        yield f"  it shows in {', '.join(group.ops[:_LINES_SHOWN])}{hidden}"
+        yield f"  it shows in {_first_few(group.ops)}"
     if group.smallest not in ("", case.id):
         yield f"  shrinks to {group.smallest}"
     if group.count > 1 and group.tags and not group.conditions:
@@ -156,8 +160,7 @@ def _left_out_lines(results: Results) -> Iterator[str]:
     yield f"{results.cut_short} left out {len(left)} of {total} cases; --resume runs them"
     tried = {split_head(case.id)[0] for case in results.cases if case.symptom != LEFT_OUT}
     if untried := sorted({split_head(case.id)[0] for case in left} - tried):
-        hidden = f" and {len(untried) - _LINES_SHOWN} more" * (len(untried) > _LINES_SHOWN)
-        yield f"it ran no case of {', '.join(untried[:_LINES_SHOWN])}{hidden}"
+        yield f"it ran no case of {_first_few(untried)}"
 
 
 def gate_line(results: Results) -> str:

@@ -33,7 +33,7 @@ _NO_DERIVATIVE = re.compile(
     "(Differentiation|Transpose) rule .* not implemented|differentiation does not work"
     "|do(es)? not support (JVP|transpos)|cannot be differentiated"
 )
-_CALLS_BETWEEN_CLEARINGS = 200  # as in `Engine`
+_CALLS_BETWEEN_CLEARINGS = 200  # JAX keeps all that it compiles.
 _CONFIG: Any = jax.config
 _USERS_X64 = _CONFIG.jax_enable_x64  # before `start` has set it
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import jax
 from jax import Array
 
+from sbpcheck.backends.jax.caches import Caches
 from sbpcheck.backends.jax.placing import as_cotangent
 from sbpcheck.backends.jax.refusals import pulled_back
 from sbpcheck.backends.jax.steps import ONE_MESH, Keys, StartAgain, Steps
@@ -15,10 +16,6 @@ from sbpcheck.backends.jax.survey import Note
 from sbpcheck.backends.jax.translation import Meshes
 from sbpcheck.backends.protocol import Program, UnsupportedError
 from sbpcheck.oracle.tensors.mesh import Mesh
-
-# JAX keeps all that it compiles, and each piece takes memory and several memory maps.
-_PIECES_BETWEEN_CLEARINGS = 500
-_PIECES_OF_A_PASS = {"jit": 1, "eager": 10, "eager with backward": 30}  # roughly
 
 Results = tuple[list[Array], list[Array]]  # the outputs and the gradients
 T = TypeVar("T")
@@ -28,7 +25,7 @@ class Engine:
     def __init__(self, meshes: Meshes, jits: bool) -> None:
         self._meshes, self._jits = meshes, jits
         self.keys = Keys()
-        self._pieces = 0
+        self._caches = Caches()
         # A case draws six times, and its jit of nothing but draws is compiled once.
         self._draws: dict[Hashable, Callable[..., Results]] = {}
         self._steps: Steps | None = None  # the pass that is under way
@@ -51,12 +48,8 @@ class Engine:
         cotangent: Array | None = None,
     ) -> Callable[[], Results]:
         """A call that runs the program. However often it is made, a jit compiles once."""
-        kind = "jit" if self._jits else "eager with backward" if wanted else "eager"
-        self._pieces += _PIECES_OF_A_PASS[kind]
-        if self._pieces > _PIECES_BETWEEN_CLEARINGS:
-            self._pieces = 0
+        if self._caches.clear_if_full():
             self._draws.clear()
-            jax.clear_caches()  # type: ignore[no-untyped-call, unused-ignore]
         starts = [self._meshes.claim(x)[0] for x in inputs]
         if self._jits and len(set(starts)) > 1:
             raise UnsupportedError(ONE_MESH)

@@ -1,7 +1,7 @@
 """Bringing an expectations file in line with a run, keeping the comments and reasons it has."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -34,8 +34,10 @@ def update_expectations(results: Results, path: Path) -> Counter[str]:
     cases = _usable_cases(results)
     suite, is_new = results.plan.suite_version or VERSION, not path.exists()
     text = f"format = {FORMAT}\nsuite = {suite}\ndirect = true\n" if is_new else read_text(path)
-    text = _apart_from_other_devices(text, parse_expectations(path, text), cases, results.backend)
     old = parse_expectations(path, text)
+    if contradicted := _contradicted_on_this_device(old, cases, results.backend):
+        text = _split_by_device(text, contradicted, results.backend)
+        old = parse_expectations(path, text)
 
     # Only a run of all that the file speaks for shows that an entry is not needed any more.
     level = LEVELS.get(results.plan.level)
@@ -103,19 +105,28 @@ def _other_devices(entry: Entry, backend: BackendInfo) -> list[str]:
     return [device for device in named if device != backend.platform]
 
 
-def _apart_from_other_devices(
-    text: str, file: Expectations, cases: Sequence[CaseResult], backend: BackendInfo
-) -> str:
-    """Each entry that the run contradicts keeps its other devices, and a copy gets this one."""
+def _contradicted_on_this_device(
+    file: Expectations, cases: Sequence[CaseResult], backend: BackendInfo
+) -> dict[int, Entry]:
+    """By number, the entries that the run contradicts, and that hold on other devices too."""
     active = [entry for entry in file.entries if entry.holds_for(backend)]
+    return {
+        number: entry
+        for number, entry in enumerate(file.entries)
+        if entry in active and not entry.some and _other_devices(entry, backend)
+        if not all(_allowed(case, active, file) for case in cases if entry.matches(case))
+    }
+
+
+def _split_by_device(text: str, entries: Mapping[int, Entry], backend: BackendInfo) -> str:
+    """Each entry keeps its other devices, and a copy of it gets this one."""
     document, copies = tomlkit.parse(text), []
-    for number, entry in enumerate(file.entries):
-        others = _other_devices(entry, backend) if entry in active and not entry.some else []
-        if others and not all(_allowed(c, active, file) for c in cases if entry.matches(c)):
-            table = document[(key := spelling(document, "expect"))][number]
-            table[spelling(table, "device")] = others
-            copies.append(f"\n[[{key}]]\n{entry_text(replace(entry, device=(backend.platform,)))}")
-    return "".join([f"{tomlkit.dumps(document).rstrip()}\n", *copies]) if copies else text
+    key = spelling(document, "expect")
+    for number, entry in entries.items():
+        table = document[key][number]
+        table[spelling(table, "device")] = _other_devices(entry, backend)
+        copies.append(f"\n[[{key}]]\n{entry_text(replace(entry, device=(backend.platform,)))}")
+    return "".join([f"{tomlkit.dumps(document).rstrip()}\n", *copies])
 
 
 def _usable_cases(results: Results) -> list[CaseResult]:

@@ -31,6 +31,10 @@ from sbpcheck.repro.wording import got_and_expected, title_of
 _STARTING_SECONDS = {False: 20, True: 120}
 
 
+class NotShownError(NoScriptError):
+    """No script of this case will do, but that of a smaller case may."""
+
+
 @dataclass(frozen=True)
 class Effort:
     timeout: float  # after which a script that may hang gives up
@@ -118,7 +122,7 @@ class _Finder:
                     return repro
                 ending = "".join(f" (the last ends in: {line})" for line in repro.output[-1:])
                 problem = f"none that was tried is {each.verdict.status} as the case is{ending}"
-        raise NoScriptError(problem)
+        raise NotShownError(problem)
 
     def _feed(self, case: Case) -> Feed:
         try:

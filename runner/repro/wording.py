@@ -58,7 +58,8 @@ def title_of(script: Script, verdict: Verdict, tags: Collection[str]) -> str:
     when = when or " on replicated inputs" * bool(script.operands)
     oddity = next((words for tag, words in _ODDITIES.items() if tag in tags), "")
     mode = "".join(f", {words}" for words in (oddity, script.mode) if words)
-    return f"{script.call} {_what_happens(script, verdict)}{when}{mode}"
+    subject = re.sub("^the ", "The ", script.call)  # The name of a function keeps its case.
+    return f"{subject} {_what_happens(script, verdict)}{when}{mode}"
 
 
 def _what_happens(script: Script, verdict: Verdict) -> str:

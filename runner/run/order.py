@@ -39,22 +39,28 @@ def schedule(cases: Sequence[Case], session: Session) -> list[tuple[Case, str]]:
 def breadth_first(work: Work) -> list[tuple[Case, str]]:
     """Of work in which the cases that need the same ranks stand together."""
     pools = len({(mode, case.world_size) for case, mode in work})
-    shortest = max(_SHORTEST_ROUND, _FEWEST_FOR_A_START * pools)
     if len(work) // 10 < max(_SHORTEST_ROUND, 2 * pools):
         return list(work)
-    ends = [len(work) // 10]
-    if ends[0] >= _GROWTH * shortest * 2:  # Else the rest is too short to be worth a new round.
-        ends.append(ends[0] * _GROWTH)
-    while ends[0] // _GROWTH >= _GROWTH * shortest:
-        ends.insert(0, ends[0] // _GROWTH)
     names = [without_seed(case.id) for case, _ in work]
     is_smoke = [is_listed(name, Level.SMOKE, VERSION) for name in names]
     turns = _turns(work, names, is_smoke)
     ranked = sorted(range(len(work)), key=lambda n: (not is_smoke[n], turns[n]))
-    if 0 < (smoke := sum(is_smoke)) < len(work):
-        ends = sorted([smoke, *(end for end in ends if not smoke <= end < smoke * 1.5)])
-    rounds = pairwise([0, *ends, len(work)])
+    rounds = pairwise([0, *_ends_of_rounds(len(work), sum(is_smoke), pools), len(work)])
     return [work[n] for start, end in rounds for n in sorted(ranked[start:end])]
+
+
+def _ends_of_rounds(cases: int, smoke: int, pools: int) -> list[int]:
+    """One round ends at a tenth, and one with the smoke cases.
+
+    Others end at 4 tenths and at quarters of a tenth, if they are worth their starts of ranks.
+    """
+    tenth, worthwhile = cases // 10, _GROWTH * max(_SHORTEST_ROUND, _FEWEST_FOR_A_START * pools)
+    ends = [tenth, tenth * _GROWTH] if tenth >= 2 * worthwhile else [tenth]
+    while ends[0] // _GROWTH >= worthwhile:
+        ends.insert(0, ends[0] // _GROWTH)
+    if not 0 < smoke < cases:
+        return ends
+    return sorted([smoke, *(end for end in ends if not smoke <= end < smoke * 1.5)])
 
 
 def _turns(work: Work, names: Sequence[str], is_smoke: Sequence[bool]) -> list[float]:

@@ -1,6 +1,7 @@
 """Several sessions side by side, each in a thread, with their results as one stream."""
 
 import contextlib
+import math
 import queue
 import threading
 import time
@@ -40,7 +41,8 @@ def run_side_by_side(
     """
     pieces, noting = deque(enumerate(pieces_of(work, len(sessions)))), threading.Lock()
     finished: queue.SimpleQueue[tuple[int, CaseResult] | BaseException] = queue.SimpleQueue()
-    working: set[Session] = set()  # A job that is still loading its framework is not waited for.
+    loaded: set[Session] = set()
+    ended: set[Session] = set()
 
     def run_pieces(session: Session) -> None:
         while True:
@@ -62,32 +64,32 @@ def run_side_by_side(
     def job(session: Session) -> None:
         try:
             session.wait_until_loaded()
-            working.add(session)
+            loaded.add(session)
             run_pieces(session)
         except BaseException as error:
             if not session.ranks.cancelled:
                 finished.put(error)
         ended.add(session)
 
-    ended: set[Session] = set()
+    def is_over() -> bool:
+        """A job that is still loading its framework is not waited for."""
+        return (stop.reached or not pieces) and loaded <= ended
+
     threads = [threading.Thread(target=job, args=[each], daemon=True) for each in sessions]
     try:
         for thread in threads:
             thread.start()
-        last_call = None
-        while True:
+        deadline, is_last = math.inf, False
+        while not is_last:
             time.sleep(_GATHER_SECONDS)  # A write for each case would slow the ranks down.
             if stop.reached:
-                last_call = last_call or time.monotonic() + _GRACE_SECONDS
-            is_late = last_call is not None and time.monotonic() > last_call
-            is_over = is_late or (bool(last_call or not pieces) and working <= ended)
+                deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+            is_last = is_over() or time.monotonic() > deadline
             arrived = [finished.get() for _ in range(finished.qsize())]
             if results := [item for item in arrived if isinstance(item, tuple)]:
                 yield results
             for error in (item for item in arrived if isinstance(item, BaseException)):
                 raise error
-            if is_over:
-                return
     finally:
         for session in set(sessions) - ended:
             session.cancel()

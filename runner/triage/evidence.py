@@ -6,10 +6,11 @@ from sbpcheck.ranks.exceptions import location, summary
 from sbpcheck.ranks.session import Session
 from sbpcheck.reports.bug_report import bug_report
 from sbpcheck.reports.results import CaseResult, FailureGroup
-from sbpcheck.repro.reproducing import Effort, reproduce
+from sbpcheck.repro.reproducing import Effort, NotShownError, reproduce
+from sbpcheck.triage.shrinking import shrink
 
 MOST_EXCERPTS = 2000  # of a run's cases, besides the smallest of each group
-_SCRIPT_TIMEOUT, _SHRINK_SECONDS = 10, 3
+_SCRIPT_TIMEOUT, _SHRINK_SECONDS, _RESCUE_SECONDS = 10, 3, 15
 _LONGEST_SCRIPT = 40_000  # characters
 
 
@@ -32,6 +33,15 @@ def _add_script(session: Session, group: FailureGroup, first: CaseResult, shrink
     if group.repro and group.smallest not in ("", first.id):
         first = session.run(parse_id(group.smallest), first.mode)
     seconds = _SHRINK_SECONDS * (shrinks and not group.smallest)
-    repro = reproduce(session, first, Effort(_SCRIPT_TIMEOUT, seconds, _LONGEST_SCRIPT))
+    effort = Effort(_SCRIPT_TIMEOUT, seconds, _LONGEST_SCRIPT)
+    try:
+        repro = reproduce(session, first, effort)
+    except NotShownError:
+        # A case with two faults may end by either, and a smaller one may have only this one.
+        shrunk = shrink(session, first, _RESCUE_SECONDS) if seconds else None
+        if not shrunk or shrunk.smallest.id == first.id:
+            raise
+        first = shrunk.smallest
+        repro = reproduce(session, first, effort)
     group.title, group.script = repro.title, repro.script
     group.report = bug_report(repro, [*group.conditions, *group.findings], first.id)

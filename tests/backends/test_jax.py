@@ -14,7 +14,15 @@ from sbpcheck.ranks.session import Session
 
 jax = pytest.importorskip("jax", minversion="0.10")
 
-from sbpcheck.backends.jax import JaxBackend, checkpoints, devices, refusals, setups, translation  # noqa: E402
+from sbpcheck.backends.jax import (  # noqa: E402
+    JaxBackend,
+    caches,
+    checkpoints,
+    devices,
+    refusals,
+    setups,
+    translation,
+)
 from sbpcheck.backends.jax.calls import CALLS  # noqa: E402
 
 MODES = JaxBackend.modes
@@ -68,6 +76,20 @@ class Overrider(JaxBackend):
         raise UnsupportedError("Shardy" if "sdy.sharding" in text else "GSPMD")
 
 
+class Forgetful(JaxBackend):
+    """It may keep one compilation. Its `relu` says how often JAX's caches have been cleared."""
+
+    def start(self):
+        super().start()
+        clearings = []
+        caches._MOST_COMPILATIONS, jax.clear_caches = 1, lambda: clearings.append(1)
+
+        def relu(x):
+            raise UnsupportedError(f"cleared {len(clearings)} times")
+
+        CALLS["relu"] = relu
+
+
 def running(backend):
     with ExitStack() as stack:
         stack.enter_context(pytest.MonkeyPatch.context()).syspath_prepend(PLANTED)
@@ -100,6 +122,14 @@ def test_an_override_gets_arrays(overrider, mode):
         result = overrider(name, mode)
         assert (result.status, result.indirect) == ("pass", False), result.reason
     assert "does not take inplace=" in overrider("relu/2/f32:4:S0/inplace=1", mode).reason
+
+
+def test_caches_are_cleared_only_after_compilations():
+    for run in running("test_jax:Forgetful"):
+        assert run("relu/2/f32:4:S0", "auto-jit").reason == "cleared 0 times"
+        for size in (2, 4, 6):
+            assert run(f"mul/2/f32:{size}:S0/scalar=3", "auto-jit").status == "pass"
+        assert run("relu/2/f32:4:S0", "auto-jit").reason == "cleared 1 times"
 
 
 def test_the_other_partitioner_lasts_for_one_case(overrider):

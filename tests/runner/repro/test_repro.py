@@ -64,7 +64,7 @@ def repro_of(session, name, mode, status, timeout=60):
         ("embedding/2/f32:2x1:S0/i64:4:B/data=index-too-large", "wrong", ["one device raises"]),
         ("randint/2/low=0/high=10/out=u8:20:S0", "wrong", ["shards start alike"]),
         ("all_reduce/2/f32:2x2:S0/groups=0,1/by=sum/data=strided", "wrong", ["with_gaps("]),
-        ("sum/1/f32:2:B/keepdims=1/grad=S0", "error", ["the backward pass of torch.sum raises"]),
+        ("sum/1/f32:2:B/keepdims=1/grad=S0", "error", ["The backward pass of torch.sum raises"]),
         ("max/2/f32:1:S0/axis=0", "diverged", ["on only some ranks"]),
         ("batch_norm/3/f64:2x4x1:Pmin/f64:4:Pmin/f64:4:B/grad=S1", "crash", ["with SIGFPE"]),
         ("checkpoint/2/f32:5:S0/to=B", "pass", ["dcp.load("]),

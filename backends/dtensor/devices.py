@@ -7,15 +7,15 @@ import socket
 import struct
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from sbpcheck.backends.dtensor.shared_gpus import keep_gloo_off_the_gpu
 from sbpcheck.backends.nvidia import checked_driver
 from sbpcheck.backends.protocol import Gpus, Meeting, UnsupportedError, World
 
@@ -27,15 +27,6 @@ _NO_WATCHDOG = {
     "TORCH_NCCL_ENABLE_MONITORING": "0",
     "TORCH_NCCL_RETHROW_CUDA_ERRORS": "0",
     "TORCH_NCCL_DUMP_ON_TIMEOUT": "0",
-}
-_COLLECTIVES = {
-    "_c10d_functional": (
-        "all_reduce",
-        "all_gather_into_tensor",
-        "reduce_scatter_tensor",
-        "all_to_all_single",
-    ),
-    "_dtensor": ("shard_dim_alltoall",),
 }
 _DEVICE_ERROR = re.compile(
     "AcceleratorError|DistBackendError|OutOfMemoryError|CUDA error|CUBLAS_STATUS|cuDNN error"
@@ -106,10 +97,7 @@ def join(world: World) -> list[object]:
     if nccl:  # Its communicator is made on first use: now, and not on the clock of a case.
         dist.all_reduce(torch.zeros(1, device="cuda"))
         torch.cuda.synchronize()
-    if not world.shares_gpus:
-        return []
-    dist.batch_isend_irecv = partial(staged_exchange, dist.batch_isend_irecv)
-    return stage_through_the_host("CUDA")
+    return keep_gloo_off_the_gpu() if world.shares_gpus else []
 
 
 @contextmanager
@@ -167,31 +155,3 @@ def _interface_of(address: str) -> str | None:
                 if socket.inet_ntoa(answer[20:24]) == address:
                     return name
     return None
-
-
-def stage_through_the_host(key: str) -> list[object]:
-    """Have gloo move host copies of tensors with this dispatch key. Given CUDA ones, it crashes."""
-    libraries: list[object] = []
-    for namespace, names in _COLLECTIVES.items():
-        libraries.append(library := torch.library.Library(namespace, "IMPL"))  # type: ignore[no-untyped-call, unused-ignore]
-        for name in names:
-            library.impl(name, partial(staged, getattr(getattr(torch.ops, namespace), name)), key)  # type: ignore[no-untyped-call, unused-ignore]
-    return libraries
-
-
-def staged(collective: Any, tensor: torch.Tensor, *arguments: Any) -> torch.Tensor:
-    moved: torch.Tensor = torch.ops._c10d_functional.wait_tensor(
-        collective(tensor.cpu(), *arguments)
-    )
-    return moved.to(tensor.device)
-
-
-def staged_exchange(exchange: Callable[[list[Any]], list[Any]], calls: list[Any]) -> list[Any]:
-    """`batch_isend_irecv`, as a convolution calls it for its halo. It waits for the end."""
-    copies = [dist.P2POp(x.op, x.tensor.cpu(), x.peer, x.group, x.tag) for x in calls]
-    for request in exchange(copies):
-        request.wait()
-    for call, copy in zip(calls, copies, strict=True):
-        if call.op is dist.irecv:
-            call.tensor.copy_(copy.tensor)
-    return []

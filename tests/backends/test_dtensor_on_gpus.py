@@ -19,7 +19,7 @@ from sbpcheck.reports.results import BackendInfo, CaseResult, read_results
 
 torch = pytest.importorskip("torch")
 
-from sbpcheck.backends.dtensor import DTensorBackend, collectives, devices  # noqa: E402
+from sbpcheck.backends.dtensor import DTensorBackend, collectives, devices, shared_gpus  # noqa: E402
 
 PIPELINE = "train/pod/replicas=1/loss=sum/steps=2/via=native"
 
@@ -182,7 +182,7 @@ def test_a_halo_goes_through_copies_on_the_host():
     calls = [mock.Mock(op=dist.isend, tensor=sent), mock.Mock(op=dist.irecv, tensor=received)]
     exchange = mock.Mock(return_value=[request := mock.Mock()])
     with mock.patch.object(dist, "P2POp", side_effect=lambda op, x, *_: SimpleNamespace(tensor=x)):
-        assert devices.staged_exchange(exchange, calls) == []
+        assert shared_gpus.staged_exchange(exchange, calls) == []
     assert [copy.tensor for copy in exchange.call_args.args[0]] == ["sent", "received"]
     assert (request.wait.called, sent.copy_.called) == (True, False)
     received.copy_.assert_called_once_with("received")

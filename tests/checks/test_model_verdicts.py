@@ -85,3 +85,20 @@ def test_torchs_own_faults_are_there_without_sbpcheck():
     verdicts = dict(line.split() for line in lines if not line.startswith(" "))
     assert list(verdicts.values()) == ["shows"] * 5, lines
     assert all(f"| `{cause}` |" in (DOCS / "faults.md").read_text() for cause in verdicts)
+
+
+def test_a_pipeline_on_a_shared_gpu_is_unsupported():
+    """CPU tensors stand in for those on the GPU."""
+    arguments = importlib.import_module("own_models").staged(torch.float32)
+
+    def step(parallel, batch):
+        from sbpcheck.backends.dtensor.shared_gpus import refuse_to_send
+
+        kernels = refuse_to_send("CPU")
+        try:
+            return arguments["step"](parallel, batch)
+        finally:
+            kernels._destroy()
+
+    result = result_of(arguments | {"step": step}, 0)
+    assert (result.status, "needs NCCL" in result.reason) == ("unsupported", True), result.reason

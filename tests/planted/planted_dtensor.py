@@ -8,7 +8,7 @@ from torch.distributed.tensor import DTensor, _redistribute, placement_types
 
 from sbpcheck.backends import UnsupportedError
 from sbpcheck.backends.dtensor import adapter as dtensor
-from sbpcheck.backends.dtensor import devices
+from sbpcheck.backends.dtensor import shared_gpus
 
 RAISES, HANGS, DIES, WRONG = 11, 12, 13, 14
 
@@ -51,7 +51,7 @@ class Staged(dtensor.DTensorBackend):
 
     def start(self):
         super().start()
-        self.detours, real = 0, devices.staged
+        self.detours, real = 0, shared_gpus.staged
 
         def staged(collective, tensor, *arguments):
             self.detours += 1
@@ -64,8 +64,8 @@ class Staged(dtensor.DTensorBackend):
             group = mesh.get_group(mesh_dim).group_name
             return torch.ops._dtensor.shard_dim_alltoall(tensor, gather_dim, shard_dim, group)
 
-        devices.staged, placement_types.shard_dim_alltoall = staged, alltoall
-        self.libraries = devices.stage_through_the_host("CPU")
+        shared_gpus.staged, placement_types.shard_dim_alltoall = staged, alltoall
+        self.libraries = shared_gpus.stage_through_the_host("CPU")
 
     def forward(self, program, inputs):
         before, outputs = self.detours, program(inputs)

@@ -22,14 +22,28 @@ def ops_of(name: str) -> tuple[str, ...]:
 
 def conditions(failures: Sequence[CaseResult], passing: Iterable[CaseResult]) -> list[str]:
     """What all the failures have, and a passing case that has nearly all the rest does not."""
-    shared = frozenset.intersection(*map(_features, failures))
+    shared = _shared(failures)
     lacks = Counter(lack for case in passing if (lack := shared - _features(case)))
     often = Counter(feature for lack, count in lacks.items() for feature in [*lack] * count)
     chosen: list[str] = []
     for lack in sorted(lacks, key=lambda lack: (len(lack), -lacks[lack], sorted(lack))):
         if len(lack) <= 2 and not lack.intersection(chosen):
             chosen.append(max(sorted(lack), key=often.__getitem__))
-    return [f"only when {condition}" for condition in chosen[:_MOST_CONDITIONS]]
+    return list(map(_sentence, chosen[:_MOST_CONDITIONS]))
+
+
+def still_true(stated: Sequence[str], failures: Sequence[CaseResult]) -> list[str]:
+    """Of conditions that were found on fewer failures, those that all of these meet."""
+    met = set(map(_sentence, _shared(failures)))
+    return [condition for condition in stated if condition in met]
+
+
+def _sentence(feature: str) -> str:
+    return f"only when {feature}"
+
+
+def _shared(failures: Sequence[CaseResult]) -> frozenset[str]:
+    return frozenset.intersection(*map(_features, failures))
 
 
 def _features(case: CaseResult) -> frozenset[str]:

@@ -2,16 +2,28 @@
 
 import re
 import shlex
-from collections.abc import Hashable, Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Protocol
 
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.calls.signature import split_head
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.cases.recipes import DEFAULT_RECIPE
 from sbpcheck.oracle.judge.verdict import Status, is_failure
+from sbpcheck.reports.conditions import conditions, ops_of
 from sbpcheck.reports.results import BackendInfo, CaseResult, FailureGroup
 
 _RARE = re.compile("Pavg|Pmax|Pmin")
+_FEWEST_TO_TELL = 3  # failures, whose shared features shrinking has not put to the test
+
+
+class Shrinking(Protocol):
+    @property
+    def smallest(self) -> CaseResult: ...
+
+    @property
+    def passing(self) -> Sequence[CaseResult]: ...
 
 
 def members_by_group(cases: Iterable[CaseResult]) -> list[list[CaseResult]]:
@@ -53,6 +65,30 @@ def group_failures(cases: Iterable[CaseResult], backend: BackendInfo) -> list[Fa
             group.repro = _command("repro", to_reproduce(first), first.mode, backend)
             group.issue = _command("issue", to_reproduce(first), first.mode, backend)
         groups.append(group)
+    return groups
+
+
+def described_groups(
+    backend: BackendInfo, cases: Sequence[CaseResult], found: Mapping[str, Shrinking]
+) -> list[FailureGroup]:
+    """The groups, each with what sets it apart from the cases of the same ops that pass.
+
+    `found` has what shrinking found, by mode and smallest case.
+    """
+    passing = defaultdict(list)
+    for case in cases:
+        if case.status == Status.PASS:
+            passing[case.mode, ops_of(case.id)].append(case)
+    groups = group_failures(cases, backend)
+    for group, alike in zip(groups, members_by_group(cases), strict=True):
+        if shrunk := found.get(f"{group.mode} {group.smallest}"):
+            ops = ops_of(group.smallest)
+            tried = [case for case in shrunk.passing if ops_of(case.id) == ops]
+            group.conditions = conditions(
+                [*alike, shrunk.smallest], tried + passing[group.mode, ops]
+            )
+        elif len(alike) >= _FEWEST_TO_TELL:
+            group.conditions = conditions(alike, passing[group.mode, ops_of(group.id)])
     return groups
 
 

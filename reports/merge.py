@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.judge.verdict import is_failure
+from sbpcheck.reports.conditions import still_true
 from sbpcheck.reports.folder import read_latest
-from sbpcheck.reports.groups import group_failures
-from sbpcheck.reports.results import Results
+from sbpcheck.reports.groups import described_groups, members_by_group
+from sbpcheck.reports.results import CaseResult, FailureGroup, Results
 
 
 def merge_parts(paths: Sequence[Path]) -> tuple[Results, list[int]]:
@@ -49,15 +50,6 @@ def merge_parts(paths: Sequence[Path]) -> tuple[Results, list[int]]:
     for case in cases:  # Another program may have written the file, with no word of the gate.
         if is_failure(case.status) and not (case.expected or case.surprise):
             case.surprise = "failure"
-    groups = group_failures(cases, first.backend)
-    diagnosed = {group.key: group for part in ordered for group in part.groups}
-    for group in groups:  # A group's smallest case was also the smallest in its own part.
-        if group.key in diagnosed:
-            own = diagnosed[group.key]
-            group.rerun, group.findings, group.conditions = own.rerun, own.findings, own.conditions
-            if own.repro == group.repro:
-                group.title, group.script, group.report = own.title, own.script, own.report
-                group.no_script = own.no_script
     whole = replace(
         first,
         complete=not lacking,
@@ -65,10 +57,28 @@ def merge_parts(paths: Sequence[Path]) -> tuple[Results, list[int]]:
         rank_starts=sum(part.rank_starts for part in ordered),
         restarts=sum(part.restarts for part in ordered),
         plan=replace(first.plan, cases=sum(part.plan.cases for part in ordered), part=1, parts=1),
-        groups=groups,
+        groups=_groups(cases, ordered),
         cases=cases,
     )
     return whole, lacking
+
+
+def _groups(cases: Sequence[CaseResult], parts: Sequence[Results]) -> list[FailureGroup]:
+    """Each keeps what its part found out, unless a failure in another part contradicts that."""
+    groups = described_groups(parts[0].backend, cases, {})
+    diagnosed = {group.key: group for part in parts for group in part.groups}
+    for group, alike in zip(groups, members_by_group(cases), strict=True):
+        # A group's smallest case was also the smallest in its own part.
+        if not (own := diagnosed.get(group.key)):
+            continue
+        group.rerun, group.findings = own.rerun, own.findings
+        holding = still_true(own.conditions, alike)
+        if group.smallest:  # Shrinking has tried cases that the results do not have.
+            group.conditions = holding
+        if own.repro == group.repro:
+            group.title, group.script, group.no_script = own.title, own.script, own.no_script
+            group.report = own.report if holding == own.conditions else ""
+    return groups
 
 
 def _held_alike(a: Results, b: Results) -> bool:

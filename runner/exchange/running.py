@@ -10,12 +10,12 @@ from sbpcheck.gate.expectations import Expectations, Gate
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.judge.conventions import Conventions
 from sbpcheck.reports.folder import Folder
+from sbpcheck.reports.groups import described_groups
 from sbpcheck.reports.provenance import as_text, provenance
 from sbpcheck.reports.results import FORMAT, BackendInfo, Results, RunScope, digest_of
 from sbpcheck.reports.terminal import log, show_progress
 from sbpcheck.reports.text import backend_line
 from sbpcheck.suites.catalog import VERSION
-from sbpcheck.triage.causes import described_groups
 from sbpcheck.triage.evidence import MOST_EXCERPTS
 
 _CASES_A_WRITE = 128

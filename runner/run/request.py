@@ -14,7 +14,7 @@ from sbpcheck.oracle.judge.verdict import Status
 from sbpcheck.ranks.multihost.agents import LostHostError
 from sbpcheck.ranks.session import Session
 from sbpcheck.reports.folder import Folder
-from sbpcheck.reports.groups import group_failures
+from sbpcheck.reports.groups import described_groups, group_failures
 from sbpcheck.reports.provenance import as_text, provenance
 from sbpcheck.reports.results import FORMAT, LEFT_OUT, CaseResult, Results, RunScope, digest_of
 from sbpcheck.reports.terminal import log, show_progress
@@ -23,7 +23,6 @@ from sbpcheck.run.order import Work, schedule
 from sbpcheck.run.parallel_jobs import run_side_by_side
 from sbpcheck.run.stopping import EarlyStop
 from sbpcheck.suites.catalog import VERSION
-from sbpcheck.triage.causes import described_groups
 from sbpcheck.triage.evidence import MOST_EXCERPTS
 from sbpcheck.triage.investigation import Allowance, investigate
 from sbpcheck.triage.looking_up import look_up_causes

@@ -1,20 +1,17 @@
 """Putting a run's failures down to causes, each of which is a smallest case."""
 
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.judge.verdict import Status, is_failure
 from sbpcheck.ranks.session import Session
-from sbpcheck.reports.conditions import conditions, ops_of
-from sbpcheck.reports.groups import group_failures, members_by_group, size_of
-from sbpcheck.reports.results import BackendInfo, CaseResult, FailureGroup
+from sbpcheck.reports.groups import members_by_group, size_of
+from sbpcheck.reports.results import CaseResult
 from sbpcheck.triage.shrinking import Shrunk, same_way, shrink
 
 # Each try at a hang costs a timeout, and an adapter's mistake is in no case.
 _NOT_SHRUNK = (Status.HANG, Status.ADAPTER_ERROR)
-_FEWEST_TO_TELL = 3  # failures, whose shared features shrinking has not put to the test
 
 
 def find_causes(session: Session, cases: Sequence[CaseResult], seconds: float) -> dict[str, Shrunk]:
@@ -51,24 +48,3 @@ def _to_its_cause(session: Session, failure: CaseResult, seconds: float) -> Shru
     results = (session.run(cast, failure.mode) for cast in casts)
     failing = next((result for result in results if same_way(result, shrunk.smallest)), None)
     return (failing and shrink(session, failing, seconds)) or shrunk
-
-
-def described_groups(
-    backend: BackendInfo, cases: Sequence[CaseResult], found: dict[str, Shrunk]
-) -> list[FailureGroup]:
-    """The groups, each with what sets it apart from the cases of the same ops that pass."""
-    passing = defaultdict(list)
-    for case in cases:
-        if case.status == Status.PASS:
-            passing[case.mode, ops_of(case.id)].append(case)
-    groups = group_failures(cases, backend)
-    for group, alike in zip(groups, members_by_group(cases), strict=True):
-        if shrunk := found.get(f"{group.mode} {group.smallest}"):
-            ops = ops_of(group.smallest)
-            tried = [case for case in shrunk.passing if ops_of(case.id) == ops]
-            group.conditions = conditions(
-                [*alike, shrunk.smallest], tried + passing[group.mode, ops]
-            )
-        elif len(alike) >= _FEWEST_TO_TELL:
-            group.conditions = conditions(alike, passing[group.mode, ops_of(group.id)])
-    return groups

@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from sbpcheck.ranks.session import Session
+from sbpcheck.reports.groups import described_groups
 from sbpcheck.reports.results import NO_TIME, CaseResult, FailureGroup, Results
-from sbpcheck.triage.causes import described_groups, find_causes
+from sbpcheck.triage.causes import find_causes
 from sbpcheck.triage.diagnosis import diagnose
 from sbpcheck.triage.evidence import add_evidence
 

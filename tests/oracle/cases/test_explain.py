@@ -86,7 +86,8 @@ def test_it_takes_any_listed_case():
     for name in listed(Level.SMOKE)[::19]:
         lines = list(explain(parse_id(name), "chunk"))
         assert lines[0] == name
-        assert name.startswith(("train", "data")) or any("right" in line for line in lines)
+        words = {"train": "its collectives", "data": "the batch of"}.get(name.split("/")[0])
+        assert (words or "right") in "\n".join(lines), name
 
 
 @pytest.mark.parametrize(

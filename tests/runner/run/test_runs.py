@@ -36,12 +36,25 @@ def test_pools_and_parts_give_the_statuses_of_one_plain_run(sbpcheck, tmp_path):
     assert sbpcheck("merge", *reversed(parts), "--out", merged).returncode == 1
     assert sbpcheck.statuses(merged) == sbpcheck.statuses()
     whole = sbpcheck.results(merged)
-    for group in (*whole["groups"], *plain["groups"]):  # A part orders them by its own cases.
-        group["conditions"].sort()
     for key in ("complete", "plan", "groups"):
         assert whole[key] == plain[key]
     done = sbpcheck("diff", sbpcheck.out, merged)
     assert (done.returncode, f"same: {len(plain['cases'])}," in done.stdout) == (0, True)
+
+
+def test_a_merge_states_no_condition_that_another_part_contradicts(sbpcheck, tmp_path):
+    tensors = [("f32", 3), ("f32", 4), ("f64", 5), ("f32", 7), ("f64", 9), ("f32", 11)]
+    names = [f"cast/2/{dtype}:{size}:S0/to=B" for dtype, size in tensors]
+    parts = [tmp_path / "f64", tmp_path / "f32"]
+    for number, folder in enumerate(parts, 1):
+        options = ["--backend", "conditional:Uneven", "--part", f"{number}/2", "--out", folder]
+        sbpcheck("run", *names, *options)
+    first = sbpcheck.results(parts[0])
+    first["groups"][0] |= {"conditions": ["only when the dtype is f64"], "report": "It is f64."}
+    (parts[0] / "results.json").write_text(json.dumps(first))
+    sbpcheck("merge", *parts, "--out", sbpcheck.out)
+    (group,) = sbpcheck.results()["groups"]
+    assert (group["conditions"], group["report"]) == (["only when shards are uneven"], "")
 
 
 def test_a_merge_is_never_green_without_all_parts_of_one_run(sbpcheck, tmp_path):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 
+from sbpcheck.oracle.tensors.dtypes import DTYPES
 from sbpcheck.reports.markdown import code_block
 from sbpcheck.reports.text import printable
 
@@ -59,6 +60,7 @@ def _parts(repro: Repro, conditions: Sequence[str], name: str) -> Iterator[str]:
 def _sentence(finding: str, terms: Mapping[str, str]) -> str:
     for ours, theirs in terms.items():
         finding = re.sub(rf"\b{ours}\b", theirs, finding)
+    finding = re.sub(r"(?<=the dtype is )\w+", lambda x: DTYPES.get(x[0], x[0]), finding)
     return f"{_SUBJECTS.get(finding.partition(' ')[0], 'It')} {finding}"
 
 

@@ -3,7 +3,7 @@
 import jax
 
 _COMPILED = "/jax/core/compile/backend_compile_duration"
-_MOST_COMPILATIONS = 80  # A compiled primitive takes over 1 MB.
+_MOST_COMPILATIONS = 40  # A compiled primitive takes over 1 MB.
 
 
 class Caches:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from sbpcheck.backends.scripts.source import sliced
 from sbpcheck.oracle.demos.answers import Answer
+from sbpcheck.oracle.demos.descriptions import ProgramDemo
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.judge.verdict import Status, Verdict
 from sbpcheck.oracle.tensors.layout import PAVG, PMAX, PMIN
@@ -32,6 +33,14 @@ def forms(types: Sequence[TensorType], setup: str = "") -> Iterator[Form]:
             yield Form(False, True, reference)
         yield Form(True, True, reference)
         yield Form(True, False, reference)
+
+
+def origin_of_answer(form: Form, demo: ProgramDemo) -> list[str]:
+    """A comment for a right answer that is not from the same call on one device."""
+    if demo.refusal or demo.graph.sources or form.reference == "same":
+        return []
+    origin = "from the same call in float32" if form.reference == "f32" else "worked out with numpy"
+    return [f"# The right answer, {origin}."]
 
 
 def is_half(x: TensorType) -> bool:

@@ -35,6 +35,7 @@ class Script(Struct):
     tensor: str = ""  # the one that is wrong, as in "the gradient of x"
     packages: list[str] = []  # whose versions bear on it
     calls_sbpcheck: bool = False
+    distrusts_one_device: bool = False  # whether its right answer is not from the same call
 
 
 class Scripted(ABC):

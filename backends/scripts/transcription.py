@@ -120,15 +120,31 @@ class Transcript:
 
     def make(self, text: str, call: Callable[..., Any], arguments: Any, named: Any) -> Any:
         """A call that raises is written down too: the script may be there to show just that."""
-        self._count += 1
-        self._made[name := f"t{self._count}"] = text
-        value = call(*_real(arguments), **_real(named))
+        try:
+            value = call(*_real(arguments), **_real(named))
+        except Exception:
+            self._made[f"t{self._count + 1}"] = text  # Another try at it takes its place.
+            raise
         if self._dialect.is_tensor(value):
+            self._count += 1
+            self._made[name := f"t{self._count}"] = text
             return Term(value, name, self)
-        del self._made[name]
         if isinstance(value, tuple | list) and any(map(self._dialect.is_tensor, value)):
             return Term(value, text, self)
         return self.part(value, text)
+
+    def finish(self, on_one_device: Callable[[], object]) -> None:
+        """After a call has raised: add the calls that follow it when the same op runs unsharded.
+
+        Without them, the script would go on failing once its fault is mended.
+        """
+        begun, self._made, self._count = self._made, {}, 0
+        try:
+            on_one_device()
+        except Exception:
+            self._made = begun
+        else:
+            self._made |= begun
 
     def lines(self, target: str, result: Term | None) -> list[str]:
         """The statements so far, which give `target`: as `result`, or by the call that raised."""

@@ -25,7 +25,7 @@ from sbpcheck.reports.bug_report import Repro
 from sbpcheck.reports.results import CaseResult
 from sbpcheck.repro.formatting import formatted
 from sbpcheck.repro.outputs import same_exception, shows, telling_part
-from sbpcheck.repro.wording import got_and_expected, title_of
+from sbpcheck.repro.wording import got_and_expected, title_of, title_on_one_device
 
 # What a script may take besides its own time limit, by whether it starts a new interpreter.
 _STARTING_SECONDS = {False: 20, True: 120}
@@ -146,6 +146,11 @@ class _Finder:
         is_alike = (verdict.status, verdict.symptom) == (before.status, before.symptom)
         return _Example(case, feed, verdict) if is_alike and not verdict.steps else None
 
+    def _is_wrong_on_one_rank(self, example: _Example) -> bool:
+        if example.verdict.status != Status.WRONG or not (alone := example.case.on_one_rank()):
+            return False
+        return bool(self._alike(alone, self.session.feed(alone, example.feed.values), example))
+
     def _shrunk(self, example: _Example, deadline: float) -> _Example:
         for case in example.case.simpler(self.session.backend.split_rule):
             if time.monotonic() >= deadline:
@@ -178,6 +183,8 @@ class _Finder:
         difference = got_and_expected(verdict, next(iter(demo.answers), None), rule)
         for script in {each.code: each for each in written.scripts}.values():
             title = title_of(script, verdict, case.tags(rule))
+            if script.distrusts_one_device and self._is_wrong_on_one_rank(example):
+                title = title_on_one_device(script, verdict)
             is_short = not effort.longest or len(script.code) <= effort.longest
             if source := is_short and formatted(script, title, session.extras.imports):
                 repro = as_repro(script, title, source, difference, written.terms)

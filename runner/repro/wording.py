@@ -16,6 +16,7 @@ _MOST_OPERANDS = 3  # that a title names
 _MOST_SHOWN = 48  # elements
 _FIRST_FEW = 3
 _MESSAGE_LENGTHS = range(12, 60)  # that a title quotes
+_ARTICLE = re.compile("^(the|an?) ")
 _RANKS = re.compile(r"^ranks? [\d, -]+ (raised )?")
 _PATTERN = re.compile(r"\d+ times too \w+|shards in the wrong order|replicas differ")
 _ASPECTS = {
@@ -46,6 +47,12 @@ _SYMPTOMS = {
 }
 
 
+def title_on_one_device(script: Script, verdict: Verdict) -> str:
+    """Of a fault that needs no sharding, for which layouts and modes would point the wrong way."""
+    dtype = "".join(f" in {x.type.partition('[')[0]}" for x in script.operands[:1])
+    return f"{_statement(script, verdict)}{dtype}, even on one device"
+
+
 def title_of(script: Script, verdict: Verdict, tags: Collection[str]) -> str:
     special = [x for x in script.operands if not x.is_replicated]
     layouts = dict.fromkeys(x.layout for x in special)
@@ -58,8 +65,12 @@ def title_of(script: Script, verdict: Verdict, tags: Collection[str]) -> str:
     when = when or " on replicated inputs" * bool(script.operands)
     oddity = next((words for tag, words in _ODDITIES.items() if tag in tags), "")
     mode = "".join(f", {words}" for words in (oddity, script.mode) if words)
-    subject = re.sub("^the ", "The ", script.call)  # The name of a function keeps its case.
-    return f"{subject} {_what_happens(script, verdict)}{when}{mode}"
+    return f"{_statement(script, verdict)}{when}{mode}"
+
+
+def _statement(script: Script, verdict: Verdict) -> str:
+    subject = _ARTICLE.sub(lambda x: x[0].capitalize(), script.call)  # A function keeps its case.
+    return f"{subject} {_what_happens(script, verdict)}"
 
 
 def _what_happens(script: Script, verdict: Verdict) -> str:

@@ -83,4 +83,4 @@ def findings(session: Session, failure: CaseResult) -> Iterator[str]:
         if status == Status.PASS:
             yield "right on one rank, so the sharding causes it"
         elif is_failure(status) and alike:  # Another failure says nothing of this one.
-            yield f"also fails on one rank ({status}), so sharding is not the cause"
+            yield "also fails on one rank, so sharding is not the cause"

@@ -16,7 +16,7 @@ from sbpcheck.backends.dtensor.scripts.tensors import (
     placements,
 )
 from sbpcheck.backends.protocol import UnsupportedError
-from sbpcheck.backends.scripts.forms import Form, forms, is_half, watchdog
+from sbpcheck.backends.scripts.forms import Form, forms, is_half, origin_of_answer, watchdog
 from sbpcheck.backends.scripts.names import ACTUAL, EXPECTED, Names, describe, distributed
 from sbpcheck.backends.scripts.protocol import Script
 from sbpcheck.backends.scripts.randomness import is_about_draws, property_checks
@@ -52,6 +52,7 @@ class _Writer:
         collectives = any(step.op in COLLECTIVES for step in self._graph.steps)
         is_written = form.reference == "written" or collectives
         self._has_plain = bool(self._graph.drawn) or not is_written
+        self._origin = [] if collectives else origin_of_answer(form, demo)
         self._functions = memory_functions(demo.fed)
 
     def script(self) -> Script:
@@ -89,6 +90,7 @@ class _Writer:
             ", ".join(filter(None, modes)),
             describe(demo.answers[0], self._names.fed) if demo.verdict.subject else "",
             ["torch"],
+            distrusts_one_device=bool(self._origin),
         )
 
     def _program(self) -> Iterator[Lines]:
@@ -116,6 +118,7 @@ class _Writer:
             return
         written = [ARRAYS.assignment(plain.of(x), x.value) for x in demo.answers]
         yield [
+            *self._origin,
             *([*expected, *plain.updates(demo.answers)] if has_plain else written),
             *self._watchdog,
             *actual,

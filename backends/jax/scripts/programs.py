@@ -16,7 +16,7 @@ from sbpcheck.backends.jax.scripts.arrays import (
 from sbpcheck.backends.jax.scripts.frame import Frame, mesh_words, setting
 from sbpcheck.backends.jax.scripts.steps import STAGE, Steps
 from sbpcheck.backends.jax.setups import setting as option_of
-from sbpcheck.backends.scripts.forms import Form, forms, is_half, watchdog
+from sbpcheck.backends.scripts.forms import Form, forms, is_half, origin_of_answer, watchdog
 from sbpcheck.backends.scripts.names import ACTUAL, EXPECTED, Names, describe, distributed
 from sbpcheck.backends.scripts.protocol import Script
 from sbpcheck.backends.scripts.randomness import is_about_draws, property_checks
@@ -72,6 +72,7 @@ class _Writer:
                 "jaxlib",
                 *["orbax-checkpoint"] * any(x.op == "checkpoint" for x in graph.steps),
             ],
+            distrusts_one_device=bool(origin_of_answer(self._form, demo)),
         )
 
     def _program(self) -> tuple[Lines, Lines]:
@@ -100,6 +101,7 @@ class _Writer:
             for x in demo.answers
             for line in self._arrays.compared(sharded.of(x), plain.of(x), x, self._is_unreduced(x))
         ]
+        expected = [*origin_of_answer(self._form, demo), *expected]
         run = [*expected * bool(actual), *self._watchdog, *actual]
         return sides.functions * bool(actual), paragraphs(self._inputs(), run, compared)
 

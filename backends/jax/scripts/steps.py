@@ -37,6 +37,19 @@ def stage(mesh, step, *operands):
     staged.defvjp(lambda *x: within(jax.vjp, step, *x), within)
     return staged(*operands)'''
 
+# Of the ops whose last call does not say what they are.
+_TITLES = {
+    "attention": "jax.nn.dot_product_attention",
+    "batch_norm": "a batch norm with jax.nn.standardize",
+    "checkpoint": "an Orbax checkpoint",
+    "cross_entropy": "a cross-entropy loss",
+    "embedding": "an embedding lookup",
+    "layer_norm": "a layer norm with jax.nn.standardize",
+    "mse": "a squared-error loss",
+    "nll": "an NLL loss",
+    "randint": "jax.random.randint",
+}
+
 
 def public_name(value: object) -> str | None:
     """Of one of JAX's modules, functions or primitives."""
@@ -147,10 +160,10 @@ class Steps:
 
     def title(self, number: int, step: Step) -> str:
         """What users call it."""
-        if step.op == "checkpoint":
-            return "an Orbax checkpoint"
-        if step.op == "randint":
-            return "jax.random.randint"
+        if step.op in _TITLES:
+            return _TITLES[step.op]
+        if step.op == "conv2d":
+            return "lax.conv_general_dilated" + " with a bias" * (len(step.operands) > 2)
         self._sharded = step.op == "cast"
         self._types = dict(enumerate(map(self._abstract, self._graph.types)))
         lines = self._step(number, "y", step, ["Array"] * len(step.operands))
@@ -194,7 +207,8 @@ class Steps:
             return op(*terms[: len(operands)], **given, **named)
 
         names = [*operands, *(self._late_name(number, key) for key in late)]
-        made, found = self._traced(name, call, names, [*types, *late.values()], mesh)
+        types += late.values()
+        made, found = self._traced(name, call, names, types, mesh, is_op=step.op != "cast")
         if found is not None and self._meshes.explicit and not step.type.layout:
             self._types[number] = found
         return lines + made
@@ -244,8 +258,12 @@ class Steps:
         names: Sequence[str],
         types: Sequence[Any],
         mesh: Mesh,
+        is_op: bool = False,
     ) -> tuple[Lines, Any]:
-        """The lines of a call, and the type of its result unless it raises."""
+        """The lines of a call, and the type of its result unless it raises.
+
+        An op, unlike a move, makes the same calls on one device.
+        """
         results: list[Term] = []
 
         def run(*tracers: Any) -> Any:
@@ -259,4 +277,11 @@ class Steps:
             raise
         except Exception:  # The script will raise there too.
             found = None
+            if is_op and self._sharded:
+                self._transcript.finish(lambda: jax.eval_shape(run, *map(_unsharded, types)))
         return self._transcript.lines(name, results[0] if results else None), found
+
+
+def _unsharded(x: Any) -> Any:
+    is_array = isinstance(x, jax.ShapeDtypeStruct)
+    return jax.ShapeDtypeStruct(x.shape, x.dtype) if is_array else x  # type: ignore[no-untyped-call, unused-ignore]

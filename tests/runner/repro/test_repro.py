@@ -1,6 +1,7 @@
 """Scripts that run with their framework alone, and end as their cases do."""
 
 import importlib.util
+import re
 from contextlib import ExitStack
 from functools import cache
 
@@ -95,6 +96,12 @@ def test_scripts_of_torch(session, name, status, words):
         ("randint/2/low=0/high=1000/out=i64:0d:P", "explicit-jit", "wrong", ["x <= 999"]),
         ("cast/2/f32:1:P/to=B/setup=planner", "explicit-jit", "wrong", ["and GSPMD"]),
         (f"{THERE_AND_BACK}/grad=S0", "explicit-eager", "pass", ["stage(mesh2,"]),
+        (
+            "attention/2/f64:2x1x2x1:S0/f64:2x1x2x1:B/f64:2x1x2x1:B/scale=0.125",
+            "auto-jit",
+            "wrong",
+            ["attention gives wrong values in float64, even on one device.", "# The right answer"],
+        ),
         ("train/tied-weights/steps=1", "auto-jit", "pass", ["jax.value_and_grad("]),
     ],
 )
@@ -120,6 +127,20 @@ def test_a_script_runs_alone_and_exits_with_0_without_the_fault(
     assert (alone.code, "Mismatch" in alone.output) == (1, True), alone.output
     mended = Try(made.script.replace(sharded, whole), seconds=120, fresh=False)
     assert session(backend).ranks.try_script(mended).code == 0
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "attention/2/f32:1x2x2x2:B/f32:1x2x2x2:S2/f32:1x2x2x2:S2/scale=0.125",
+        "nll/2/f32:2x3:P/i64:2:B/reduction=mean",
+    ],
+)
+def test_a_script_of_jax_has_the_calls_after_the_one_that_raises(session, name):
+    script = repro_of(session("jax"), name, "explicit-jit", "error").script
+    mended = Try(re.sub(r"(?m)^dist_(\w+) = .*$", r"dist_\1 = \1", script), 120, fresh=False)
+    tried = session("jax").ranks.try_script(mended)
+    assert tried.code == 0, script + tried.output
 
 
 def test_a_script_ends_by_itself_on_a_hang(session):

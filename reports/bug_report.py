@@ -13,6 +13,24 @@ from sbpcheck.reports.text import printable
 # What Markdown or a tracker would take for markup, a link, or a person to notify.
 _MARKUP = re.compile(r"[\\`*<&|~]|(?<![^\W_])_|_(?![^\W_])|(?<=\])\(|@(?=\w)")
 _SUBJECTS = {"only": "It happens", "right": "It is", "already": "It is"}
+# By recipe, for a reader who does not know sbpcheck.
+_DATA = {
+    "nan": "an input has NaN, infinities and -0",
+    "inf": "an input has infinities and -0",
+    "extremes": "an input has the extreme values of its dtype",
+    "positive": "all values are positive",
+    "negative": "all values are negative",
+    "ties": "values repeat",
+    "huge": "values are large",
+    "one-index": "all indices are the last",
+    "first-shard": "all indices point into the first shard",
+    "index-too-large": "an index is past the end",
+    "index-negative": "an index is negative",
+    "ignored": "some targets are ignored",
+    "rank0-ignored": "all targets of the first shard are ignored",
+    "strided": "the shards have gaps in memory",
+    "transposed": "the shards are transposed in memory",
+}
 
 
 @dataclass(frozen=True)
@@ -60,6 +78,7 @@ def _parts(repro: Repro, conditions: Sequence[str], name: str) -> Iterator[str]:
 def _sentence(finding: str, terms: Mapping[str, str]) -> str:
     for ours, theirs in terms.items():
         finding = re.sub(rf"\b{ours}\b", theirs, finding)
+    finding = re.sub(r"it has data=([\w-]+)", lambda x: _DATA.get(x[1], x[0]), finding)
     finding = re.sub(r"(?<=the dtype is )\w+", lambda x: DTYPES.get(x[0], x[0]), finding)
     return f"{_SUBJECTS.get(finding.partition(' ')[0], 'It')} {finding}"
 

@@ -26,9 +26,11 @@ def further_lines(error: BaseException) -> list[str]:
 
 
 def location(error: BaseException) -> str:
-    """Where an exception was raised."""
+    """Where an exception was raised, without this machine's folders."""
     frame = (vars(error).get("sbpcheck_frames") or traceback.extract_tb(error.__traceback__))[-1]
-    return f"{'/'.join(Path(frame.filename).parts[-3:])}:{frame.lineno}, in {frame.name}"
+    _, installed, inside = frame.filename.rpartition("-packages/")
+    file = inside if installed else "/".join(Path(frame.filename).parts[-3:])
+    return f"{file}:{frame.lineno}, in {frame.name}"
 
 
 def raised_by(backend: Backend[Any], error: Exception) -> bool:

@@ -16,7 +16,7 @@ _MOST_OPERANDS = 3  # that a title names
 _MOST_SHOWN = 48  # elements
 _FIRST_FEW = 3
 _MESSAGE_LENGTHS = range(12, 60)  # that a title quotes
-_ARTICLE = re.compile("^(the|an?) ")
+_PLAIN_WORD = re.compile("^(the|an?|training|indexing)( |$)")
 _RANKS = re.compile(r"^ranks? [\d, -]+ (raised )?")
 _PATTERN = re.compile(r"\d+ times too \w+|shards in the wrong order|replicas differ")
 _ASPECTS = {
@@ -69,7 +69,9 @@ def title_of(script: Script, verdict: Verdict, tags: Collection[str]) -> str:
 
 
 def _statement(script: Script, verdict: Verdict) -> str:
-    subject = _ARTICLE.sub(lambda x: x[0].capitalize(), script.call)  # A function keeps its case.
+    subject = _PLAIN_WORD.sub(
+        lambda x: x[0].capitalize(), script.call
+    )  # A function keeps its case.
     return f"{subject} {_what_happens(script, verdict)}"
 
 

@@ -10,7 +10,7 @@ from sbpcheck.repro.reproducing import Effort, NotShownError, reproduce
 from sbpcheck.triage.shrinking import shrink
 
 MOST_EXCERPTS = 2000  # of a run's cases, besides the smallest of each group
-_SCRIPT_TIMEOUT, _SHRINK_SECONDS, _RESCUE_SECONDS = 10, 3, 15
+_SCRIPT_TIMEOUT, _SHRINK_SECONDS, _RESCUE_SECONDS = 10, 3, 5
 _LONGEST_SCRIPT = 40_000  # characters
 
 

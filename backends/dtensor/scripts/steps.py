@@ -73,6 +73,10 @@ class Steps:
             return f"redistribute to {placements(step.type)}"
         if step.op == "checkpoint":
             return f"a checkpoint that is loaded as {placements(step.type)}"
+        if step.op == "attention":
+            return "the math kernel of scaled_dot_product_attention"
+        if step.op == "update_slice" and step.keywords.get("inplace"):
+            return "Tensor.copy_ into Tensor.narrow"
         if step.op not in self._calls:
             return "torch.randint_like" if step.op == "randint" else f"dist.{step.op}"
         called = call_of("\n".join(self.call("y", step, ["Tensor"] * len(step.operands))))

@@ -7,6 +7,7 @@ import pytest
 from check_repros import lint
 
 import sbpcheck as api
+from sbpcheck.oracle.cases.recipes import DEFAULT_RECIPE, RECIPES
 from sbpcheck.reports.bug_report import Repro, bug_report
 
 torch = pytest.importorskip("torch")
@@ -53,6 +54,15 @@ def test_a_direct_check_has_a_script_if_its_function_can_be_imported():
     assert (group.script, "cannot import <lambda>" in group.no_script) == ("", True)
     with pytest.raises(ValueError, match="no check is registered as 'mse_loss'"):
         api.registered("mse_loss")
+
+
+def test_a_report_names_no_recipe_or_dtype_as_an_id_does():
+    plain = Repro("t", "pass\n", [], "a mesh", [], [], {})
+    conditions = [f"only when it has data={name}" for name in RECIPES if name != DEFAULT_RECIPE]
+    report = bug_report(plain, [*conditions, "only when the dtype is bf16"], "id")
+    assert "data=" not in report
+    assert "- It happens only when an index is negative.\n" in report
+    assert "- It happens only when the dtype is bfloat16.\n" in report
 
 
 def test_words_in_a_report_stay_text():

@@ -16,6 +16,7 @@ _MOST_OPERANDS = 3  # that a title names
 _MOST_SHOWN = 48  # elements
 _FIRST_FEW = 3
 _MESSAGE_LENGTHS = range(12, 60)  # that a title quotes
+# A title that starts with the name of a function keeps its case.
 _PLAIN_WORD = re.compile("^(the|an?|training|indexing)( |$)")
 _RANKS = re.compile(r"^ranks? [\d, -]+ (raised )?")
 _PATTERN = re.compile(r"\d+ times too \w+|shards in the wrong order|replicas differ")
@@ -69,9 +70,7 @@ def title_of(script: Script, verdict: Verdict, tags: Collection[str]) -> str:
 
 
 def _statement(script: Script, verdict: Verdict) -> str:
-    subject = _PLAIN_WORD.sub(
-        lambda x: x[0].capitalize(), script.call
-    )  # A function keeps its case.
+    subject = _PLAIN_WORD.sub(lambda x: x[0].capitalize(), script.call)
     return f"{subject} {_what_happens(script, verdict)}"
 
 

@@ -130,10 +130,13 @@ def test_each_cause_is_there_without_sbpcheck(name):
     assert verdicts == dict.fromkeys(wanted, "shows"), done.stdout + done.stderr[-2000:]
 
 
-@pytest.mark.parametrize(("name", "package"), [("dtensor", "torch"), ("jax", "jax")])
-def test_the_smoke_level_passes_its_gate(sbpcheck, name, package):
+@pytest.mark.parametrize(
+    ("name", "package", "part"), [("dtensor", "torch", "1/1"), ("jax", "jax", "1/3")]
+)
+def test_the_smoke_level_passes_its_gate(sbpcheck, name, package, part):
+    """JAX runs each case in up to four modes. `tox -e jax` runs all of its parts."""
     if not importlib.util.find_spec(package):
         pytest.skip(f"it needs {package}")
-    done = sbpcheck("run", "--backend", name, "--level", "smoke")
+    done = sbpcheck("run", "--backend", name, "--level", "smoke", "--part", part)
     assert done.returncode == 0, done.stdout + done.stderr
     assert len({case["expected"] for case in sbpcheck.results()["cases"]}) > 20

@@ -88,12 +88,18 @@ def _randint_local(
         )
         position = position + along * np.uint64(math.prod(out.shape[dim + 1 :]))
     # With 128 bits for each, no range of 64 has a bias that could be measured.
-    upper, lower = (
-        pseudorandom.at(f"{key}/{half}", position.ravel()).astype(object) for half in "ul"
-    )
-    return _at_most((upper * 2**64 + lower) % (high - low) + low, out, low, high).reshape(
-        context.shape
-    )
+    upper, lower = (pseudorandom.at(f"{key}/{half}", position.ravel()) for half in "ul")
+    numbers = _into_range(upper, lower, low, high)
+    return _at_most(numbers, out, low, high).reshape(context.shape)
+
+
+def _into_range(upper: Array, lower: Array, low: int, high: int) -> Array:
+    """`low` plus the remainder of each 128-bit number, of which these are the halves."""
+    if (count := high - low) > 2**32 or abs(low) > 2**32:
+        return np.asarray((upper.astype(object) * 2**64 + lower.astype(object)) % count + low)
+    # The same, many times quicker: no product of two remainders overflows 64 bits.
+    modulus, carry = np.uint64(count), np.uint64(2**64 % count)
+    return ((upper % modulus * carry + lower % modulus) % modulus).astype(np.int64) + low
 
 
 RANDINT = Primitive(

@@ -215,7 +215,7 @@ def test_dtensor_sets_its_device_and_precision_before_it_makes_the_group(
     )
     with (
         mock.patch.multiple(
-            devices, torch=fake, dist=calls.dist, stage_through_the_host=calls.stage
+            devices, torch=fake, dist=calls.dist, keep_gloo_off_the_gpu=calls.stage
         ),
         mock.patch.dict(os.environ, TORCH_NCCL_ASYNC_ERROR_HANDLING="1", NCCL_SOCKET_IFNAME="eth0"),
     ):

@@ -15,7 +15,8 @@ from unruly import act
 from sbpcheck.reports.folder import Folder
 from sbpcheck.reports.results import read_results
 
-FAULTY = ["--level", "smoke", "--suite", "cast", "--backend", "faulty:DroppedSummand"]
+CASTS = ["--level", "smoke", "--suite", "cast", "--mesh", "2,3"]
+FAULTY = [*CASTS, "--backend", "faulty:DroppedSummand"]
 GOOD = "cast/2/f32:4:S0/to=B"
 
 

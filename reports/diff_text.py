@@ -8,7 +8,7 @@ from sbpcheck.oracle.judge.verdict import is_failure
 from sbpcheck.reports.diff import Change, Diff, outcome
 from sbpcheck.reports.groups import members_by_group, size_of
 from sbpcheck.reports.results import CaseResult, Results
-from sbpcheck.reports.text import backend_line, case_name, count_line
+from sbpcheck.reports.text import backend_line, case_name, count_line, label_of
 
 _CAUSES_SHOWN = 50
 
@@ -90,7 +90,8 @@ def _faults(
     titles = {group.key: group.title for group in run.groups}
     by_cause: dict[Hashable, list[CaseResult]] = defaultdict(list)
     for number, members in enumerate(members_by_group(run.cases) if steps else ()):
-        by_cause[members[0].expected or number] += members  # One entry may have several statuses.
+        # A known cause may have several entries, and an entry several statuses.
+        by_cause[label_of(members[0].expected) or number] += members
     causes = []
     for members in by_cause.values():
         if cases := [case for case in members if case.key in steps]:

@@ -110,6 +110,13 @@ def test_diff():
     )
 
 
+def test_a_fault_is_not_mended_while_another_entry_with_its_label_holds():
+    old, new = run_of("wrong", "error"), run_of("pass", "error")
+    for case, words in zip(old.cases, ["it adds twice", "it raises"], strict=True):
+        case.expected = f"one-cause: {words}"
+    assert "0 faults are mended, and 0 are new" in list(diff_lines(compare(old, new)))
+
+
 def test_diff_tells_which_faults_are_mended_and_which_are_new():
     old = run_of("wrong", "error", "wrong", "wrong", "pass", "pass")
     new = run_of("pass", "pass", "pass", "wrong", "error", "error")

@@ -55,6 +55,13 @@ class Entry:
         except InvalidVersion:
             return False
 
+    def may_match(self, ops: tuple[str, ...]) -> bool:
+        """Whether a case with just these ops, in this order, can match."""
+        if self.ops and not any(op in self.ops for op in ops):
+            return False
+        only_exact = self.ids.texts and len(self.ids.exact) == len(self.ids.texts)
+        return not only_exact or ops in self.ids.exact_ops
+
     def matches(self, case: CaseResult) -> bool:
         if self.mode and case.mode.lower() not in self.mode:
             return False
@@ -127,6 +134,7 @@ class Gate:
         self._apart = {suite: Gate(each, backend) for suite, each in apart.items()}
         entries = expectations.entries if expectations else ()
         self._entries = [entry for entry in entries if entry.holds_for(backend)]
+        self._by_ops: dict[tuple[str, ...], list[Entry]] = {}
         self._hangs = [
             entry for entry in self._entries if entry.status == (Status.HANG,) and not entry.some
         ]
@@ -144,6 +152,12 @@ class Gate:
     def _of(self, name: str) -> "Gate":
         return self._apart.get(name.partition("/")[0], self)
 
+    def _for_ops(self, ops: Sequence[str]) -> list[Entry]:
+        """The entries that a case with these ops can match. Most are of other ops."""
+        if (key := tuple(ops)) not in self._by_ops:
+            self._by_ops[key] = [entry for entry in self._entries if entry.may_match(key)]
+        return self._by_ops[key]
+
     def _mark(self, case: CaseResult) -> None:
         case.expected = case.surprise = ""
         if case.status == Status.NOT_RUN:
@@ -151,7 +165,7 @@ class Gate:
         if self._expectations is None:
             case.surprise = "failure" if is_failure(case.status) else ""
             return
-        matching = [entry for entry in self._entries if entry.matches(case)]
+        matching = [entry for entry in self._for_ops(ops_of(case.id)) if entry.matches(case)]
         status, message = self._expectations.status_of(case), message_of(case)
         if entry := holding(matching, status, message):
             case.expected = entry.reason

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from sbpcheck.oracle import InputError
 from sbpcheck.oracle.calls.signature import split_head
 from sbpcheck.oracle.judge.verdict import Status
+from sbpcheck.reports.conditions import ops_of
 from sbpcheck.reports.results import CaseResult
 from sbpcheck.selection.cases import compile_globs, is_glob
 
@@ -35,6 +36,10 @@ class Patterns:
     @cached_property
     def exact(self) -> frozenset[str]:
         return frozenset(text for text in self.texts if not is_glob(text))
+
+    @cached_property
+    def exact_ops(self) -> frozenset[tuple[str, ...]]:
+        return frozenset(tuple(ops_of(name)) for name in self.exact)
 
     @cached_property
     def _globs(self) -> re.Pattern[str]:

@@ -152,11 +152,11 @@ class Gate:
     def _of(self, name: str) -> "Gate":
         return self._apart.get(name.partition("/")[0], self)
 
-    def _for_ops(self, ops: Sequence[str]) -> list[Entry]:
+    def _for_ops(self, ops: tuple[str, ...]) -> list[Entry]:
         """The entries that a case with these ops can match. Most are of other ops."""
-        if (key := tuple(ops)) not in self._by_ops:
-            self._by_ops[key] = [entry for entry in self._entries if entry.may_match(key)]
-        return self._by_ops[key]
+        if ops not in self._by_ops:
+            self._by_ops[ops] = [entry for entry in self._entries if entry.may_match(ops)]
+        return self._by_ops[ops]
 
     def _mark(self, case: CaseResult) -> None:
         case.expected = case.surprise = ""
@@ -186,10 +186,7 @@ def holding(matching: Sequence[Entry], status: str, message: str | None) -> Entr
 def _any_matches(entries: list[Entry], name: str, mode: str, tags: Tags) -> bool:
     # Most cases are ruled out by their ids, and need no tags worked out.
     names, ops = [name, without_seed(name)], ops_of(name)
-    if not any(
-        (not e.ids.texts or e.ids.match(names)) and (not e.ops or set(ops).intersection(e.ops))
-        for e in entries
-    ):
+    if not any(e.may_match(ops) and (not e.ids.texts or e.ids.match(names)) for e in entries):
         return False
     case = CaseResult(name, mode, "", Status.NOT_RUN, 0, tags())
     return any(entry.matches(case) for entry in entries)

@@ -39,7 +39,7 @@ class Patterns:
 
     @cached_property
     def exact_ops(self) -> frozenset[tuple[str, ...]]:
-        return frozenset(tuple(ops_of(name)) for name in self.exact)
+        return frozenset(map(ops_of, self.exact))
 
     @cached_property
     def _globs(self) -> re.Pattern[str]:

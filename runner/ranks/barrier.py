@@ -6,16 +6,24 @@ next case's, and the wrong case would take the blame.
 
 import os
 import socket
+import struct
 from collections.abc import Sequence
+
+_COUNT = struct.Struct("I")
 
 
 class Barrier:
+    """The last to arrive releases the others, so no worker is woken only to count."""
+
     def __init__(self, parties: int, ends: Sequence[int] = ()) -> None:
         self._others = parties - 1
-        self._ends = ends = ends or [*os.pipe(), *os.pipe(), *os.pipe()]
-        self._arrivals = ends[:2]
+        self._ends = ends or [*os.pipe(), *os.pipe(), *os.pipe()]
+        # It holds how many have arrived. Whoever has read that has the lock on it.
+        self._arrived = self._ends[:2]
         # Two, used in turn, so that a quick worker cannot take a slow one's release.
-        self._releases = [ends[2:4], ends[4:]]
+        self._releases = [self._ends[2:4], self._ends[4:]]
+        if not ends:
+            os.write(self._arrived[1], _COUNT.pack(0))
 
     def send(self, connection: socket.socket) -> None:
         """To a process that is no child of this one."""
@@ -25,18 +33,17 @@ class Barrier:
     def receive(connection: socket.socket, parties: int) -> "Barrier":
         return Barrier(parties, socket.recv_fds(connection, 1, 6)[1])
 
-    def wait(self, leader: bool) -> None:
+    def wait(self) -> None:
         if not self._others:
             return
         self._releases.reverse()
-        if not leader:
-            os.write(self._arrivals[1], b".")
-            os.read(self._releases[0][0], 1)
-        else:
-            missing = self._others
-            while missing:
-                missing -= len(os.read(self._arrivals[0], missing))
+        (earlier,) = _COUNT.unpack(os.read(self._arrived[0], _COUNT.size))
+        is_last = earlier == self._others
+        os.write(self._arrived[1], _COUNT.pack(0 if is_last else earlier + 1))
+        if is_last:
             os.write(self._releases[0][1], bytes(self._others))
+        else:
+            os.read(self._releases[0][0], 1)
 
     def close(self) -> None:
         for end in self._ends:

@@ -46,7 +46,6 @@ def serve(backend: Backend[Any], runner: Channel, barrier: Barrier, log: Path) -
         runner.send(Raised("error", summary(error), location(error)))
     else:
         runner.send(Started())
-    meet = partial(barrier.wait, leader=0 in backend.world.ranks)
     while isinstance(asked := runner.receive(), Batch | Describe | Enumerate | Evaluate | Perform):
         os.truncate(log, 0)  # so that its last words are of this batch
         if isinstance(asked, Perform):
@@ -57,10 +56,10 @@ def serve(backend: Backend[Any], runner: Channel, barrier: Barrier, log: Path) -
         if not isinstance(asked, Batch):
             runner.send(answer(backend, asked))
             continue
-        timer = partial(time_program, asked.timing, meet) if asked.timing else None
+        timer = partial(time_program, asked.timing, barrier.wait) if asked.timing else None
         executions = [Execution(backend, ops, job, timer) for job in asked.jobs]
         for execution in executions:
-            meet()
+            barrier.wait()
             began = time.perf_counter()
             reply = execution.reply()
             reply.seconds, reply.reached = time.perf_counter() - began, execution.reached()
@@ -82,17 +81,23 @@ class Execution:
     ) -> None:
         # The runner has held the case to its own limit, which may be lower.
         self._backend, self._case = backend, parse_id(job.case, MAX_TIMED_ELEMENTS)
-        self._rank = CheckedRank(backend, ops, job, self._case.fed_types, timer)
+        fed_types = self._case.fed_types
+        self._rank = CheckedRank(backend, ops, job, fed_types, timer)
+        self._lacks_layout = not backend.strided_splits and any(
+            x.known_layout.is_strided() for x in fed_types + self._case.requested_types
+        )
         self._records: list[dict[str, PackedTensor]] = []
 
     def reached(self) -> list[str]:
-        if self._case.suite == DATABASE and isinstance(self._backend, Checking):
+        is_call = self._case.runs_unknown_code
+        if is_call and self._case.suite == DATABASE and isinstance(self._backend, Checking):
             return self._backend.database().reached()
         return []
 
     def reply(self) -> Finished | Raised:
         try:
-            self._check_layouts()
+            if self._lacks_layout:
+                raise UnsupportedError("the adapter has no strided splits")
             with self._rank.until_the_end:
                 for record in self._case.execute(self._rank):
                     self._records.append({name: self._rank.read(x) for name, x in record.items()})
@@ -101,11 +106,6 @@ class Execution:
         except Exception as error:
             return self._raised(error)
         return Finished(self._records, timed=self._rank.timed)
-
-    def _check_layouts(self) -> None:
-        named = self._case.fed_types + self._case.requested_types
-        if not self._backend.strided_splits and any(x.known_layout.is_strided() for x in named):
-            raise UnsupportedError("the adapter has no strided splits")
 
     def _raised(self, error: Exception) -> Raised:
         if isinstance(error, NameError) and raised_by(self._backend, error):

@@ -9,7 +9,7 @@ from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.limits import MAX_ELEMENTS
 from sbpcheck.oracle.ops.arguments import parse_integer
 from sbpcheck.oracle.ops.registry import OPS
-from sbpcheck.oracle.programs.syntax import parse_graph
+from sbpcheck.oracle.programs.syntax import parse_fields
 
 
 def parse_id(
@@ -37,8 +37,8 @@ def parse_program(text: str) -> ProgramCase:
 
 
 def _parse_program(text: str, free_inputs: set[int] | None) -> Case:
-    graph, settings = parse_graph(text, free_inputs)
-    return ProgramCase.of(graph, *_pop_data_and_seed(settings))
+    fields, settings = parse_fields(text, free_inputs)
+    return ProgramCase(*fields, *_pop_data_and_seed(settings))
 
 
 def _parse_call(text: str) -> Case | None:
@@ -70,6 +70,6 @@ def _parse_scenario(text: str) -> Case | None:
 
 
 def _pop_data_and_seed(given: dict[str, str]) -> tuple[str, int]:
-    if (seed := parse_integer(given.pop("seed", "0"))) < 0:
+    if (seed := parse_integer(given.pop("seed")) if "seed" in given else 0) < 0:
         raise InputError(f"seed={seed} is negative; use 0 or more")
     return given.pop("data", DEFAULT_RECIPE).lower(), seed

@@ -67,7 +67,7 @@ def _runnable_id(graph: Graph) -> str:
     """An id cannot put an input on any mesh that it likes, and has a limit on its size."""
     with suppress(InputError):
         graph.check_size(MAX_ELEMENTS)
-        if parse_graph(text := graph_text(graph))[0] == graph:
+        if parse_graph(text := graph_text(graph)) == graph:
             return text
     return ""
 

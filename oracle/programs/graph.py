@@ -16,6 +16,8 @@ from sbpcheck.oracle.tensors.tensor import TensorType, shape_name
 
 V = TypeVar("V")
 
+_INPLACE = ("inplace", 1)
+
 
 @dataclass(frozen=True, slots=True)
 class Input:
@@ -95,16 +97,21 @@ class Graph(Footprint):
     outputs: tuple[int, ...] = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        numbered = self._numbered_steps()
-        steps = tuple(step for _, step in numbered)
-        inputs = tuple(n for n, value in enumerate(self.values) if isinstance(value, Input))
-        drawn = tuple(n + at for n, step in numbered if (at := OPS[step.op].drawn) is not None)
-        used = {*inputs, *(n for step in steps for n in step.operands)}.difference(drawn)
-        outputs = tuple(n for n in range(len(self.values)) if n not in used)
-        for name, derived in zip(
-            ("steps", "inputs", "drawn", "outputs"), (steps, inputs, drawn, outputs), strict=True
-        ):
-            object.__setattr__(self, name, derived)
+        steps, inputs, drawn, used = list[Step](), list[int](), list[int](), set[int]()
+        for n, value in enumerate(self.values):
+            if isinstance(value, Input):
+                inputs.append(n)
+            elif isinstance(value, Step):
+                steps.append(value)
+                used.update(value.operands)
+                if (at := OPS[value.op].drawn) is not None:
+                    drawn.append(n + at)
+        used = used.union(inputs).difference(drawn)
+        outputs = [n for n in range(len(self.values)) if n not in used]
+        object.__setattr__(self, "steps", tuple(steps))
+        object.__setattr__(self, "inputs", tuple(inputs))
+        object.__setattr__(self, "drawn", tuple(drawn))
+        object.__setattr__(self, "outputs", tuple(outputs))
         self._check_limits()
         self._check_overwrites()
         if self.grad is not None:
@@ -207,9 +214,11 @@ class Graph(Footprint):
 
     def _overwrites(self) -> Iterator[tuple[int, Step, set[int]]]:
         """Each in-place step, with the earlier values that may share its operand's memory."""
+        if not any(_INPLACE in step.arguments for step in self.steps):
+            return
         memory: dict[int, int] = {}
         for n, step in self._numbered_steps():
-            inplace = ("inplace", 1) in step.arguments
+            inplace = _INPLACE in step.arguments
             if inplace or OPS[step.op].aliases:
                 memory[n] = memory.get(step.operands[0], step.operands[0])
             if inplace:

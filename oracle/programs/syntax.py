@@ -1,8 +1,9 @@
 """A graph as text: `OP/MESH/OPERAND.../NAME=VALUE...[/+OP/OPERAND.../NAME=VALUE...]...`."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from typing import TypeAlias
 
 from sbpcheck.oracle.errors import InputError
 from sbpcheck.oracle.ops.arguments import Argument, parse_number, parse_tensor
@@ -16,9 +17,12 @@ from sbpcheck.oracle.tensors.mesh import Mesh
 _EXAMPLE = "cast/2x2/f32:5x7:S0,S1/to=B,P"
 _CASE_NAMES = ("grad", "sgd", "setup", "data", "seed")
 _NAMED = re.compile(r"(\w+)\s*=(.*)", re.DOTALL)
+_NEXT_STEP = re.compile(r"/\s*\+")
 _OPEN = re.compile(r"([^:]*:[^:]*)(?::\s*\?)?")
 _SHOW = {(op.name, p.name): p.show for op in OPS.values() for p in op.parameters}
 _parse_input = lru_cache(maxsize=4096)(parse_tensor)
+
+GraphFields: TypeAlias = tuple[tuple[Value, ...], Layout | None, float, str]
 
 
 def graph_text(graph: Graph) -> str:
@@ -55,18 +59,24 @@ def _shown_arguments(step: Step) -> list[str]:
     return [f"{name}={_SHOW[step.op, name](value)}" for name, value in step.arguments]
 
 
-def parse_graph(text: str, free_inputs: set[int] | None = None) -> tuple[Graph, dict[str, str]]:
-    """The graph, and the texts of the id's `data=` and `seed=` if it has them.
+def parse_graph(text: str) -> Graph:
+    return Graph(*parse_fields(text)[0])
+
+
+def parse_fields(
+    text: str, free_inputs: set[int] | None = None
+) -> tuple[GraphFields, dict[str, str]]:
+    """The graph's fields, and the texts of the id's `data=` and `seed=` if it has them.
 
     With `free_inputs`, an input may have the layout `?` or none. It is B, and its number goes
     there.
     """
     values: list[Value] = []
     settings: dict[str, str] = {}
-    for source in re.split(r"/\s*\+", text):
+    for source in _NEXT_STEP.split(text):
         if "grad" in settings:
             raise InputError("grad= is not on the last step; move it there")
-        name, *parts = (part.strip() for part in source.split("/"))
+        name, *parts = map(str.strip, source.split("/"))
         op = find_op(name)
         if "" in parts:
             raise InputError("it has an empty part; remove the stray '/'")
@@ -92,12 +102,12 @@ def parse_graph(text: str, free_inputs: set[int] | None = None) -> tuple[Graph, 
         add_step(values, op.name, numbers, parse_arguments(op, named, mesh))
 
     grad = Layout.parse(settings.pop("grad")) if "grad" in settings else None
-    rate = parse_number(settings.pop("sgd", "0"))
+    rate = parse_number(settings.pop("sgd")) if "sgd" in settings else 0
     if not 0 <= rate <= 1:
         raise InputError(f"sgd={rate} is no learning rate; use one from 0 to 1")
     if "setup" in settings and settings["setup"].lower() not in SETUPS:
         raise InputError(f"unknown setup={settings['setup'][:40]}; use one of {', '.join(SETUPS)}")
-    return Graph(tuple(values), grad, rate, settings.pop("setup", "").lower()), settings
+    return (tuple(values), grad, rate, settings.pop("setup", "").lower()), settings
 
 
 def find_op(name: str) -> Op:
@@ -149,6 +159,14 @@ def _operands_wanted(op: Op) -> str:
 
 
 def parse_arguments(op: Op, named: dict[str, str], mesh: Mesh) -> dict[str, Argument]:
+    return dict(_arguments(op.name, tuple(named.items()), mesh))
+
+
+@lru_cache(maxsize=4096)
+def _arguments(
+    op_name: str, texts: tuple[tuple[str, str], ...], mesh: Mesh
+) -> Mapping[str, Argument]:
+    op, named = OPS[op_name], dict(texts)
     parameters = {parameter.name: parameter for parameter in op.parameters}
     for name in named:
         if name not in parameters:

@@ -57,6 +57,14 @@ class Mesh:
         """The sets of ranks that differ along `axes` only, each in mesh order."""
         return _groups(self, tuple(axes))
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Once, as a mesh is in the key of nearly every cache."""
+        return hash((self.shape, self.ranks))
+
     def __str__(self) -> str:
         return self._name
 

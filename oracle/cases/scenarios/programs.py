@@ -14,8 +14,7 @@ def _program(
     """`expand` gives the id that it stands for. An option's first value is its default."""
 
     def build(variant: Variant, **chosen: str) -> ProgramCase:
-        graph, _ = parse_graph(expand(**chosen))
-        return ProgramCase.of(graph, variant=variant)
+        return ProgramCase.of(parse_graph(expand(**chosen)), variant=variant)
 
     choices = {key: one_of(values[0], *values) for key, values in options.items()}
     return Scenario(name, meaning, build, choices)

@@ -59,15 +59,13 @@ class Entry:
         """Whether a case with just these ops, in this order, can match."""
         if self.ops and not any(op in self.ops for op in ops):
             return False
-        only_exact = self.ids.texts and len(self.ids.exact) == len(self.ids.texts)
-        return not only_exact or ops in self.ids.exact_ops
+        return not self.ids.texts or self.ids.may_match(ops)
 
     def matches(self, case: CaseResult) -> bool:
         if self.mode and case.mode.lower() not in self.mode:
             return False
-        if any(t not in case.tags for t in self.tags) or any(
-            t in case.tags for t in self.except_tags
-        ):
+        tags = set(case.tags)
+        if not tags.issuperset(self.tags) or not tags.isdisjoint(self.except_tags):
             return False
         names = (case.id, without_seed(case.id)) if "/seed=" in case.id else (case.id,)
         ops = ops_of(case.id) if self.ops or self.except_ops else ()
@@ -77,7 +75,7 @@ class Entry:
             and (not self.layouts or has_layouts(case.id, self.layouts))
             and not any(op in self.except_ops for op in ops)
             and not self.except_ids.match(names)
-            and not has_layouts(case.id, self.except_layouts)
+            and not (self.except_layouts and has_layouts(case.id, self.except_layouts))
         )
 
     def allows(self, status: str, message: str | None) -> bool:
@@ -135,16 +133,15 @@ class Gate:
         entries = expectations.entries if expectations else ()
         self._entries = [entry for entry in entries if entry.holds_for(backend)]
         self._by_ops: dict[tuple[str, ...], list[Entry]] = {}
-        self._hangs = [
-            entry for entry in self._entries if entry.status == (Status.HANG,) and not entry.some
-        ]
-        self._crashes = [entry for entry in self._entries if Status.CRASH in entry.status]
 
     def expects_hang(self, name: str, mode: str, tags: Tags) -> bool:
-        return _any_matches(self._of(name)._hangs, name, mode, tags)
+        entries = self._of(name)._for_ops(ops_of(name))
+        hangs = [x for x in entries if x.status == (Status.HANG,) and not x.some]
+        return _any_matches(hangs, name, mode, tags)
 
     def may_crash(self, name: str, mode: str, tags: Tags) -> bool:
-        return _any_matches(self._of(name)._crashes, name, mode, tags)
+        entries = self._of(name)._for_ops(ops_of(name))
+        return _any_matches([x for x in entries if Status.CRASH in x.status], name, mode, tags)
 
     def mark(self, case: CaseResult) -> None:
         self._of(case.id)._mark(case)
@@ -185,8 +182,7 @@ def holding(matching: Sequence[Entry], status: str, message: str | None) -> Entr
 
 def _any_matches(entries: list[Entry], name: str, mode: str, tags: Tags) -> bool:
     # Most cases are ruled out by their ids, and need no tags worked out.
-    names, ops = [name, without_seed(name)], ops_of(name)
-    if not any(e.may_match(ops) and (not e.ids.texts or e.ids.match(names)) for e in entries):
+    if not any(not e.ids.texts or e.ids.match([name, without_seed(name)]) for e in entries):
         return False
     case = CaseResult(name, mode, "", Status.NOT_RUN, 0, tags())
     return any(entry.matches(case) for entry in entries)

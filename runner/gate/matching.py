@@ -21,6 +21,7 @@ _LAYOUT_WORD = re.compile(
 _CHANGING = re.compile(
     r"\w*\((?:[^()]|\([^()]*\))+\)|\w*\[[^][]*\]|\{[^{}]*\}|\bR\b|-?\b\w*\d\w*\b"
 )
+_FROM_WILDCARD = re.compile(r"[*?[].*", re.DOTALL)
 _MESSAGE_LENGTH = 120
 
 # What a case has on one mesh axis: the entry of each input, and then words like `to=B`.
@@ -38,15 +39,27 @@ class Patterns:
         return frozenset(text for text in self.texts if not is_glob(text))
 
     @cached_property
-    def exact_ops(self) -> frozenset[tuple[str, ...]]:
+    def _exact_ops(self) -> frozenset[tuple[str, ...]]:
         return frozenset(map(ops_of, self.exact))
+
+    @cached_property
+    def _glob_starts(self) -> frozenset[str]:
+        globs = filter(is_glob, self.texts)
+        return frozenset(_FROM_WILDCARD.sub("", text).lower() for text in globs)
+
+    def may_match(self, ops: tuple[str, ...]) -> bool:
+        """Whether an id with just these ops, in this order, can match."""
+        head = f"{ops[0]}/"
+        return ops in self._exact_ops or any(
+            start.startswith(head) or head.startswith(start) for start in self._glob_starts
+        )
 
     @cached_property
     def _globs(self) -> re.Pattern[str]:
         return compile_globs(filter(is_glob, self.texts))
 
     def match(self, names: Collection[str]) -> bool:
-        return any(name in self.exact or self._globs.match(name) for name in names)
+        return not self.exact.isdisjoint(names) or any(map(self._globs.match, names))
 
 
 @lru_cache(maxsize=4096)
@@ -64,8 +77,13 @@ def rows_of(name: str) -> tuple[Row, ...]:
     )
 
 
-def has_layouts(name: str, patterns: Iterable[str]) -> bool:
-    return any(row_matches(pattern, row) for pattern in patterns for row in rows_of(name))
+def has_layouts(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(_row_matches_any(patterns, row) for row in rows_of(name))
+
+
+@lru_cache(maxsize=2**14)
+def _row_matches_any(patterns: tuple[str, ...], row: Row) -> bool:
+    return any(row_matches(pattern, row) for pattern in patterns)
 
 
 @lru_cache(maxsize=2**16)

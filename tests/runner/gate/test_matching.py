@@ -6,9 +6,10 @@ import pytest
 from folders import SAMPLES
 
 from sbpcheck.gate.expectations import Gate
-from sbpcheck.gate.matching import message_pattern, rows_of, says
+from sbpcheck.gate.matching import Patterns, message_pattern, rows_of, says
 from sbpcheck.gate.reading import parse_expectations, read_expectations
 from sbpcheck.oracle import InputError
+from sbpcheck.reports.conditions import ops_of
 from sbpcheck.reports.results import BackendInfo, CaseResult
 
 SAMPLE = SAMPLES / "expectations-2.toml"
@@ -115,3 +116,22 @@ def test_a_file_as_people_save_it(tmp_path, encoding):
 def test_a_mistake_names_its_line_and_cause(keys, message):
     with pytest.raises(InputError, match=message):
         parse_expectations(Path("f"), f'format = 2\n[[expect]]\nreason = "r"\n{keys}')
+
+
+@pytest.mark.parametrize(
+    ("glob", "name"),
+    [
+        ("*/to=B", "cast/2/f32:4:S0/to=B"),
+        ("CAST/2/*", "cast/2/f32:4:S0/to=B"),
+        ("ca?t/*", "cast/2/f32:4:S0/to=B"),
+        ("[bc]ast/*", "cast/2/f32:4:S0/to=B"),
+        ("cast*", "cast/2/f32:4:S0/to=B/+relu"),
+        ("opdb/*", "opdb/nn.functional.conv1d/0/2/S0"),
+        ("opdb/linalg.LU/*", "opdb/linalg.LU/0/2/S0"),
+    ],
+)
+def test_a_glob_is_ruled_out_only_for_ops_that_it_cannot_match(glob, name):
+    patterns = Patterns((glob,))
+    assert patterns.match([name])
+    assert patterns.may_match(ops_of(name))
+    assert patterns.may_match(("sum",)) == (glob[0] in "*[")

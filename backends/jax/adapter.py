@@ -9,6 +9,7 @@ import jax
 from jax import Array
 
 from sbpcheck.backends.jax.benchmarking import optimize, raw_collective
+from sbpcheck.backends.jax.caches import Caches
 from sbpcheck.backends.jax.checking import JaxChecking
 from sbpcheck.backends.jax.checkpoints import check_concrete, save_and_restore
 from sbpcheck.backends.jax.devices import find_gpus, start_client
@@ -84,7 +85,8 @@ class JaxBackend(JaxChecking, JaxScripts):
     def start(self) -> None:
         axes, _, execution = self.world.mode.partition("-")
         self._meshes = Meshes(start_client(self.world), explicit=axes == "explicit")
-        self._engine = Engine(self._meshes, jits=execution == "jit")
+        self._caches = Caches()
+        self._engine = Engine(self._meshes, self._caches, jits=execution == "jit")
         self._own_ops = {op: _as_step(self._engine, partial(self._engine.apply, op)) for op in OPS}
         self._own_ops["checkpoint"] = _as_step(self._engine, self._checkpoint)
 

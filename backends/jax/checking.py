@@ -17,6 +17,7 @@ from sbpcheck.backends.arguments import Arguments
 from sbpcheck.backends.checking import Attempt, Call, Checking, Database, Layouts
 from sbpcheck.backends.jax import local, users_meshes
 from sbpcheck.backends.jax.binding import bind
+from sbpcheck.backends.jax.caches import Caches
 from sbpcheck.backends.jax.devices import device_name
 from sbpcheck.backends.jax.differentiation import Made, differentiate, results_in
 from sbpcheck.backends.jax.one_device import Reference, traits_of, with_x64
@@ -33,7 +34,6 @@ _NO_DERIVATIVE = re.compile(
     "(Differentiation|Transpose) rule .* not implemented|differentiation does not work"
     "|do(es)? not support (JVP|transpos)|cannot be differentiated"
 )
-_CALLS_BETWEEN_CLEARINGS = 200  # JAX keeps all that it compiles.
 _CONFIG: Any = jax.config
 _USERS_X64 = _CONFIG.jax_enable_x64  # before `start` has set it
 
@@ -43,9 +43,9 @@ class JaxChecking(Backend[Array], Checking):
 
     framework = "jax"
     call_modes = ("explicit-jit", "auto-jit")
+    _caches: Caches
     _meshes: Meshes
     _named_meshes: Meshes  # of the case under way, with the axes that its function knows
-    _calls = 0
     _latest: tuple[CallName, Reference] | None = None
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
@@ -90,7 +90,7 @@ class JaxChecking(Backend[Array], Checking):
     def on_mesh(
         self, call: Call, layouts: Layouts, attempts: Sequence[Attempt], wanted: Sequence[int]
     ) -> Generator[Mapping[str, Any], None, None]:
-        self._count_call()
+        self._caches.clear_if_full()
         mesh, names = layouts.mesh, users_meshes.axis_names(layouts.mesh.shape).__getitem__
         self._named_meshes = meshes = Meshes(self._meshes.devices, self._meshes.explicit, names)
         with with_x64(call.settings.get("x64", False)), meshes.entered(mesh):
@@ -155,11 +155,6 @@ class JaxChecking(Backend[Array], Checking):
 
     def _reference(self, call: Call) -> Reference:
         if not self._latest or self._latest[0] != call.signature.call:
-            self._count_call()
+            self._caches.clear_if_full()
             self._latest = call.signature.call, Reference(call, self._meshes.devices[0])
         return self._latest[1]
-
-    def _count_call(self) -> None:
-        self._calls += 1
-        if self._calls % _CALLS_BETWEEN_CLEARINGS == 0:
-            jax.clear_caches()  # type: ignore[no-untyped-call, unused-ignore]

@@ -22,10 +22,9 @@ T = TypeVar("T")
 
 
 class Engine:
-    def __init__(self, meshes: Meshes, jits: bool) -> None:
-        self._meshes, self._jits = meshes, jits
+    def __init__(self, meshes: Meshes, caches: Caches, jits: bool) -> None:
+        self._meshes, self._caches, self._jits = meshes, caches, jits
         self.keys = Keys()
-        self._caches = Caches()
         # A case draws six times, and its jit of nothing but draws is compiled once.
         self._draws: dict[Hashable, Callable[..., Results]] = {}
         self._steps: Steps | None = None  # the pass that is under way

@@ -194,6 +194,11 @@ class Session:
         """Run one of a case's prefixes on that case's data."""
         return self.check(prefix, mode, feed.first(len(prefix.fed_types)))
 
+    def check_on_one_rank(self, case: Case, mode: str, feed: Feed) -> Verdict | None:
+        """Run a case on the same values with nothing distributed, if it has such a form."""
+        alone = case.on_one_rank()
+        return self.check(alone, mode, self.feed(alone, feed.values)) if alone else None
+
     def feed(self, case: Case, values: Sequence[Array] | None = None) -> Feed:
         """A case's data for this backend. Given `values` take the place of the recipe's.
 

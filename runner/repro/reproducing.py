@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.backends.scripts.protocol import Script
@@ -48,6 +49,10 @@ class _Example:
     case: Case
     feed: Feed
     verdict: Verdict
+
+    def fails_as(self, other: Verdict) -> bool:
+        is_alike = (other.status, other.symptom) == (self.verdict.status, self.verdict.symptom)
+        return is_alike and not other.steps
 
 
 def reproduce(session: Session, result: CaseResult, effort: Effort) -> Repro:
@@ -142,14 +147,14 @@ class _Finder:
         return example.verdict.status not in (Status.UNSUPPORTED, Status.NOT_RUN)
 
     def _alike(self, case: Case, feed: Feed, known: _Example) -> _Example | None:
-        verdict, before = self.session.check(case, self.mode, feed), known.verdict
-        is_alike = (verdict.status, verdict.symptom) == (before.status, before.symptom)
-        return _Example(case, feed, verdict) if is_alike and not verdict.steps else None
+        verdict = self.session.check(case, self.mode, feed)
+        return _Example(case, feed, verdict) if known.fails_as(verdict) else None
 
     def _is_wrong_on_one_rank(self, example: _Example) -> bool:
-        if example.verdict.status != Status.WRONG or not (alone := example.case.on_one_rank()):
+        if example.verdict.status != Status.WRONG:
             return False
-        return bool(self._alike(alone, self.session.feed(alone, example.feed.values), example))
+        alone = self.session.check_on_one_rank(example.case, self.mode, example.feed)
+        return alone is not None and example.fails_as(alone)
 
     def _shrunk(self, example: _Example, deadline: float) -> _Example:
         for case in example.case.simpler(self.session.backend.split_rule):
@@ -181,9 +186,10 @@ class _Finder:
         if not written.scripts:
             raise NoScriptError(written.problem)
         difference = got_and_expected(verdict, next(iter(demo.answers), None), rule)
+        is_wrong_on_one_rank = cache(partial(self._is_wrong_on_one_rank, example))
         for script in {each.code: each for each in written.scripts}.values():
             title = title_of(script, verdict, case.tags(rule))
-            if script.distrusts_one_device and self._is_wrong_on_one_rank(example):
+            if script.distrusts_one_device and is_wrong_on_one_rank():
                 title = title_on_one_device(script, verdict)
             is_short = not effort.longest or len(script.code) <= effort.longest
             if source := is_short and formatted(script, title, session.extras.imports):

@@ -77,9 +77,8 @@ def findings(session: Session, failure: CaseResult) -> Iterator[str]:
             yield f"already {verdict.status} after {step}: {verdict.reason}"
             break
 
-    if len(case.ranks) > 1 and (alone := case.on_one_rank()):
-        verdict = session.check(alone, mode, session.feed(alone, feed.values))
-        status, alike = verdict.status, verdict.symptom == failure.symptom
+    if len(case.ranks) > 1 and (alone := session.check_on_one_rank(case, mode, feed)):
+        status, alike = alone.status, alone.symptom == failure.symptom
         if status == Status.PASS:
             yield "right on one rank, so the sharding causes it"
         elif is_failure(status) and alike:  # Another failure says nothing of this one.

@@ -21,6 +21,7 @@ from sbpcheck.oracle.tensors.dtypes import Array
 from sbpcheck.oracle.tensors.splits import IndivisibleError, regions
 from sbpcheck.ranks import outcome
 from sbpcheck.ranks.devices import DeviceRequest
+from sbpcheck.ranks.late_imports import note_dtypes
 from sbpcheck.ranks.messages import Loaded, Timed, Timing
 from sbpcheck.ranks.multihost.rendezvous import Rendezvous
 from sbpcheck.ranks.one_device import Baselines
@@ -234,6 +235,9 @@ class Session:
         fed = (trial for trial in batch if not trial.case.conducts_itself)
         waiting = deque((trial, trial.feed) for trial in fed if isinstance(trial.feed, Feed))
         refused: list[tuple[_Checked, Feed, Case]] = []
+        if not self.ranks.starts:  # Later ranks get what the first have imported.
+            dtypes = (tensor.dtype for trial, _ in waiting for tensor in trial.case.types)
+            note_dtypes(self.ranks.folder, dtypes)
         while waiting:
             try:
                 pool = self.ranks.pool_for(batch[0].case.world_size, mode)

@@ -264,6 +264,15 @@ class HardyButForThis(Ranks):
         return "planted" in str(error)
 
 
+class TellsItsImports(Ranks):
+    def start(self):
+        super().start()
+        self.had_ml_dtypes = "ml_dtypes" in sys.modules
+
+    def cast(self, x, to):
+        raise UnsupportedError(f"had ml_dtypes: {self.had_ml_dtypes}")
+
+
 class ImportsLate(Ranks):
     """It imports two modules in each case, and says that one of them is safe before a fork."""
 

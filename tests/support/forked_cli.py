@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["forked_cli", "pytest", "sbpcheck.cli"])
+_FORKS.set_forkserver_preload(["forked_cli", "ml_dtypes", "pytest", "sbpcheck.cli"])
 
 
 def run_forked(arguments, cwd, env=None):

@@ -51,6 +51,12 @@ def test_jobs_are_automatic_only_where_the_adapter_allows(sbpcheck, backend, sev
     assert (sbpcheck.results()["rank_starts"] > 1) == several
 
 
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_the_first_ranks_start_with_ml_dtypes_only_if_they_need_it(sbpcheck, dtype):
+    sbpcheck("run", f"cast/2/{dtype}:1:B/to=B", "--backend", "unruly:TellsItsImports")
+    assert sbpcheck.results()["cases"][0]["reason"] == f"had ml_dtypes: {dtype == 'bf16'}"
+
+
 def test_a_module_that_a_rank_imported_late_is_there_after_a_restart(sbpcheck):
     names = [f"cast/{mesh}/f32:1:B/to=B" for mesh in (1, 2)]
     sbpcheck("run", *names, "--backend", "unruly:ImportsLate")

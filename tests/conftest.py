@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -21,6 +22,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Or every full collection would walk the frameworks that the test modules have imported."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 class CommandLine:

@@ -57,7 +57,7 @@ def timed(replies: Replies) -> Timed:
     return Timed(
         [max(sample) for sample in zip(*(x.seconds for x in each), strict=True)],
         [max(sample) for sample in zip(*(x.raw_seconds for x in each), strict=False)],
-        sum(sent) if len(sent) == len(each) else None,
+        max(sum(sent), 0) if len(sent) == len(each) else None,
         each[0].counted_by,
     )
 

@@ -41,7 +41,8 @@ def time_program(
         call()
         meet()  # A send may outlast the call that began it.
         after, timed.counted_by = backend.bytes_sent() or first
-        timed.bytes_sent = max(after - before - (before - first[0]), 0)
+        # Ranks differ in what they write at a barrier, so only the sum over all of them is right.
+        timed.bytes_sent = after - before - (before - first[0])
     return outputs, timed
 
 

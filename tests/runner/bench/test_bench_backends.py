@@ -54,6 +54,13 @@ def test_dtensor_sends_what_was_measured_without_sbpcheck():
     assert all("wchar" in m.counted_by for m in made)
 
 
+@needs("torch")
+def test_the_barriers_own_bytes_are_not_counted():
+    free = [f"4/f32:8x8:B/to={to}" for to in ("S0", "S1", "B")]
+    made = measured("dtensor", "eager", [*list(SEVEN)[:4], *free])
+    assert [m.sent_bytes for m in made[4:]] == [0, 0, 0]
+
+
 @pytest.mark.parametrize(
     ("backend", "mode"),
     [

@@ -1,11 +1,19 @@
 """`--check-machine`: finding out in a minute what would end a run of hours."""
 
+from itertools import product
+
 from sbpcheck.backends.registry import CannotRunError
 from sbpcheck.oracle.cases.ids import parse_id
 from sbpcheck.oracle.judge.verdict import Status
 from sbpcheck.ranks.session import Session
 from sbpcheck.reports.text import backend_line, hardware_line
 
+# The first that the backend supports is the check.
+_COLLECTIVES = (
+    ("all-reduce", "sum/{ranks}/f32:{ranks}x4:S0/axis=0/+cast/to=B"),
+    ("all-reduce", "cast/{ranks}/f32:4:P/to=B"),
+    ("all-gather", "cast/{ranks}/f32:{ranks}x4:S0/to=B"),
+)
 _CURES = {
     "cpu": "check the framework's installation, and that the ranks can reach each other",
     "cuda": (
@@ -16,15 +24,19 @@ _CURES = {
 
 
 def machine_report(session: Session, ranks: int) -> list[str]:
-    """Raises `CannotRunError`, with the cure, unless that many ranks can add up their shards.
+    """Raises `CannotRunError`, with the cure, unless that many ranks can exchange their shards.
 
     Loading the backend has checked its device and the driver.
     """
-    case = parse_id(f"sum/{ranks}/f32:{ranks}x4:S0/axis=0/+cast/to=B")
-    for mode in session.modes:
-        if (result := session.run(case, mode)).status != Status.UNSUPPORTED:
+    for (kind, name), mode in product(_COLLECTIVES, session.modes):
+        what = f"an {kind} on {ranks} rank{'s' * (ranks > 1)}"
+        result = session.run(parse_id(name.format(ranks=ranks)), mode)
+        if result.status != Status.UNSUPPORTED:
             break
-    what = f"an all-reduce on {ranks} rank{'s' * (ranks > 1)}"
+    else:
+        raise CannotRunError(
+            f"the check needs a collective, but {what} is unsupported: {result.reason}"
+        )
     if result.status == Status.NOT_RUN and "--max-ranks" in result.reason:
         raise CannotRunError(f"the largest case has {ranks} ranks: {result.reason}")
     if result.status != Status.PASS:

@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 from types import MappingProxyType
 
 from sbpcheck.backends import Backend, Sample, Sim, UnsupportedError
@@ -27,6 +28,13 @@ def abort():
     print("last words\n*** Check failure stack trace: ***", file=sys.stderr)
     print("    @     0x7f3a1c2e4d10  google::LogMessage::Fail()\n" * 20, file=sys.stderr)
     os.abort()
+
+
+def fail_then_hang():
+    if (raised := Path(os.environ["UNRULY_RAISED"])).exists():
+        hang()
+    raised.touch()
+    fail()
 
 
 def nothing():
@@ -53,6 +61,7 @@ ACTS = {
         nothing,
     ),
     "one is slow to refuse": (lambda: (time.sleep(1.5), refuse()), refuse),
+    "one raises, then hangs": (fail_then_hang, nothing),
 }
 
 
@@ -95,6 +104,16 @@ class Disagreeing(Ranks):
     def gather(self, x, indices, axis):
         layout = Layout.parse("P" if self.world.ranks == (1,) else "B")
         return Sharded(replace(x.type, layout=layout), x.shards)
+
+
+class OnlyCasts(Sim):
+    def ops(self):
+        return {"cast": super().ops()["cast"]}
+
+
+class HasNoOps(Sim):
+    def ops(self):
+        return {}
 
 
 class TooFewDevices(Sim):

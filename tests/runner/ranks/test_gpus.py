@@ -137,19 +137,46 @@ def test_the_check_of_the_machine_runs_no_case(sbpcheck, on_cards, visible, back
     assert not sbpcheck.out.exists()
 
 
+def gpu_environment(out, ending, *arguments):
+    """With an `sbpcheck` that prints its arguments, and then runs the shell code `ending`."""
+    (out / "sbpcheck").write_text(f'#!/bin/bash\necho "$*"\n{ending}\n')
+    (out / "sbpcheck").chmod(0o755)
+    environment = os.environ | {"PATH": f"{out}:{os.environ['PATH']}"}
+    command = ["bash", ROOT / ".ci" / "gpu", "--out", out, *arguments]
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
 @pytest.mark.parametrize(
     ("failing", "ran"), [("nothing", 4), ("*\\ jax\\ *check*", 2), ("*dt*check*", 1)]
 )
 def test_the_gpu_environment_checks_both_frameworks_before_it_runs_either(tmp_path, failing, ran):
-    (tmp_path / "sbpcheck").write_text(f'#!/bin/bash\necho "$*"\n[[ $* != {failing} ]] || exit 3\n')
-    (tmp_path / "sbpcheck").chmod(0o755)
-    environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     (tmp_path / "results.json").write_text("{}")
-    command = ["bash", ROOT / ".ci" / "gpu", "--out", tmp_path]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    done = gpu_environment(tmp_path, f"[[ $* != {failing} ]] || exit 3")
     calls = [(line.split()[2], "--check-machine" in line) for line in done.stdout.splitlines()]
     assert calls == [("dtensor", True), ("jax", True), ("dtensor", False), ("jax", False)][:ran]
     assert (done.returncode, is_stale(tmp_path)) == ((0, False) if ran == 4 else (3, True))
+
+
+@pytest.mark.parametrize(
+    ("backend", "code", "words"),
+    [("OnlyCasts", 0, "an all-reduce on 2 ranks is right"), ("HasNoOps", 3, "has no cast")],
+)
+def test_the_check_of_the_machine_uses_what_the_adapter_has(sbpcheck, backend, code, words):
+    done = sbpcheck("run", case("2"), "--check-machine", "--backend", f"unruly:{backend}")
+    assert (done.returncode, words in done.stdout + done.stderr) == (code, True)
+    assert "installation" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("without_failures", "ran", "code"),
+    [("*\\ jax\\ *", ["dtensor"], 0), ("*dtensor*", ["jax"], 0), ("*", ["jax"], 2)],
+)
+def test_the_gpu_environment_retries_only_a_framework_that_failed(
+    tmp_path, without_failures, ran, code
+):
+    done = gpu_environment(tmp_path, f"[[ $* != {without_failures} ]] || exit 2", "--last-failed")
+    runs = [line.split()[2] for line in done.stdout.splitlines() if "--check-machine" not in line]
+    assert (runs, done.returncode) == (ran, code)
 
 
 def test_the_case_after_an_error_gets_fresh_ranks(sbpcheck, on_cards):

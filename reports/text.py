@@ -156,8 +156,8 @@ def _left_out_lines(results: Results) -> Iterator[str]:
     left = [case for case in results.cases if case.symptom == LEFT_OUT]
     if not left:
         return
-    total = len(results.cases)
-    yield f"{results.cut_short} left out {len(left)} of {total} cases; --resume runs them"
+    total, option = len(results.cases), "--last-failed" if results.plan.retried else "--resume"
+    yield f"{results.cut_short} left out {len(left)} of {total} cases; {option} runs them"
     tried = {split_head(case.id)[0] for case in results.cases if case.symptom != LEFT_OUT}
     if untried := sorted({split_head(case.id)[0] for case in left} - tried):
         yield f"it ran no case of {_first_few(untried)}"

@@ -29,6 +29,7 @@ from sbpcheck.triage.looking_up import look_up_causes
 
 DEFAULT_SHRINK = 30.0
 _SMOKE_SECONDS_FOR_EXPECTED_GROUPS = 2.0
+_GRACE_SECONDS_FOR_RERUNS = 10.0
 _NOT_RUN = Status.NOT_RUN.value
 
 
@@ -120,7 +121,9 @@ def run_request(sessions: Sequence[Session], request: Request, folder: Folder | 
 def _allowance(request: Request, results: Results, shrink_seconds: float) -> Allowance:
     """Expected failures hold no news. They get little time where that is short, or starts slow."""
     if seconds := request.stop.seconds:
-        return Allowance(min(shrink_seconds, seconds / 4), seconds / 4, expected_groups=0)
+        shrinking, new_groups = min(shrink_seconds, seconds / 4), seconds / 4
+        in_all = shrinking + new_groups + _GRACE_SECONDS_FOR_RERUNS
+        return Allowance(shrinking, new_groups, expected_groups=0, in_all=in_all)
     if results.cut_short or results.backend.device != "cpu":
         return Allowance(shrink_seconds, expected_groups=0)
     if request.level == "smoke":
@@ -188,6 +191,8 @@ def _take_over(results: Results, earlier: Results, gate: Gate) -> None:
             "the run to resume had other versions of sbpcheck, Python or numpy; "
             "drop --resume to start again"
         )
+    if earlier.plan.retried:
+        raise InputError("the run to resume was one of --last-failed; give that, and not --resume")
     if earlier.plan != results.plan:
         raise InputError(
             f"the run to resume selected other cases; add --resume to its own command: "

@@ -2,9 +2,11 @@
 
 import math
 import queue
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sbpcheck.ranks.session import Session
@@ -19,11 +21,12 @@ _GROUPS_DIAGNOSED, _GROUPS_WITH_SCRIPTS = 50, 300
 
 @dataclass(frozen=True)
 class Allowance:
-    """In seconds. No group is begun after its time, but one that is begun is finished."""
+    """In seconds. No group is begun after its time, and one that is begun has until `in_all`."""
 
     shrinking: float
     new_groups: float = math.inf  # those that fail the gate
     expected_groups: float = math.inf
+    in_all: float = math.inf  # Then the sessions are cancelled, as a rerun may hang.
 
 
 def investigate(
@@ -33,8 +36,34 @@ def investigate(
     allowance: Allowance,
 ) -> None:
     """Each of `histories` has cases that ran one after another in one job."""
-    causes = find_causes(sessions[0], results.cases, allowance.shrinking)
-    results.groups = described_groups(results.backend, results.cases, causes)
+    with _cancelled_after(allowance.in_all, sessions):
+        causes = find_causes(sessions[0], results.cases, allowance.shrinking)
+        results.groups = described_groups(results.backend, results.cases, causes)
+        _look_into_groups(sessions, results, histories, allowance)
+
+
+@contextmanager
+def _cancelled_after(seconds: float, sessions: Sequence[Session]) -> Iterator[None]:
+    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), _cancel, [sessions])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+
+
+def _cancel(sessions: Sequence[Session]) -> None:
+    for session in sessions:
+        session.cancel()
+
+
+def _look_into_groups(
+    sessions: Sequence[Session],
+    results: Results,
+    histories: Sequence[Sequence[CaseResult]],
+    allowance: Allowance,
+) -> None:
     places = {case.key: (each, n) for each in histories for n, case in enumerate(each)}
     began, idle = time.monotonic(), queue.SimpleQueue[Session]()
     for session in sessions:
@@ -56,7 +85,7 @@ def investigate(
                 diagnose(session, group, history[: place + 1])
             add_evidence(session, group, first, shrinks=allowance.shrinking > 0)
         finally:
-            if session.ranks.cancelled:  # Its reruns have failed for that reason.
+            if session.ranks.cancelled and not group.script:  # That is why its reruns failed.
                 group.rerun, group.findings, group.no_script = "", [], NO_TIME
             idle.put(session)
 
@@ -64,6 +93,5 @@ def investigate(
         try:
             list(threads.map(look_into, range(len(results.groups)), results.groups))
         except BaseException:  # Or the threads would finish their groups first.
-            for session in sessions:
-                session.cancel()
+            _cancel(sessions)
             raise

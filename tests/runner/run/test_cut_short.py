@@ -1,11 +1,13 @@
 """`--maxfail` and `--seconds`."""
 
+import os
 from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
 from unruly import act
 
+from sbpcheck.reports.results import NO_TIME
 from sbpcheck.reports.terminal import time_left
 
 FAULTY = ["cast/2/f32:4x6:P*", "--backend", "faulty:DroppedSummand"]
@@ -57,6 +59,24 @@ def test_seconds_does_not_wait_for_a_hang_but_names_it(sbpcheck):
     done = sbpcheck("run", *names, "--backend", "unruly:Ranks", "--seconds", 2, "--timeout", 3000)
     assert (done.returncode, [*sbpcheck.statuses().values()]) == (0, ["pass", "not_run"])
     assert f"{names[1]} had not answered by the end, and may hang" in done.stdout
+
+
+def test_seconds_ends_a_rerun_that_hangs(sbpcheck, tmp_path):
+    name, environment = act("one raises, then hangs"), {"UNRULY_RAISED": str(tmp_path / "raised")}
+    options = ["--backend", "unruly:Ranks", "--seconds", 1, "--timeout", 3000]
+    done = sbpcheck("run", name, *options, env=os.environ | environment)
+    assert (done.returncode, sbpcheck.statuses()) == (1, {name: "diverged"})
+    assert [(x["rerun"], x["no_script"]) for x in sbpcheck.results()["groups"]] == [("", NO_TIME)]
+
+
+def test_what_a_cut_retry_left_out_is_run_by_another_retry(sbpcheck):
+    sbpcheck("run", *FAULTY, "--maxfail", 3)
+    backend = FAULTY[FAULTY.index("--backend") :][:2]
+    done = sbpcheck("run", *backend, "--last-failed", "--maxfail", 1)
+    assert "left out 2 of 3 cases; --last-failed runs them" in done.stdout
+    assert "one of --last-failed; give that" in sbpcheck("run", *FAULTY, "--resume").stderr
+    sbpcheck("run", *backend, "--last-failed")
+    assert list(sbpcheck.statuses().values()) == ["wrong"] * 3
 
 
 def test_a_run_that_judges_nothing_is_not_green_however_short_its_time(sbpcheck):

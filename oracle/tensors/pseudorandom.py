@@ -11,7 +11,11 @@ import numpy as np
 from sbpcheck.oracle.tensors.dtypes import Array
 
 _U = np.uint64
-_GOLDEN, _MIX_1, _MIX_2 = _U(0x9E3779B97F4A7C15), _U(0xBF58476D1CE4E5B9), _U(0x94D049BB133111EB)
+# 0-d arrays, which numpy would else make of its scalars in every call.
+_GOLDEN, _MIX_1, _MIX_2 = (
+    np.array(x, _U) for x in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+)
+_ONE, _SHIFT_1, _SHIFT_2, _SHIFT_3 = (np.array(x, _U) for x in (1, 30, 27, 31))
 
 
 def words(key: str, count: int) -> Array:
@@ -22,10 +26,10 @@ def words(key: str, count: int) -> Array:
 def at(key: str, positions: Array) -> Array:
     """The words at some uint64 positions of that stream."""
     seed = int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest(), "little")
-    state = (positions + _U(1)) * _GOLDEN + _U(seed)
-    state = (state ^ (state >> _U(30))) * _MIX_1
-    state = (state ^ (state >> _U(27))) * _MIX_2
-    return np.asarray(state ^ (state >> _U(31)))
+    state = (positions + _ONE) * _GOLDEN + _U(seed)
+    state = (state ^ (state >> _SHIFT_1)) * _MIX_1
+    state = (state ^ (state >> _SHIFT_2)) * _MIX_2
+    return np.asarray(state ^ (state >> _SHIFT_3))
 
 
 def below(key: str, bound: Array | int, shape: tuple[int, ...]) -> Array:

@@ -1,5 +1,6 @@
 """The command line. Each command has a module of its own name."""
 
+import gc
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
@@ -70,4 +71,4 @@ def _main(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    pass
+    gc.freeze()  # Or every full collection would walk all that has been imported.

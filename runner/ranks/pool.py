@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import median
 from typing import Protocol
 
 from sbpcheck.oracle.judge.feed import Feed
@@ -18,6 +19,7 @@ from sbpcheck.ranks.messages import (
     AnyMessage,
     Batch,
     Ending,
+    Finished,
     Fork,
     Job,
     PackedArray,
@@ -30,9 +32,11 @@ from sbpcheck.ranks.messages import (
 # so do GPUs, which load their kernels on first use.
 _GRACE_SECONDS = 1.0
 _LONG_GRACE_SECONDS = 5.0
-# Waking for each answer would take a core from the ranks, so answers are left to pile up for
-# this long for each case that is still to come.
-_NAP_SECONDS = 0.0003
+# Waking for each answer would take a core from the ranks. So answers are left to pile up, for half
+# the time that the cases to come should take at the pace of the latest ones.
+_LATEST_CASES, _LONGEST_NAP_SECONDS = 32, 0.08
+# No more than the answers to inputs of this size pile up, or a full socket would stop its worker.
+_PILED_BYTES = 2**15
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,8 @@ class Pool:
         self._unsent: deque[tuple[str, Feed]] = deque()
         self._selector = selectors.DefaultSelector()
         self._workers: list[_Worker] = []
-        self._awaited = 1
+        self._awaited, self._most_piled = 1, 0
+        self._latest = deque([0.0], maxlen=_LATEST_CASES)  # their seconds on the first worker
         self._timing: Timing | None = None
         for starter, fork in forks:
             self._workers.append(worker := _Worker(fork.ranks, starter, starter.fork(fork)))
@@ -94,6 +99,8 @@ class Pool:
         self, cases: Sequence[tuple[str, Feed]], timeout: float, timing: Timing | None = None
     ) -> None:
         self._awaited, self._timing = len(cases), timing
+        fed_bytes = sum(value.nbytes for _, feed in cases for value in feed.values)
+        self._most_piled = len(cases) * _PILED_BYTES // max(fed_bytes, 1)
         if self._in_step:
             self._unsent = deque(cases)
         else:
@@ -114,6 +121,8 @@ class Pool:
         if not all(worker.inbox for worker in self._workers):
             self._wait(timeout)
         replies = {w.ranks: w.inbox.popleft() if w.inbox else Silent() for w in self._workers}
+        if isinstance(first := next(iter(replies.values()), None), Finished | Raised):
+            self._latest.append(first.seconds)
         if any(isinstance(reply, Died | Silent) for reply in replies.values()):
             self._explain_deaths(replies)
         return replies
@@ -143,7 +152,8 @@ class Pool:
         began = time.monotonic()
         deadline = began + timeout
         if self._awaited and not self._in_step and not self._selector.select(0):
-            time.sleep(self._awaited * _NAP_SECONDS)
+            piled = min(self._awaited / 2, self._most_piled)
+            time.sleep(min(piled * median(self._latest), _LONGEST_NAP_SECONDS))
         while not all(worker.inbox for worker in self._workers):
             now = time.monotonic()
             for answer in (worker.inbox[0] for worker in self._workers if worker.inbox):

@@ -77,6 +77,9 @@ class MindSporeBackend(Backend[Sharded]):
         ((rank, shard),) = x.shards.items()
         if dtype_name(shard.dtype) == "bf16":
             raise UnsupportedError("MindSpore has no bf16 collectives on CPU")
+        # On every rank, or those outside the group would go on, and wait for the others.
+        if self.world.mode == "ops" and how.get("by", "sum") != "sum":
+            raise UnsupportedError("AllReduce only support reduce sum on CPU")
         for members in groups:
             if rank in members:
                 got = call(

@@ -7,7 +7,6 @@ import numpy as np
 from mindspore import Tensor, ops
 from mindspore.mint import distributed
 
-from sbpcheck.backends.protocol import UnsupportedError
 from sbpcheck.oracle.tensors.dtypes import Array
 
 
@@ -51,8 +50,6 @@ def _gathered(row: Array, group: Group) -> Tensor:
 
 
 def _summed(row: Array, group: Group, by: str) -> Tensor:
-    if by != "sum":  # Said here, so that ranks outside the group do not go on without it.
-        raise UnsupportedError("AllReduce only support reduce sum on CPU")
     return ops.AllReduce(by, group.name)(Tensor(row))
 
 

@@ -182,7 +182,8 @@ def holding(matching: Sequence[Entry], status: str, message: str | None) -> Entr
 
 def _any_matches(entries: list[Entry], name: str, mode: str, tags: Tags) -> bool:
     # Most cases are ruled out by their ids, and need no tags worked out.
-    if not any(not e.ids.texts or e.ids.match([name, without_seed(name)]) for e in entries):
+    names = [name, without_seed(name)]
+    if not any(not e.ids.texts or e.ids.match(names) for e in entries):
         return False
     case = CaseResult(name, mode, "", Status.NOT_RUN, 0, tags())
     return any(entry.matches(case) for entry in entries)

@@ -26,6 +26,7 @@ ONLY_IN_2_8 = {
     "partial-cotangent-relabelled",
     "strided-taken-for-plain",
 }
+RACES = {"overlapping-all-gathers"}
 NEW_IN_2_14 = {"integers-halved", "argmax-mislabelled", "conv-backward-without-bias"}
 
 
@@ -176,13 +177,30 @@ def causes():
     return found
 
 
-def test_every_expected_failure_is_there_without_sbpcheck(causes):
-    script = FRAMEWORK_FAULTS / "dtensor_alone.py"
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=600)
-    lines = [line.split() for line in done.stdout.splitlines() if not line.startswith(" ")]
-    lines = [(name, word) for name, word in lines if name not in NEW_IN_2_14]
-    assert {name for name, word in lines if word == "shows"} == set(causes), done.stderr
-    assert {name for name, word in lines if word == "absent"} == ONLY_IN_2_8
+@pytest.fixture
+def faults(monkeypatch):
+    monkeypatch.syspath_prepend(FRAMEWORK_FAULTS)
+    from dtensor_faults import FAULTS
+
+    return FAULTS
+
+
+def without_sbpcheck(names):
+    """By each fault's name, whether it shows or is absent."""
+    command = [sys.executable, FRAMEWORK_FAULTS / "dtensor_alone.py", *names]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=600)
+    return dict(line.split() for line in done.stdout.splitlines() if not line.startswith(" "))
+
+
+def test_every_expected_failure_is_there_without_sbpcheck(causes, faults):
+    words = without_sbpcheck(name for name in faults if name not in {*RACES, *NEW_IN_2_14})
+    assert {name for name in words if words[name] == "shows"} == causes.keys() - RACES
+    assert {name for name in words if words[name] == "absent"} == ONLY_IN_2_8
+
+
+@pytest.mark.skipif(not os.environ.get("THOROUGH_TESTS"), reason="a race needs two free cores")
+def test_every_race_is_lost_without_sbpcheck():
+    assert without_sbpcheck(RACES) == dict.fromkeys(RACES, "shows")
 
 
 OTHER_MESH = """
@@ -209,13 +227,10 @@ def test_dtensor_alone_does_not_cast_to_another_mesh():
     ], done.stderr
 
 
-def test_every_fault_is_found_by_its_case_which_the_docs_give(dtensor, causes, monkeypatch):
-    monkeypatch.syspath_prepend(FRAMEWORK_FAULTS)
-    from dtensor_faults import FAULTS
-
+def test_every_fault_is_found_by_its_case_which_the_docs_give(dtensor, causes, faults):
     page = (DOCS / "dtensor.md").read_text()
     rows = dict(re.findall(r"(?m)^\| `([\w-]+)` \|.*`(\w+/[^`]+)` \|$", page))
-    assert rows == {name: fault.case for name, fault in FAULTS.items()}
+    assert rows == {name: fault.case for name, fault in faults.items()}
     standard = set(listed(Level.STANDARD))
     unlisted = {name for name, case in rows.items() if case not in standard}
     assert unlisted == {"partial-scalar-index"}
@@ -223,7 +238,8 @@ def test_every_fault_is_found_by_its_case_which_the_docs_give(dtensor, causes, m
         # The standard level has the hangs, and their waits.
         if "hang" not in causes.get(name, ()) and name not in NEW_IN_2_14:
             mode = "compile" if name.startswith("compiled") else "eager"
-            assert dtensor(case, mode).status in causes.get(name, {"pass"}), name
+            statuses = causes.get(name, {"pass"}) | ({"pass"} if name in RACES else set())
+            assert dtensor(case, mode).status in statuses, name
 
 
 def test_compile_mode_compiles_each_case_or_does_not_pass(sbpcheck):

@@ -411,6 +411,17 @@ def argmax_of_one_row(put):
     return put(grid(1, 2), B, S1).argmax(-1)
 
 
+@fault("argmax/2/f32:4x6:S1", seconds=300)
+def overlapping_all_gathers(put):
+    """A race, which needs two cores. `argmax` has two under way, and this enough to lose soon."""
+    x = put(grid(8), S0)
+    for _ in range(5000 if put.mesh else 0):
+        gathered = [x.redistribute(placements=[B], async_op=True) for _ in range(32)]
+        for each in gathered:
+            each.to_local().wait()
+    return x
+
+
 @fault("reshape/2x2/f32:8x8:S0,S0/shape=2x32", SQUARE)
 def nested_reshape(put):
     return put(grid(8, 1), S0, S0).reshape(2, 4)

@@ -20,13 +20,16 @@ from sbpcheck.oracle.tensors.layout import B
 Weights = dict[tuple[str, ...], float]
 
 _MINOR = 0.1  # the weight of a minor facet
-_SCENARIO = 8.0  # of a scenario or one of its options: each has many ops
-_PAIR = 0.1  # of two facets at once
+_SCENARIO = 16.0  # of a scenario or one of its options: each has many ops
+_PAIR = 0.3  # of two facets at once
+_BACKWARD = 0.3  # of a layout and a facet in the backward pass, which has code of its own
+_AT_AN_EDGE = 0.5  # of an argument beside an edge case, in a usual layout
 _UNUSUAL = 0.3  # of a layout
-_TWO_AXES = 0.5  # of a layout on several mesh axes, of which there are many more
+_TWO_AXES = 0.15  # of a layout on several mesh axes, of which there are many more
 # The layouts and the other facets say as much.
 _IMPLIED_TAGS = {"chain", "grad", "partial_input", "partial_output", "setup"}
 _MINOR_TAGS = {"nonsquare", "uneven", "unit_axis"}
+_EDGE_TAGS = {"empty_shard", "grad", "uneven", "unit_shard", "weighted"}
 
 
 def exercised(case: Case) -> Weights:
@@ -48,10 +51,21 @@ def _of_one_op(case: ProgramCase, step: Step) -> Weights:
     found |= {(op, facet): math.sqrt(weight) for facet, weight in facets.items()}
     for (layout, a), (facet, b) in product(layouts.items(), facets.items()):
         found[op, layout, facet] = a * b
+        if case.grad:
+            found[op, "backward", layout, facet] = a * b * _BACKWARD
     usual = max(layouts.values())
     for (one, a), (other, b) in combinations(sorted(facets.items()), 2):
         found[op, one, other, str(usual)] = a * b * usual * _PAIR
-    return found
+    return found | (_at_edges(case, step) if usual == 1 else {})
+
+
+def _at_edges(case: ProgramCase, step: Step) -> Weights:
+    """As a mean over uneven shards, or the gradient of a slice with a step."""
+    tags = {*case.tags("chunk")}
+    kind = " ".join(sorted(tags & {"partial_input", "split_axis"}))
+    edges = [*tags & _EDGE_TAGS, f"data={case.data}"]
+    pairs = product([_form(step), *_arguments(step)], edges)
+    return {(step.op, "edge", kind, *pair): _AT_AN_EDGE for pair in pairs}
 
 
 def _of_chain(case: ProgramCase, first: Step, last: Step) -> Weights:
@@ -90,6 +104,7 @@ def _facets(case: ProgramCase, step: Step) -> dict[str, float]:
     minor = {dtype_name(x.dtype), f"{x.ndim}-d", size, mesh, *tags & _MINOR_TAGS}
     major = {*tags - _MINOR_TAGS, _form(step), *_arguments(step), f"data={case.data}", x.kind}
     major |= {f"setup={case.setup}"} if case.setup else set()
+    major |= {"its own mesh is permuted"} if [*x.mesh.ranks] != sorted(x.mesh.ranks) else set()
     major |= {"grad=" + re.sub(r"\d", "", str(entry)) for entry in case.grad or ()}
     minor |= set() if "uneven" in tags else {"even"}  # which every framework can run
     return dict.fromkeys(minor, _MINOR) | dict.fromkeys(major, 1.0)

@@ -39,6 +39,7 @@ def of_suite(suite: str) -> list[Matrix]:
         (_full, Level.FULL, 1),
         (_even, Level.STANDARD, 2),
         (_combinations, Level.STANDARD, 5),
+        (_batched, Level.STANDARD, 8),
     ]
     return [
         Matrix(partial(builder, edition), level, max(since, edition.since), edition.listing.op)
@@ -115,6 +116,19 @@ def _combinations(edition: Edition) -> Iterator[str]:
             text := text.replace("?", layout, 1).replace("?", other, 1).replace("?", "B,B")
         ):
             yield from canonical([text, from_whole(text)][: 1 + (layout == "SS0,S0")])
+
+
+def _batched(edition: Edition) -> Iterator[str]:
+    """A split tensor of batch, sequence and features beside whole operands, and backward.
+
+    The gradient of such an operand, as of a weight, is a sum over the ranks.
+    """
+    listing = edition.listing
+    splits = [("2", "S0"), ("2", "S1"), ("2", "S2"), ("2x2", "S0,S1")]
+    for form, (mesh, layout) in product(listing.forms, splits):
+        if "?" in form and listing.ndim == 2:
+            text = opening(listing.op, mesh, listing.usual_dtype, "2x4x6", form)
+            yield from canonical([from_whole(beside_whole(text, layout))])
 
 
 def _forms(listing: Listing, mesh: str, dtype: str, even: bool) -> Iterator[str]:

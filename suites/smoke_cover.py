@@ -16,9 +16,7 @@ from sbpcheck.suites.exercised import exercised
 
 # A backend may refuse the case that met a condition, so meeting it again is worth something.
 _WORTH_AGAIN = 0.05
-# Below 1, since a case that takes long has also run more of the framework.
-_WEIGHT_OF_COST = 0.7
-_SECONDS_TO_JUDGE = 0.004
+_SECONDS_TO_JUDGE = 0.002
 
 
 def choose(
@@ -32,7 +30,7 @@ def choose(
 
     def worth(name: str) -> float:
         gains = (weight * _WORTH_AGAIN ** times_met[x] for x, weight in weights[name].items())
-        return math.fsum(gains) / math.pow(costs[name], _WEIGHT_OF_COST)
+        return math.fsum(gains) / costs[name]
 
     # A case's worth only falls, so it is worked out anew only when it seems to be the best.
     queue, chosen = [(-worth(name), name) for name in costs], []

@@ -24,18 +24,19 @@ def redistribute(x: Sharded, target: TensorType, rule: str, network: Network) ->
 def _reduce(x: Sharded, leg: Reduction, rule: str, network: Network) -> Sharded:
     before, after = regions(x.type, rule), regions(leg.result, rule)
     by = "sum" if leg.partial.adds else leg.partial.reduction
+    parts = x.shards
+    if leg.partial == PAVG:  # Divided first, as a sum can overflow where the mean does not.
+        size = x.type.mesh.shape[leg.axis]
+        parts = {rank: np.asarray(part / size, x.type.dtype) for rank, part in parts.items()}
 
     shards: dict[int, Array] = {}
     for group in x.type.mesh.groups([leg.axis]):
-        own = {rank: x.shards[rank] for rank in network.served(group)}
+        own = {rank: parts[rank] for rank in network.served(group)}
         if own and leg.scatters:
             pieces = {s: [window(own[s], after[r], before[s]) for r in group] for s in own}
             shards |= network.reduce_scatter(group, pieces, by)
         elif own:
             shards |= network.all_reduce(group, own, by)
-    if leg.partial == PAVG:
-        size = x.type.mesh.shape[leg.axis]
-        shards = {rank: np.asarray(total / size, x.type.dtype) for rank, total in shards.items()}
     return Sharded(leg.result, shards)
 
 

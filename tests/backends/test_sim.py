@@ -46,3 +46,9 @@ def test_bytes_are_counted(mesh, source, target, tensors_sent):
 def test_partial_fc_sampling_at_its_real_size():
     name = "partial_fc_sample/4/f32:50000x128:S0/i32:512:S0/samples=5000/grad=S0"
     assert verdict(name).status == "pass"
+
+
+@pytest.mark.parametrize("target", ["B", "S0"])
+def test_a_mean_over_ranks_is_right_where_their_sum_would_overflow(target):
+    name = f"fill/4/f16:4x6:B/scalar=30000/+cast/to=Pavg/+cast/to={target}"
+    assert verdict(name).status == "pass"

@@ -40,6 +40,7 @@ def of_suite(suite: str) -> list[Matrix]:
         (_even, Level.STANDARD, 2),
         (_combinations, Level.STANDARD, 5),
         (_batched, Level.STANDARD, 8),
+        (_rare_gradients, Level.STANDARD, 8),
     ]
     return [
         Matrix(partial(builder, edition), level, max(since, edition.since), edition.listing.op)
@@ -129,6 +130,16 @@ def _batched(edition: Edition) -> Iterator[str]:
         if "?" in form and listing.ndim == 2:
             text = opening(listing.op, mesh, listing.usual_dtype, "2x4x6", form)
             yield from canonical([from_whole(beside_whole(text, layout))])
+
+
+def _rare_gradients(edition: Edition) -> Iterator[str]:
+    """From a cotangent that is a mean over the ranks, and through negative indices."""
+    listing = edition.listing
+    for layout in ("B", "S0"):
+        text = beside_whole(_first_form(listing, "2", 4, 6), layout)
+        yield from canonical([f"{text}/grad=Pavg"])
+        if "index-negative" in listing.recipes:
+            yield from canonical([from_whole(text) + data_part("index-negative")])
 
 
 def _forms(listing: Listing, mesh: str, dtype: str, even: bool) -> Iterator[str]:

@@ -57,12 +57,21 @@ _IDS = {
     ),
     "chain": ("add/2/f32:4:S0/scalar=-1000/+sqrt",),
 }
+_IDS_SINCE_8 = {
+    "gather": (
+        # A slice that is exactly the first shard, and parts that are empty.
+        "slice/2/f32:4x6:?/axis=0/start=0/size=2",
+        "concat/2/f32:0x6:?/f32:4x6:?/axis=0",
+        "concat/2/f32:4x6:?/f32:0x6:?/axis=0",
+    ),
+}
 
 
 def of_suite(suite: str) -> list[Matrix]:
     return [
-        Matrix(partial(_ids, text), Level.STANDARD, since=5, op=text.partition("/")[0])
-        for text in _IDS.get(suite, ())
+        Matrix(partial(_ids, text), Level.STANDARD, since, op=text.partition("/")[0])
+        for since, ids in ((5, _IDS), (8, _IDS_SINCE_8))
+        for text in ids.get(suite, ())
     ]
 
 

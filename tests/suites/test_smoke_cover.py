@@ -27,3 +27,10 @@ def test_the_smoke_level_has_every_tag_recipe_and_number_of_mesh_axes_of_the_sta
         return {x for case in cases for x in (*case.tags("chunk"), case.data, case.mesh.ndim)}
 
     assert facets(listed(Level.STANDARD)[::5]) <= facets(listed(Level.SMOKE))
+
+
+def test_a_gradient_and_an_edge_case_of_a_form_come_before_a_new_dtype():
+    step = "slice/2/{}:S0/axis=0/start=0/size=2/step=2{}".format
+    met = [step("f32:4x6", ""), "slice/2/f32:5x6:S0/axis=0/start=1/size=2/grad=S0"]
+    for better in (step("f32:4x6", "/grad=S0"), step("f32:5x6", "")):
+        assert choose([step("f64:4x6", ""), better], met, lambda _: 1, budget=1) == [better]

@@ -104,6 +104,18 @@ def test_standard_crosses_the_layouts_of(op, mesh):
     assert seen >= set(product(*(layouts(mesh, ndim) for ndim in dims)))
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "matmul/2/f32:2x4x6:S0/f32:6x5:B/+cast/to=B/grad=B",
+        "layer_norm/2/f32:2x4x6:S1/f32:6:B/f32:6:B/+cast/to=B/grad=B",
+        "mul/2x2/f32:2x4x6:S0,S1/f32:6:B,B/+cast/to=B,B/grad=B,B",
+    ],
+)
+def test_standard_has_the_gradient_of_a_whole_weight_beside_a_split_batch_or_sequence(name):
+    assert name in listed(Level.STANDARD, ["math"])
+
+
 def test_every_op_that_can_give_a_partial_is_followed_by_every_op():
     chains = {
         tuple(step.op for step in c.steps) for c in cases_at(Level.STANDARD, "chain").values()

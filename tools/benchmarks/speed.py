@@ -25,7 +25,7 @@ from sbpcheck.suites.catalog import listed
 ROOT = Path(__file__).resolve().parents[2]
 EARLIER, SUITE_VERSION = "ac5175f", 3
 TARGETS = {"dtensor": 0.75, "jax": 0.6}
-SMOKE_TARGET = 3
+SMOKE_TARGET, SMOKE_ROUNDS = 3, 3
 FOLDERS = ("oracle", "fixtures", "suites", "backends", "reports")
 
 
@@ -111,26 +111,30 @@ def plot(runs: dict[str, Run], known: set[str], path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
+def side_by_side(options: Sequence[object], rounds: int, out: Path, package: Path) -> list[Run]:
+    """The earlier commit's run and this one's. Of several rounds, that with the median ratio."""
+    pairs = [
+        [timed(options, out / f"old-{n}", package), timed(options, out / f"new-{n}", None)]
+        for n in range(rounds)
+    ]
+    return sorted(pairs, key=lambda pair: pair[1].seconds / pair[0].seconds)[rounds // 2]
+
+
 def measure(backend: str, one_in: int, folder: Path, package: Path, picture: Path | None) -> None:
     (ids := folder / "ids").write_text(
         "\n".join(listed(Level.STANDARD, version=SUITE_VERSION)[::one_in])
     )
-    runs = {
-        (name, side): timed(
-            ["--backend", backend, *options], folder / f"{backend}-{name}-{side}", at
-        )
-        for name, options in (("smoke", ["--level", "smoke"]), ("standard", ["--cases", ids]))
-        for side, at in (("old", package), ("new", None))
-        if name == "standard" or backend == "dtensor"
-    }
-    old, new = runs["standard", "old"], runs["standard", "new"]
+    options = ["--backend", backend]
+    old, new = side_by_side([*options, "--cases", ids], 1, folder / backend, package)
     known = set(old.causes) - {""}
     compare(f"{backend} standard", old, new, known, TARGETS[backend])
     if backend == "dtensor":
-        compare("dtensor smoke", runs["smoke", "old"], runs["smoke", "new"], known, SMOKE_TARGET)
+        options += ["--level", "smoke"]
+        old_smoke, smoke = side_by_side(options, SMOKE_ROUNDS, folder / "smoke", package)
+        compare("dtensor smoke", old_smoke, smoke, known, SMOKE_TARGET)
         if picture:
-            curves = {f"old order ({EARLIER})": old, "new order": new}
-            plot(curves | {"new smoke level": runs["smoke", "new"]}, known, picture)
+            curves = {f"old order ({EARLIER})": old, "new order": new, "new smoke level": smoke}
+            plot(curves, known, picture)
 
 
 def main() -> None:
@@ -145,7 +149,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         package, folder = earlier_package(Path(name, "earlier")), options.out or Path(name, "runs")
         folder.mkdir()
-        print(f"single runs on {os.cpu_count()} cores", flush=True)
+        print(f"on {os.cpu_count()} cores", flush=True)
         for backend in [options.backend] if options.backend else TARGETS:
             measure(backend, options.one_in, folder, package, options.plot)
 

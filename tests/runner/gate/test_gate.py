@@ -146,9 +146,9 @@ def test_the_gate_from_end_to_end(sbpcheck, tmp_path):
     assert sbpcheck("run", *glob, "--backend", "faulty:DroppedSummand").returncode == 1
     assert sbpcheck("expect", sbpcheck.out, path).returncode == 0
     assert gate("faulty:DroppedSummand") == (0, "passes")
-    assert list(sbpcheck.statuses().values()).count("wrong") == 4
-    assert gate("sim") == (1, "fails: pass, but expected to be wrong (4)")
+    assert list(sbpcheck.statuses().values()).count("wrong") == 7
+    assert gate("sim") == (1, "fails: pass, but expected to be wrong (7)")
     assert sbpcheck("expect", sbpcheck.out, path).returncode == 0
     assert gate("sim") == (0, "passes")
     assert gate("faulty:RefusesSplits") == (1, "fails: unsupported, but expected to pass (8)")
-    assert gate("faulty:DroppedSummand") == (1, "fails: new failure (4)")
+    assert gate("faulty:DroppedSummand") == (1, "fails: new failure (7)")

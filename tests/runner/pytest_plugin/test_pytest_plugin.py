@@ -14,7 +14,7 @@ def test_the_same_cases_and_verdicts_as_the_command_line(run_items, sbpcheck):
     sbpcheck("run", glob, "--backend", backend, "--level", "smoke")
     cases = sbpcheck.results()["cases"]
     done = run_items("--sbp-case", glob, "--sbp-backend", backend, "--sbp-level=smoke", "-v")
-    done.assert_outcomes(passed=15, failed=4)
+    done.assert_outcomes(passed=16, failed=7)
     for case in cases:
         outcome = "PASSED" if case["status"] == "pass" else "FAILED"
         assert f"test_case[{case['id']}] {outcome}" in done.stdout.str().replace("  ", " ")
